@@ -1,0 +1,172 @@
+"""Where a tensor's values lie, and how to read some or all of them.
+
+Everything here can be pickled and used from several threads at once.
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .dtypes import Array
+from .errors import CheckpointError
+
+CHUNK_BYTES = 8 << 20
+
+
+class ByteSource(Protocol):
+    """Bytes that can be read at any offset: a file, a decrypted view of one, or a URL."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill the whole buffer, or raise a CheckpointError."""
+
+
+def read_bytes(source: ByteSource, offset: int, length: int) -> bytes:
+    """Bounds are checked first, so a lying header cannot make us allocate."""
+    if offset < 0 or length < 0 or offset + length > source.size:
+        raise cut_short(source.label, offset + length, source.size)
+    buffer = bytearray(length)
+    source.read_into(offset, memoryview(buffer))
+    return bytes(buffer)
+
+
+def cut_short(label: str, needed: int, size: int) -> CheckpointError:
+    return CheckpointError(
+        f"{label} is cut short or damaged: it has {size:,} bytes but needs at least {needed:,}. "
+        "Download or copy it again."
+    )
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    """A file as it was when first seen. Holds no handle, and notices when the file changes."""
+
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> LocalFile:
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from error
+        return cls(path.absolute(), status.st_size, status.st_mtime_ns)
+
+    @property
+    def label(self) -> str:
+        return str(self.path)
+
+    @contextmanager
+    def opened(self) -> Iterator[FileIO]:
+        try:
+            handle = FileIO(self.path)
+        except OSError as error:
+            raise CheckpointError(f"Cannot read {self.path}: {error.strerror}.") from error
+        with handle:
+            self._refuse_if_changed(handle)
+            yield handle
+            self._refuse_if_changed(handle)
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        with self.opened() as handle:
+            handle.seek(offset)
+            done = 0
+            while done < len(buffer):
+                count = handle.readinto(buffer[done:])
+                if not count:
+                    raise cut_short(self.label, offset + len(buffer), self.size)
+                done += count
+
+    def _refuse_if_changed(self, handle: FileIO) -> None:
+        status = os.fstat(handle.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+            raise CheckpointError(f"{self.path} changed after it was opened. Open it again.")
+
+
+class Extent(NamedTuple):
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Checksum:
+    """What a file promises about a range of its bytes. Tensors in one range share one."""
+
+    source: ByteSource
+    extent: Extent
+    expected: int
+    update: Callable[[memoryview, int], int] = zlib.crc32
+
+    def verify(self) -> None:
+        offset, left = self.extent
+        buffer, value = memoryview(bytearray(min(left, CHUNK_BYTES))), 0
+        while left:
+            piece = buffer[: min(left, len(buffer))]
+            self.source.read_into(offset, piece)
+            value = self.update(piece, value)
+            offset, left = offset + len(piece), left - len(piece)
+        self.compare(value)
+
+    def compare(self, found: int) -> None:
+        if found != self.expected:
+            offset, length = self.extent
+            raise CheckpointError(
+                f"{self.source.label} is damaged: bytes {offset:,} to {offset + length:,} fail "
+                "their checksum. Download or copy it again."
+            )
+
+
+@dataclass(frozen=True)
+class RawBytes:
+    """Values stored as they are in memory, C order and little-endian, in one or more pieces."""
+
+    source: ByteSource
+    extents: tuple[Extent, ...]
+
+    def extents_of(self, start: int, stop: int) -> Iterator[Extent]:
+        """Where bytes `start` to `stop` of the tensor lie in the source."""
+        for offset, length in self.extents:
+            first, last = max(start, 0), min(stop, length)
+            if first < last:
+                yield Extent(offset + first, last - first)
+            start, stop = start - length, stop - length
+
+    def read_into(self, start: int, buffer: memoryview) -> None:
+        done = 0
+        for offset, length in self.extents_of(start, start + len(buffer)):
+            self.source.read_into(offset, buffer[done : done + length])
+            done += length
+        if done != len(buffer):
+            raise CheckpointError(f"{self.source.label} is damaged: a tensor lacks some bytes.")
+
+
+@dataclass(frozen=True)
+class Computed:
+    """Values that only come whole: strided, compressed, pickled or held by a live model."""
+
+    load: Callable[[], Array]
+
+
+Storage = RawBytes | Computed
+
+
+def byte_view(array: Array) -> memoryview:
+    """The bytes of a C-contiguous array without a copy, for dtypes that lack a buffer too."""
+    if not array.flags.c_contiguous:
+        raise ValueError("only a C-contiguous array has a byte view")
+    return array.reshape(-1).view(np.uint8).data
