@@ -10,17 +10,45 @@ _HOMES = {
     "Checkpoint": "checkpoint",
     "CheckpointError": "errors",
     "Mapping": "mapping",
+    "Trace": "verification",
+    "combine": "selection",
+    "compare_traces": "verification",
+    "convert": "conversion",
+    "diff": "inspection",
+    "drift": "inspection",
+    "extract": "selection",
+    "health": "inspection",
+    "load_into": "loading",
     "open": "opening",
+    "plot_tensor": "inspection",
     "propose": "matcher",
+    "record": "verification",
+    "stats": "inspection",
+    "verify": "verification",
+    "workbench": "ui",
 }
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint as Checkpoint
+    from .conversion import convert as convert
     from .errors import CheckpointError as CheckpointError
+    from .inspection import diff as diff
+    from .inspection import drift as drift
+    from .inspection import health as health
+    from .inspection import plot_tensor as plot_tensor
+    from .inspection import stats as stats
+    from .loading import load_into as load_into
     from .mapping import Mapping as Mapping
     from .matcher import propose as propose
     from .opening import open as open
+    from .selection import combine as combine
+    from .selection import extract as extract
+    from .ui import workbench as workbench
+    from .verification import Trace as Trace
+    from .verification import compare_traces as compare_traces
+    from .verification import record as record
+    from .verification import verify as verify
 
 
 def __getattr__(name: str) -> Any:

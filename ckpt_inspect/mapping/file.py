@@ -1,0 +1,172 @@
+"""The mapping file, version 1: one entry to a line, the same bytes for the same mapping."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..checkpoint import Tensor
+from ..dtypes import Shape, dtype_name
+from ..errors import CheckpointError, MappingError, nearest
+from ..ops import parse_ops
+from ..ops.op import WHOLES
+from ..text import lower_keys, parse_json
+from .entry import STATUSES, Entry
+
+if TYPE_CHECKING:
+    from .mapping import Mapping
+
+FORMAT = "ckpt-inspect-mapping"
+VERSION = 1
+_REQUIRED = ("target", "shape", "dtype", "sources", "status")
+_KEYS = (*_REQUIRED, "ops", "why", "source_shapes", "source_dtypes")
+_TARGET_KEY = re.compile(r'(?<!\\)"\s*target\s*"\s*:', re.IGNORECASE)
+
+
+def dumps(mapping: Mapping) -> str:
+    head = {"format": FORMAT, "version": VERSION}
+    head |= {"source_framework": mapping.source_framework}
+    head |= {"target_framework": mapping.target_framework}
+    entries = [entry_fields(entry, mapping) for entry in mapping.entries]
+    unused = [
+        {"source": t.name, "shape": list(t.shape), "dtype": t.dtype, "why": why}
+        for name, why in mapping.unused.items()
+        for t in [mapping.source_tensors[name]]
+    ]
+    return f'{_line(head)[:-1]},\n"entries": {_rows(entries)},\n"unused": {_rows(unused)}}}\n'
+
+
+def entry_fields(entry: Entry, mapping: Mapping) -> dict[str, Any]:
+    fields = {
+        "target": entry.target,
+        "shape": list(entry.shape),
+        "dtype": entry.dtype,
+        "sources": list(entry.sources),
+        "ops": [op.to_json() for op in entry.ops],
+        "status": entry.status,
+        "why": entry.why,
+    }
+    known = mapping.source_tensors
+    if entry.sources and all(name in known for name in entry.sources):
+        fields["source_shapes"] = [list(known[name].shape) for name in entry.sources]
+        fields["source_dtypes"] = [known[name].dtype for name in entry.sources]
+    return fields
+
+
+def _line(fields: dict[str, Any]) -> str:
+    # Lone surrogates, which names from odd files can hold, have no UTF-8 form but a JSON one.
+    return json.dumps(fields, ensure_ascii=False).encode("utf-8", "backslashreplace").decode()
+
+
+def _rows(rows: list[dict[str, Any]]) -> str:
+    return "[\n" + ",\n".join(map(_line, rows)) + "\n]" if rows else "[]"
+
+
+def loads(text: str, label: str) -> dict[str, Any]:
+    """The arguments of the Mapping that the text describes."""
+    document = parse_json(text, label)
+    document = lower_keys(document) if isinstance(document, dict) else {}
+    _check_header(document, label)
+    rows = document["entries"]
+    lines: list[int | None] = list(_entry_lines(text))
+    if len(lines) != len(rows):
+        lines = [None] * len(rows)
+    arguments = from_rows(list(zip(rows, lines, strict=True)), label)
+    reasons = {}
+    for row in document["unused"] if isinstance(document.get("unused"), list) else []:
+        row = lower_keys(row) if isinstance(row, dict) else {}
+        if isinstance(row.get("source"), str) and WHOLES.accepts(row.get("shape")):
+            tensor = Tensor(row["source"], tuple(row["shape"]), dtype_name(row.get("dtype")))
+            arguments["source_tensors"][tensor.name] = tensor
+            reasons[tensor.name] = str(row.get("why", ""))
+    sides = {k: str(document.get(k, "unknown")) for k in ("source_framework", "target_framework")}
+    return {**arguments, "reasons": reasons, **sides}
+
+
+def _check_header(document: dict[str, Any], label: str) -> None:
+    if str(document.get("format")).strip().lower() != FORMAT:
+        looks = " It is a listing: open it as a checkpoint." if "tensors" in document else ""
+        raise MappingError(f'{label} is not a mapping: it lacks "format": "{FORMAT}".{looks}')
+    version = document.get("version")
+    if isinstance(version, int | float) and version > VERSION:
+        raise MappingError(
+            f"{label} is a version {version} mapping, newer than this ckpt-inspect reads "
+            f"(version {VERSION}). Upgrade with: pip install -U ckpt-inspect"
+        )
+    if isinstance(version, bool) or version not in (VERSION, str(VERSION)):
+        raise MappingError(f'{label} needs "version": {VERSION}, not {version!r}.')
+    if not isinstance(document.get("entries"), list):
+        raise MappingError(f'{label} needs a list under "entries".')
+
+
+def _entry_lines(text: str) -> Iterator[int]:
+    line, position = 1, 0
+    for match in _TARGET_KEY.finditer(text):
+        line, position = line + text.count("\n", position, match.start()), match.start()
+        yield line
+
+
+def from_rows(rows: list[tuple[Any, int | None]], label: str) -> dict[str, Any]:
+    """Entries and recorded sources from JSON objects with their lines. Lists every mistake."""
+    entries: dict[str, Entry] = {}
+    recorded: dict[str, list[Tensor]] = {}
+    problems = []
+    for number, (row, line) in enumerate(rows, 1):
+        try:
+            if not isinstance(row, dict):
+                raise CheckpointError("an entry must be an object in braces")
+            row = lower_keys(row)
+            entry = _entry(row, line)
+            if entries.setdefault(entry.target, entry) is not entry:
+                raise CheckpointError(f"{entry.target!r} has an entry already; remove one")
+            for tensor in _recorded_sources(row, entry):
+                recorded.setdefault(tensor.name, []).append(tensor)
+        except CheckpointError as error:
+            problems.append(f"line {line}: {error}" if line else f"entry {number}: {error}")
+    if problems:
+        raise MappingError(f"{label} has mistakes:", problems)
+    # Records disagree when a source was retyped by hand; then the checkpoint decides.
+    sources = {name: seen[0] for name, seen in recorded.items() if len(set(seen)) == 1}
+    return {"entries": list(entries.values()), "source_tensors": sources}
+
+
+def _entry(row: dict[str, Any], line: int | None) -> Entry:
+    for key in row:  # other keys are the user's notes, unless one looks like a mistyped one
+        if key not in _KEYS and (hint := nearest(key, (k for k in _KEYS[:7] if k not in row))):
+            raise CheckpointError(f"{key!r} is not a key of an entry.{hint}")
+    if missing := [key for key in _REQUIRED if key not in row]:
+        raise CheckpointError(f"the entry lacks {', '.join(map(repr, missing))}")
+    target, sources, status = row["target"], row["sources"], str(row["status"]).strip().lower()
+    sources = [sources] if isinstance(sources, str) else sources
+    if not isinstance(target, str) or not isinstance(row["dtype"], str):
+        raise CheckpointError('"target" and "dtype" must be text in quotes')
+    if not isinstance(sources, list) or not all(isinstance(name, str) for name in sources):
+        raise CheckpointError(f'{target}: "sources" must be a list of names')
+    if status not in STATUSES:
+        hint = nearest(status, STATUSES) or f" Use one of {', '.join(STATUSES)}."
+        raise CheckpointError(f"{target}: {row['status']!r} is not a status.{hint}")
+    try:
+        shape, ops = _shape(row["shape"]), parse_ops(row.get("ops") or [])
+    except CheckpointError as error:
+        raise CheckpointError(f"{target}: {error}") from None
+    why, dtype = str(row.get("why") or ""), dtype_name(row["dtype"])
+    known_status = STATUSES[STATUSES.index(status)]
+    return Entry(target, shape, dtype, tuple(sources), ops, known_status, why, line)
+
+
+def _shape(written: Any) -> Shape:
+    if not WHOLES.accepts(written) or any(n < 0 for n in written):
+        raise CheckpointError(f"a shape is a list of sizes such as [10, 512], not {written!r}")
+    return tuple(written)
+
+
+def _recorded_sources(row: dict[str, Any], entry: Entry) -> list[Tensor]:
+    shapes, dtypes = row.get("source_shapes"), row.get("source_dtypes")
+    if not (isinstance(shapes, list) and isinstance(dtypes, list)):
+        return []
+    if not len(shapes) == len(dtypes) == len(entry.sources):
+        return []
+    described = zip(entry.sources, shapes, dtypes, strict=True)
+    return [Tensor(name, _shape(shape), dtype_name(dtype)) for name, shape, dtype in described]

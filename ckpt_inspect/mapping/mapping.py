@@ -1,0 +1,330 @@
+"""The Mapping class. Every edit returns a new mapping and leaves the old one as it was."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections import Counter, abc
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ..atomic import write_text
+from ..checkpoint import Checkpoint, Tensor
+from ..errors import PROBLEMS_SHOWN, MappingError, UnknownNameError, nearest
+from ..naming.families import Family, families, family_of
+from ..naming.patterns import Pattern, matching
+from ..ops import OpError, Ops, OpsLike, describe, parse_ops
+from ..ops.fitting import fits, plain_fits
+from ..text import read_text
+from . import file
+from .entry import STATUSES, Candidate, Entry, Status
+from .siblings import repeat, with_ops_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Advisor(Protocol):
+    """What the matcher leaves with a mapping, to answer later questions about the same pair."""
+
+    def candidates(self, entry: Entry) -> list[Candidate]: ...
+
+    def ops_for(self, entry: Entry, sources: tuple[str, ...]) -> Ops | None: ...
+
+
+class Mapping(abc.Mapping[str, Entry]):
+    """For each target tensor, in target order, where its values come from."""
+
+    def __init__(
+        self,
+        entries: Iterable[Entry],
+        *,
+        source_tensors: abc.Mapping[str, Tensor] | None = None,
+        reasons: abc.Mapping[str, str] | None = None,
+        source_framework: str = "unknown",
+        target_framework: str = "unknown",
+        advisor: Advisor | None = None,
+    ) -> None:
+        self._entries: dict[str, Entry] = {}
+        for entry in entries:
+            if self._entries.setdefault(entry.target, entry) is not entry:
+                raise MappingError(f"{entry.target!r} has two entries. Remove one.")
+        described = (Tensor(t.name, t.shape, t.dtype) for t in (source_tensors or {}).values())
+        self._sources = {tensor.name: tensor for tensor in described}
+        self._reasons = dict(reasons or {})
+        self._advisor = advisor
+        self._index = _FamilyIndex(list(self._entries), list(self._sources))
+        self.source_framework = source_framework
+        self.target_framework = target_framework
+
+    # Reading
+
+    def __getitem__(self, target: str) -> Entry:
+        if target not in self._entries:
+            hint = nearest(str(target), self._entries)
+            raise UnknownNameError(f"The mapping has no target {target!r}.{hint}")
+        return self._entries[target]
+
+    def __contains__(self, target: object) -> bool:
+        return target in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{n:,} {status}" for status, n in self.counts().items() if n)
+        return f"<Mapping of {len(self):,} targets: {counts}; {len(self.unused):,} sources unused>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_advisor": None}
+
+    def get(self, target: str, default: Any = None) -> Any:
+        return self._entries.get(target, default)
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return tuple(self._entries.values())
+
+    @property
+    def source_tensors(self) -> abc.Mapping[str, Tensor]:
+        """The source as far as the mapping knows it: shapes and dtypes, no values."""
+        return MappingProxyType(self._sources)
+
+    @property
+    def unused(self) -> dict[str, str]:
+        """Each source tensor that no entry takes, with the reason."""
+        used = {name for entry in self._entries.values() for name in entry.sources}
+        return {
+            name: self._reasons.get(name) or "no target takes it"
+            for name in self._sources
+            if name not in used
+        }
+
+    def counts(self) -> dict[Status, int]:
+        found = Counter(entry.status for entry in self._entries.values())
+        return {status: found[status] for status in STATUSES}
+
+    def siblings(self, target: str) -> list[str]:
+        """The same tensor in every repeated block, this one included."""
+        return list(self._index.targets[family_of(self[target].target)])
+
+    def candidates(self, target: str) -> list[Candidate]:
+        """Ways to fill a target, best first, each with its ops and evidence."""
+        entry = self[target]
+        if self._advisor is None:
+            raise MappingError(
+                "Only a proposed mapping ranks candidates. "
+                "Use ci.propose(source, target, start=mapping)."
+            )
+        return self._advisor.candidates(entry)
+
+    def changes(self, earlier: Mapping) -> list[str]:
+        """The targets whose sources, ops or status differ from an earlier mapping's."""
+        return [
+            name
+            for name, new in self._entries.items()
+            if (old := earlier.get(name)) is not new
+            and (
+                not old or (old.sources, old.ops, old.status) != (new.sources, new.ops, new.status)
+            )
+        ]
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        rows = [
+            (e.target, e.shape, e.dtype, ", ".join(e.sources), describe(e.ops), e.status, e.why)
+            for e in self._entries.values()
+        ]
+        columns = ["target", "shape", "dtype", "sources", "ops", "status", "why"]
+        return pd.DataFrame(rows, columns=columns)
+
+    # Checking
+
+    def problems(self, source: Checkpoint) -> list[str]:
+        """Every entry that cannot be made from this source, and why."""
+        found: list[str] = []
+        for entry in self._entries.values():
+            if problem := entry.problem(source, suggest=len(found) < PROBLEMS_SHOWN):
+                line = f"line {entry.line}, " if entry.line else ""
+                found.append(f"{line}{entry.target}: {problem}")
+        return found
+
+    def check(self, source: Checkpoint) -> None:
+        """Raise a MappingError that lists all problems, if there is one."""
+        problems = self.problems(source)
+        if not problems:
+            return
+        headline = f"The mapping does not fit {source.label}"
+        if len(problems) > max(1, sum(e.is_filled for e in self._entries.values()) // 2):
+            headline += "; it seems to be made for another checkpoint"
+        raise MappingError(f"{headline}:", problems)
+
+    # Editing
+
+    def with_entries(self, entries: Iterable[Entry]) -> Mapping:
+        """Replace entries, matched by their target."""
+        edited = copy.copy(self)
+        edited._advisor = self._advisor
+        edited._entries = self._entries | {self[entry.target].target: entry for entry in entries}
+        return edited
+
+    def with_source(self, source: Checkpoint) -> Mapping:
+        """The same entries, knowing every tensor of the source, so that edits are checked."""
+        return Mapping(
+            self.entries,
+            source_tensors=source,
+            reasons=self._reasons,
+            source_framework=source.framework,
+            target_framework=self.target_framework,
+            advisor=self._advisor if source == self._sources else None,
+        )
+
+    def set_source(
+        self,
+        target: str,
+        sources: str | Sequence[str],
+        ops: OpsLike | None = None,
+        *,
+        siblings: bool = False,
+    ) -> Mapping:
+        """Fill a target from a source, or from several, and confirm it.
+
+        Without `ops`, they are worked out from the shapes and the two frameworks' layouts.
+        With `siblings`, every repeated block gets the same edit.
+        """
+        entry = self[target]
+        names = (sources,) if isinstance(sources, str) else tuple(sources)
+        try:
+            chosen = self._ops_for(entry, names) if ops is None else parse_ops(ops)
+        except OpError as error:
+            raise MappingError(f"{target}: {error}.") from None
+        edited = replace(entry, sources=names, ops=chosen, status="confirmed", why="Set by hand.")
+        if self._sources and (problem := edited.problem(self._sources)):
+            raise MappingError(f"{target}: {problem}")
+        return self.with_entries(self._repeated(edited) if siblings else [edited])
+
+    def set_ops(self, target: str, ops: OpsLike, *, siblings: bool = False) -> Mapping:
+        """Change a target's ops, and confirm it. Siblings keep their own sources."""
+        edited = self.set_source(target, self[target].sources, ops)
+        if not siblings:
+            return edited
+        example = edited[target]
+        return edited.with_entries(
+            entry
+            for name in self.siblings(target)
+            for entry in with_ops_of(example, self._entries[name], self._sources)
+        )
+
+    def confirm(self, *targets: str, siblings: bool = False) -> Mapping:
+        """Settle entries as they stand. A pattern passes over those without a source."""
+        for target in targets:
+            if target in self and self[target].status == "unmapped":
+                raise MappingError(f"{target} has no source to confirm. Set one, or keep it.")
+        chosen = self._chosen(targets, siblings)
+        return self.with_entries(replace(e, status="confirmed") for e in chosen if e.is_filled)
+
+    def keep(self, *targets: str, siblings: bool = False) -> Mapping:
+        """Leave targets without a source on purpose. Takes names, or patterns such as `head.*`."""
+        return self.with_entries(
+            replace(entry, sources=(), ops=(), status="keep", why="Kept by hand.")
+            for entry in self._chosen(targets, siblings)
+        )
+
+    def rename(self, source_pattern: str, target_pattern: str) -> Mapping:
+        """Fill targets by pattern: `rename("layers.{i}.attn.*", "h.{i}.self_attn.*")`."""
+        old, new = Pattern(source_pattern), Pattern(target_pattern)
+        pairs = [(old.rewrite(name, new), name) for name in self._sources]
+        found = [(target, name) for target, name in pairs if target and target in self]
+        if not found:
+            raise MappingError(f"No source {source_pattern!r} has a target {target_pattern!r}.")
+        edited = []
+        for target, name in found:
+            ops = self._ops_for(self[target], (name,))
+            why = f"Renamed by hand from {source_pattern}."
+            edited.append(
+                replace(self[target], sources=(name,), ops=ops, status="confirmed", why=why)
+            )
+        return self.with_entries(edited)
+
+    def _chosen(self, targets: Sequence[str], siblings: bool) -> list[Entry]:
+        if not targets:
+            raise MappingError('Name the targets, or give a pattern; "*" means all of them.')
+        names: list[str] = []
+        for target in targets:
+            matched = [target] if target in self else matching(self, target)
+            names += matched or [self[target].target]
+        if siblings:
+            kinds = dict.fromkeys(map(family_of, names))
+            names = [name for kind in kinds for name in self._index.targets[kind]]
+        return [self._entries[name] for name in names]
+
+    def _repeated(self, example: Entry) -> Iterator[Entry]:
+        if not self._sources:
+            raise MappingError(
+                "Editing siblings needs the source: use mapping.with_source(source)."
+            )
+        others = [self._entries[name] for name in self.siblings(example.target)]
+        return repeat(example, others, self._sources, self._index.sources)
+
+    def _ops_for(self, entry: Entry, names: tuple[str, ...]) -> Ops:
+        if not names:
+            raise MappingError(f"{entry.target}: name a source, or keep the target.")
+        if not self._sources:
+            return entry.ops
+        for name in names:
+            if name not in self._sources:
+                hint = nearest(name, self._sources)
+                raise MappingError(f"{entry.target}: the source has no {name!r}.{hint}")
+        shapes = [self._sources[name].shape for name in names]
+        was = [self._sources[name].shape for name in entry.sources if name in self._sources]
+        if was == shapes and fits(shapes, entry.ops, entry.shape):
+            return entry.ops
+        advised = self._advisor.ops_for(entry, names) if self._advisor else None
+        ways = plain_fits(shapes, entry.shape) if advised is None else [advised]
+        if not ways:
+            given = ", ".join(str(list(shape)) for shape in shapes)
+            raise MappingError(
+                f"{entry.target}: no transpose or join turns {given} into {list(entry.shape)}. "
+                "Give ops, such as a slice or a resize."
+            )
+        return ways[0]
+
+    # The file
+
+    def dumps(self) -> str:
+        return file.dumps(self)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the mapping file, whole or not at all."""
+        return write_text(Path(path).expanduser(), self.dumps())
+
+    @classmethod
+    def loads(cls, text: str, label: str = "The mapping") -> Mapping:
+        return cls(**file.loads(text, label))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Mapping:
+        return cls.loads(read_text(Path(path).expanduser()), str(path))
+
+
+class _FamilyIndex:
+    """Names by family, worked out once and shared by all edits of a mapping."""
+
+    def __init__(self, targets: list[str], sources: list[str]) -> None:
+        self._targets, self._sources = targets, sources
+
+    @cached_property
+    def targets(self) -> dict[Family, list[str]]:
+        return families(self._targets)
+
+    @cached_property
+    def sources(self) -> dict[Family, list[str]]:
+        return families(self._sources)
