@@ -38,14 +38,17 @@ class Tensor:
         return self.size * numpy_dtype(self.dtype).itemsize if self.dtype in NAMES else 0
 
     def read(self) -> Array:
-        """All values, in C order. Checksums that cover exactly this tensor are checked."""
+        """All values, in C order, once the checksums that cover them have passed."""
         if isinstance(self.storage, Computed):
-            return np.asarray(self.storage.load(), order="C")
-        values = self.read_flat(0, self.size)
+            values = np.asarray(self.storage.load(), order="C")
+        else:
+            values = self.read_flat(0, self.size).reshape(self.shape)
         for checksum in self.checksums:
             if self.storage == RawBytes(checksum.source, (checksum.extent,)):
                 checksum.compare(checksum.update(byte_view(values), 0))
-        return values.reshape(self.shape)
+            else:
+                checksum.verify()
+        return values
 
     def read_flat(self, start: int, stop: int) -> Array:
         """Elements `start` to `stop` in C order. Raw storage reads no more than that."""
@@ -117,6 +120,11 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.label}: {len(self):,} tensors, {self.framework}, {self.format}>"
+
+    def _repr_html_(self) -> str:
+        from .render import checkpoint_html
+
+        return checkpoint_html(self)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self._tensors.get(name, default)  # without the cost of suggesting a name

@@ -1,0 +1,147 @@
+"""Two checkpoints, tensor by tensor."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import opening
+from ..checkpoint import Checkpoint, Tensor
+from ..dtypes import Shape
+from ..errors import CheckpointError
+from ..mapping import Mapping
+from .distance import distance
+from .scanning import Progress, held, reporting, same_bytes
+
+if TYPE_CHECKING:
+    from .frames import Diff
+
+STATUSES = ("changed", "reshaped", "missing", "added", "retyped", "not compared", "same")
+NO_VALUES = "a listing has no values"
+EXPLAINED_BYTES = 64 << 20  # larger tensors are not read whole to explain a difference
+
+
+class Change(NamedTuple):
+    name: str
+    status: str
+    shape_a: Shape | None = None
+    shape_b: Shape | None = None
+    dtype_a: str | None = None
+    dtype_b: str | None = None
+    differing: float = math.nan
+    max_abs: float = math.nan
+    relative: float = math.nan
+    cosine: float = math.nan
+    note: str = ""
+
+
+def diff(a: Any, b: Any, mapping: Any = None, *, progress: Progress = None) -> Diff:
+    """A frame with one row for each tensor of either checkpoint; it has `summary()` and `plot()`.
+
+    `status` is same, changed, retyped (equal values in another dtype), reshaped, missing (only in
+    `a`), added (only in `b`) or not compared. With a mapping, or the path of one, `a` is put
+    through it first, and rows bear the target's names.
+    """
+    from .frames import Diff
+
+    rows = changes(opening.open(a), opening.open(b), mapping, progress)
+    return Diff(rows, columns=Change._fields)
+
+
+def through(source: Checkpoint, mapping: Any) -> Checkpoint:
+    """The source under the target's names, after its ops."""
+    from ..conversion import mapped
+
+    return mapped(source, mapping if isinstance(mapping, Mapping) else Mapping.load(mapping))
+
+
+def changes(a: Checkpoint, b: Checkpoint, mapping: Any, progress: Progress) -> list[Change]:
+    if mapping is not None:
+        a = through(a, mapping)
+    rows = [_compare(tensor, b.get(tensor.name)) for tensor in reporting(a.values(), progress)]
+    note = "" if mapping is None else "the mapping gives it no values"
+    for tensor in b.values():
+        if tensor.name not in a:
+            rows.append(
+                Change(tensor.name, "added", None, tensor.shape, None, tensor.dtype, note=note)
+            )
+    return rows
+
+
+def metadata_changes(a: Checkpoint, b: Checkpoint) -> Iterator[tuple[str, str, str]]:
+    """Key, old and new value as text, for each plain value that differs."""
+    for key in a.metadata | b.metadata:
+        old, new = (repr(c.metadata[key]) if key in c.metadata else "absent" for c in (a, b))
+        if old != new:
+            yield key, old, new
+
+
+def tally(statuses: Iterable[str]) -> str:
+    counts = Counter(statuses)
+    found = [f"{counts[status]:,} {status}" for status in STATUSES if counts[status]]
+    return ", ".join(found) or "no tensors"
+
+
+def _compare(a: Tensor, b: Tensor | None) -> Change:
+    if b is None:
+        return Change(a.name, "missing", shape_a=a.shape, dtype_a=a.dtype)
+    status = "not compared" if a.shape == b.shape else "reshaped"
+    row = Change(a.name, status, a.shape, b.shape, a.dtype, b.dtype)
+    if a.storage is None or b.storage is None:
+        retyped = a.shape == b.shape and a.dtype != b.dtype
+        return row._replace(status="retyped" if retyped else status, note=NO_VALUES)
+    try:
+        if a.shape != b.shape:
+            return row._replace(note=_explained(a, b))
+        return _measured(row, held(a), held(b))
+    except CheckpointError as error:
+        return row._replace(note=str(error))
+
+
+def _measured(row: Change, a: Tensor, b: Tensor) -> Change:
+    found = None if same_bytes(a, b) else distance(a, b)
+    if found is None or not found.differing:
+        status = "same" if a.dtype == b.dtype else "retyped"
+        return row._replace(status=status, differing=0, max_abs=0.0, relative=0.0, cosine=1.0)
+    note = ""
+    if math.isinf(found.max_abs):
+        note = f"NaN or Inf: {found.nonfinite_a:,} in a, {found.nonfinite_b:,} in b"
+    elif a.dtype != b.dtype or math.isclose(found.a, found.b, rel_tol=1e-9):
+        note = _explained(a, b)
+    return row._replace(
+        status="changed",
+        differing=found.differing,
+        max_abs=found.max_abs,
+        relative=found.relative,
+        cosine=found.cosine,
+        note=note,
+    )
+
+
+@np.errstate(all="ignore")
+def _explained(a: Tensor, b: Tensor) -> str:
+    """What one tensor is to the other, if that is simple."""
+    if max(a.nbytes, b.nbytes) > EXPLAINED_BYTES or "complex" in a.dtype + b.dtype:
+        return ""
+    x, y = a.read(), b.read()
+    if x.dtype != y.dtype:
+        narrow = min(y.dtype, x.dtype, key=lambda dtype: dtype.itemsize)
+        x, y = (v.astype(np.float32).astype(narrow) if v.dtype != narrow else v for v in (x, y))
+    if x.size == y.size:
+        if np.array_equal(x.reshape(-1), y.reshape(-1)):
+            rounded = f"equal once rounded to {x.dtype}"
+            return rounded if a.shape == b.shape else "the same values in the same order"
+        if np.array_equal(x.T, y):
+            return "b is the transpose of a"
+        x, y = (np.sort(values.astype(np.float32), axis=None) for values in (x, y))
+        if np.array_equal(x, y):
+            return "the same values in another order"
+    elif x.ndim == y.ndim and x.size and y.size:
+        shared = tuple(slice(min(sizes)) for sizes in zip(x.shape, y.shape, strict=True))
+        if np.array_equal(x[shared], y[shared]):
+            return "equal where they overlap"
+    return ""

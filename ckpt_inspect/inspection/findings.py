@@ -1,0 +1,105 @@
+"""The health check."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import astuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import opening
+from ..checkpoint import Checkpoint, Tensor
+from ..dtypes import NAMES, is_float
+from ..errors import CheckpointError
+from ..storage import Checksum, RawBytes
+from .scanning import Progress, need_values, reporting, same_bytes
+from .statistics import Summary, summarize
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SEVERITIES = ("error", "warning", "note")
+FLOAT16_OVERFLOW = 65520.0  # the least value that rounds to infinity
+_VARIANCE = re.compile(
+    r"(?:^|[./_])(?:var|variance|exp_avg_sq|Adam_1|adam_v)(?:$|:|/\.ATTRIBUTES)|(?:^|\.)moment2\."
+)
+
+
+class Finding(NamedTuple):
+    name: str
+    severity: str
+    problem: str
+    detail: str
+
+
+def health(checkpoint: Any, *, progress: Progress = None) -> pd.DataFrame:
+    """What is wrong or odd in a checkpoint, worst first. The frame is empty if nothing is.
+
+    Errors: NaN, Inf, a negative variance, damaged bytes. Warnings: a matrix of zeros, values
+    beyond float16, identical tensors. Notes: tied tensors, constant vectors, unread dtypes.
+    """
+    import pandas as pd
+
+    return pd.DataFrame(findings(opening.open(checkpoint), progress), columns=Finding._fields)
+
+
+def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]:
+    found: list[Finding] = []
+    verified: set[Checksum] = set()
+    alike: dict[Hashable, list[Tensor]] = {}
+    for tensor in reporting(need_values(checkpoint).values(), progress):
+        if tensor.dtype not in NAMES:
+            detail = f"{tensor.dtype} values are not read"
+            found.append(Finding(tensor.name, "note", "not checked", detail))
+            continue
+        found += _damage(tensor, verified)
+        try:
+            summary = summarize(tensor)
+            found += _odd_values(tensor, summary)
+            if summary.min < summary.max:
+                # Equal tensors have equal statistics, so only those are read again.
+                earlier = alike.setdefault((tensor.shape, tensor.dtype, astuple(summary)), [])
+                found += _copies(tensor, earlier)
+        except CheckpointError as error:
+            found.append(Finding(tensor.name, "error", "unreadable", str(error)))
+    return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _damage(tensor: Tensor, verified: set[Checksum]) -> Iterator[Finding]:
+    for checksum in set(tensor.checksums) - verified:
+        verified.add(checksum)
+        try:
+            checksum.verify()
+        except CheckpointError as error:
+            yield Finding(tensor.name, "error", "damaged", str(error))
+
+
+def _odd_values(tensor: Tensor, summary: Summary) -> Iterator[Finding]:
+    name = tensor.name
+    for problem, count in (("NaN", summary.nan), ("Inf", summary.inf)):
+        if count:
+            yield Finding(name, "error", problem, f"{count:,} of {tensor.size:,} values")
+    if summary.min < 0 and _VARIANCE.search(name):
+        yield Finding(name, "error", "negative variance", f"the least is {summary.min:.4g}")
+    largest = max(-summary.min, summary.max)
+    if is_float(tensor.dtype) and largest >= FLOAT16_OVERFLOW:
+        detail = f"it reaches {largest:.4g}, and float16 ends at 65504"
+        yield Finding(name, "warning", "overflows float16", detail)
+    if tensor.size > 1 and summary.finite == tensor.size and summary.min == summary.max:
+        # Biases and norm scales start out constant, and some stay so. Matrices should not.
+        is_matrix = is_float(tensor.dtype) and sum(n > 1 for n in tensor.shape) > 1
+        problem = "constant" if summary.min else "all zero"
+        detail = f"all {tensor.size:,} values are {summary.min + 0:.4g}"
+        yield Finding(name, "warning" if is_matrix else "note", problem, detail)
+
+
+def _copies(tensor: Tensor, earlier: list[Tensor]) -> Iterator[Finding]:
+    for other in earlier:
+        if isinstance(tensor.storage, RawBytes) and tensor.storage == other.storage:
+            yield Finding(tensor.name, "note", "tied", f"shares its bytes with {other.name}")
+            return
+        if same_bytes(tensor, other):
+            severity = "warning" if is_float(tensor.dtype) else "note"
+            yield Finding(tensor.name, severity, "identical", f"same values as {other.name}")
+            return
+    earlier.append(tensor)

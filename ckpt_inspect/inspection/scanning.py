@@ -1,0 +1,88 @@
+"""What every pass over a checkpoint's values shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..checkpoint import Checkpoint, Tensor
+from ..dtypes import Array
+from ..errors import CheckpointError
+from ..naming.patterns import matching
+from ..storage import Computed
+
+PIECE = 1 << 16  # elements; as float64 they stay in the processor's cache
+READ = 16 * PIECE
+
+Progress = Callable[[int, int], object] | None
+Patterns = str | Sequence[str] | None
+
+
+def pieces(tensor: Tensor) -> Iterator[Array]:
+    """The flat values. Tensors of one size are cut at the same places."""
+    for chunk in tensor.chunks(READ):
+        for start in range(0, chunk.size, PIECE):
+            yield chunk[start : start + PIECE]
+
+
+def widened(values: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def as_real(values: Array) -> Array:
+    """As float64; complex values by their magnitude."""
+    wide = widened(values)
+    return np.abs(wide) if wide.dtype.kind == "c" else wide
+
+
+def sum_of_products(a: Array, b: Array) -> float:
+    # Not np.dot, whose BLAS threads cost more than they save on pieces this small.
+    return float(np.einsum("i,i->", a.view(np.float64), b.view(np.float64)))
+
+
+def held(tensor: Tensor) -> Tensor:
+    """For several passes: values that only come whole are made once."""
+    if not isinstance(tensor.storage, Computed):
+        return tensor
+    values = tensor.read()
+    return replace(tensor, storage=Computed(lambda: values))
+
+
+def same_bytes(a: Tensor, b: Tensor) -> bool:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    pairs = zip(pieces(a), pieces(b), strict=True)
+    return all(x.tobytes() == y.tobytes() for x, y in pairs)
+
+
+def chosen(checkpoint: Checkpoint, include: Patterns) -> list[Tensor]:
+    """The tensors that names or patterns select, in file order."""
+    if include is None:
+        return list(checkpoint.values())
+    names: set[str] = set()
+    for pattern in [include] if isinstance(include, str) else include:
+        found = [pattern] if pattern in checkpoint else matching(checkpoint, pattern)
+        names.update(found or [checkpoint[pattern].name])
+    return [tensor for tensor in checkpoint.values() if tensor.name in names]
+
+
+def need_values(checkpoint: Checkpoint) -> Checkpoint:
+    if checkpoint and all(tensor.storage is None for tensor in checkpoint.values()):
+        raise CheckpointError(
+            f"{checkpoint.label} is a listing, which holds no values. Open the checkpoint itself."
+        )
+    return checkpoint
+
+
+def reporting(tensors: Iterable[Tensor], progress: Progress) -> Iterator[Tensor]:
+    """The tensors, telling `progress` the bytes done and the total after each."""
+    tensors = list(tensors)
+    done, total = 0, sum(tensor.nbytes for tensor in tensors)
+    for tensor in tensors:
+        yield tensor
+        done += tensor.nbytes
+        if progress:
+            progress(done, total)

@@ -1,0 +1,116 @@
+"""A mapping as a static table: what needs a person first, repeated layers folded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from ..naming.families import families, family_of, folded, split_indices
+from ..ops import describe
+from .markup import COLOURS, bar, section, table, text, view
+from .units import plural, shape_text
+
+if TYPE_CHECKING:
+    from ..mapping import Entry, Mapping
+
+ROWS = 200
+_LOOKS = {  # in the order shown; the sign says it without colour
+    "unmapped": ("✕", COLOURS[3]),
+    "review": ("?", COLOURS[1]),
+    "confirmed": ("✓✓", COLOURS[0]),
+    "sure": ("✓", COLOURS[2]),
+    "keep": ("○", COLOURS[4]),
+}
+_HEADINGS = ("status", "target", "source", "ops", "why")
+
+
+def mapping_html(mapping: Mapping, limit: int | None = ROWS) -> str:
+    """`limit` is the most rows that each table shows."""
+    groups = _folded(mapping)
+    waiting = [group for group in groups if group[0].status in ("review", "unmapped")]
+    settled = [group for group in groups if group[0].status not in ("review", "unmapped")]
+    return view(
+        f"<div>{_headline(mapping)}</div>",
+        bar(
+            (f"{n:,} {status}", n, _LOOKS[status][1]) for status, n in mapping.counts().items() if n
+        ),
+        _entries("Needs a person", waiting, mapping, limit, opened=True),
+        _entries("Settled", settled, mapping, limit, opened=not waiting or limit is None),
+        _unused(mapping, limit),
+    )
+
+
+def _headline(mapping: Mapping) -> str:
+    total = sum(entry.size for entry in mapping.entries)
+    filled = sum(entry.size for entry in mapping.entries if entry.is_filled)
+    share = f"{filled * 1000 // total / 10:g}%" if total else "none"  # rounded down: 100% is all
+    sides = text(f"{mapping.source_framework} to {mapping.target_framework}", "ci-dim")
+    return f"<b>Mapping of {plural(len(mapping), 'tensor')}</b>, {share} of values filled {sides}"
+
+
+def _folded(mapping: Mapping) -> list[list[Entry]]:
+    """Siblings that are made in the same way. One with a crossed index keeps its own row."""
+    groups: dict[object, list[Entry]] = {}
+    for entry in mapping.entries:
+        family, indices = split_indices(entry.target)
+        sources = tuple(
+            (family_of(name), _shifts(split_indices(name)[1], indices), _form(mapping, name))
+            for name in entry.sources
+        )
+        key = (family, entry.shape, entry.dtype, entry.status, entry.ops, sources)
+        groups.setdefault(key, []).append(entry)
+    return list(groups.values())
+
+
+def _shifts(source: Sequence[int], target: Sequence[int]) -> tuple[int, ...]:
+    return tuple(there - here for there, here in zip(source, target, strict=False))
+
+
+def _form(mapping: Mapping, source: str) -> str:
+    tensor = mapping.source_tensors.get(source)
+    return f"{shape_text(tensor.shape)} {tensor.dtype}" if tensor else ""
+
+
+def _named(names: Sequence[str], form: str) -> str:
+    return f"<div>{text(folded(names), 'ci-name')}</div>{text(form, 'ci-dim ci-whole')}"
+
+
+def _entries(
+    title: str, groups: list[list[Entry]], mapping: Mapping, limit: int | None, *, opened: bool
+) -> str:
+    if not groups:
+        return ""
+    rows = [_row(group, mapping) for group in groups[:limit]]
+    grid = table(_HEADINGS, rows, len(groups) - len(rows))
+    return section(f"{title} ({sum(map(len, groups)):,})", grid, opened=opened)
+
+
+def _row(group: list[Entry], mapping: Mapping) -> Sequence[str]:
+    entry = group[0]
+    sign, colour = _LOOKS[entry.status]
+    times = f", {len(group):,} times" if len(group) > 1 else ""
+    columns: Iterable[Sequence[str]] = zip(*(e.sources for e in group), strict=True)
+    # The sources of one join fold too, if they are siblings: the experts of a layer.
+    joined: dict[object, list[str]] = {}
+    for names in columns:
+        joined.setdefault((family_of(names[0]), _form(mapping, names[0])), []).extend(names)
+    return (
+        f'<span class="ci-whole"><b style="color:{colour}">{sign}</b> {entry.status}</span>',
+        _named([e.target for e in group], f"{shape_text(entry.shape)} {entry.dtype}{times}"),
+        "".join(_named(names, _form(mapping, names[0])) for names in joined.values()),
+        text(describe(entry.ops)),
+        text(entry.why),
+    )
+
+
+def _unused(mapping: Mapping, limit: int | None) -> str:
+    reasons: dict[str, list[str]] = {}
+    for name, why in mapping.unused.items():
+        reasons.setdefault(why, []).append(name)
+    groups = [(why, group) for why, names in reasons.items() for group in families(names).values()]
+    if not groups:
+        return ""
+    rows = [(text(folded(group), "ci-name"), text(why)) for why, group in groups[:limit]]
+    grid = table(("source", "why"), rows, len(groups) - len(rows))
+    count = sum(map(len, reasons.values()))
+    return section(f"Unused sources ({count:,})", grid, opened=limit is None)
