@@ -1,0 +1,152 @@
+"""Several checkpoints as one: parts of different models, or the ranks of one."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections import abc
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .. import opening
+from ..checkpoint import Checkpoint, Tensor
+from ..errors import CheckpointError, MappingError
+from ..inspection.scanning import Patterns, chosen, same_bytes
+from ..naming.families import natural_key
+from ..naming.patterns import matching
+from ..ops import OpError
+from ..ops.op import WHOLE, WHOLES
+from .joining import joined
+
+Split = int | tuple[int, Sequence[int]] | None
+_FUSED = re.compile(
+    r"(?i)qkv|query_key_value|c_attn|in_proj|(?<![a-z])kv|key_value|gate_up|gate_hidden|w_pack"
+    r"|w13|linear_fc1"
+)
+
+
+def combine(
+    *sources: Any,
+    include: Sequence[Patterns] | None = None,
+    prefixes: Sequence[str] | None = None,
+    axes: abc.Mapping[str, Split] | None = None,
+    target: Any = None,
+) -> Checkpoint:
+    """One checkpoint with the tensors of all sources. `"rank_*/net.ckpt"` stands for several.
+
+    `include` and `prefixes` have one item for each source: what to take from it, and what to put
+    before its names. A name that several sources hold is joined along the axis that `axes` gives
+    for its pattern, or that the shape of `target`'s tensor of that name shows; failing that, its
+    copies must be equal. An axis of None takes the first copy, and `(0, [1, 1, 1])` joins the
+    three blocks of a fused tensor each on its own.
+    """
+    parts = [opening.open(thing) for source in sources for thing in _expanded(source)]
+    if not parts:
+        raise CheckpointError("There is nothing to combine. Name two checkpoints or more.")
+    wanted, starts = _each(include, parts, "include"), _each(prefixes, parts, "prefixes")
+    copies: dict[str, list[Tensor]] = {}
+    for part, patterns, prefix in zip(parts, wanted, starts, strict=True):
+        for tensor in chosen(part, patterns):
+            name = (prefix or "") + tensor.name
+            copies.setdefault(name, []).append(replace(tensor, name=name))
+    label = " + ".join(Path(part.label).name for part in parts[:3]) + " + …" * (len(parts) > 3)
+    splits = _splits(axes or {}, copies, label)
+    whole = Checkpoint([]) if target is None else opening.open(target)
+    tensors, problems = [], []
+    for name, pieces in copies.items():
+        try:
+            if name in splits:
+                tensors.append(_as_told(pieces, splits[name]))
+            else:
+                tensors.append(_as_found(pieces, whole.get(name)))
+        except OpError as error:
+            problems.append(f"{name}: {error}.")
+    if problems:
+        raise MappingError(
+            f"Cannot combine {label}. For ranks, give `axes` or a `target`; for different models, "
+            "`include` or `prefixes`:",
+            problems,
+        )
+    frameworks = {part.framework for part in parts}
+    return Checkpoint(
+        tensors,
+        label=label,
+        framework=frameworks.pop() if len(frameworks) == 1 else "unknown",
+        format="combined",
+        metadata={key: value for part in parts[::-1] for key, value in part.metadata.items()},
+        files=dict.fromkeys(file for part in parts for file in part.files),
+    )
+
+
+def _expanded(source: Any) -> Iterator[Any]:
+    pattern = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if isinstance(source, list | tuple):
+        yield from source
+    elif "*" in pattern and "://" not in pattern and not Path(pattern).exists():
+        found = glob.glob(str(Path(pattern).expanduser()))  # noqa: PTH207 (it can be absolute)
+        if not found:
+            raise CheckpointError(f"No file matches {pattern}.")
+        yield from sorted(found, key=natural_key)
+    else:
+        yield source
+
+
+def _each(given: Sequence[Any] | None, parts: list[Checkpoint], argument: str) -> Sequence[Any]:
+    if given is not None and (isinstance(given, str) or len(given) != len(parts)):
+        raise CheckpointError(
+            f"`{argument}` is a list with one item for each of {len(parts)} sources."
+        )
+    return given or [None] * len(parts)
+
+
+def _splits(
+    axes: abc.Mapping[str, Split], copies: dict[str, list[Tensor]], label: str
+) -> dict[str, Split]:
+    """The first pattern that fits a name decides."""
+    splits: dict[str, Split] = {}
+    for pattern, split in axes.items():
+        names = matching(copies, pattern)
+        if not names:
+            raise CheckpointError(f"No tensor of {label} is named like {pattern!r}.")
+        splits = dict.fromkeys(names, split) | splits
+    return splits
+
+
+def _as_told(pieces: list[Tensor], split: Any) -> Tensor:
+    if split is None:
+        return pieces[0]
+    axis, shares = split if isinstance(split, tuple | list) and len(split) == 2 else (split, [1])
+    if not (WHOLE.accepts(axis) and WHOLES.accepts(shares) and min(shares, default=0) > 0):
+        raise OpError(f"{split!r} is neither an axis nor a pair such as (0, [1, 1, 1])")
+    return joined(pieces, axis, shares)
+
+
+def _as_found(pieces: list[Tensor], whole: Tensor | None) -> Tensor:
+    first = pieces[0]
+    if whole is not None and whole.shape != first.shape:
+        return _joined_into(pieces, whole)
+    for other in pieces[1:]:
+        listed = first.storage is None or other.storage is None
+        if other != first or not (listed or same_bytes(first, other)):
+            raise OpError(f"{len(pieces)} sources hold it, and their copies differ")
+    return first
+
+
+def _joined_into(pieces: list[Tensor], whole: Tensor) -> Tensor:
+    sizes = enumerate(zip(pieces[0].shape, whole.shape, strict=False))
+    axis = next((axis for axis, (have, want) in sizes if have != want), 0)
+    tensor = joined(pieces, axis)
+    if tensor.shape != whole.shape:
+        raise OpError(
+            f"{len(pieces)} of {list(pieces[0].shape)} do not make {list(whole.shape)}; "
+            "is a rank missing?"
+        )
+    if _FUSED.search(whole.name):
+        raise OpError(
+            f"it looks fused. In `axes`, give it {axis} if a rank holds whole heads one after "
+            f"another, or proportions such as ({axis}, [1, 1, 1]) if a rank holds blocks"
+        )
+    return tensor
