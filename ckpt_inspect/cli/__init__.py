@@ -1,0 +1,5 @@
+"""The `ckpt-inspect` command."""
+
+from .running import main
+
+__all__ = ["main"]

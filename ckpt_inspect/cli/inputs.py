@@ -1,0 +1,52 @@
+"""From options to keys and open checkpoints. A key is never an argument, which `ps` would show."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+
+from .. import opening
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError
+from .arguments import KEY_VARIABLE
+
+_KEY_LENGTHS = (16, 24, 32)
+
+
+def key_from(options: Namespace) -> bytes | None:
+    # Neither option's value is repeated in a message: it may be the key itself, given by mistake.
+    if options.key_file:
+        try:
+            key = Path(options.key_file).expanduser().read_bytes()
+        except OSError as error:
+            raise CheckpointError(f"Cannot read the --key-file: {error.strerror}.") from None
+    else:
+        key = os.fsencode(os.environ.get(options.key_env or KEY_VARIABLE, ""))
+    if not key and (options.key_file or options.key_env):
+        raise CheckpointError("The key's file or variable is empty, or the variable is not set.")
+    if key.startswith(b"hex:"):
+        try:
+            return bytes.fromhex(key[4:].decode())
+        except ValueError:
+            raise CheckpointError("After 'hex:', a key has two digits for each byte.") from None
+    if len(key) not in _KEY_LENGTHS:  # an editor's line end is no part of it
+        key = key.removesuffix(b"\n")
+    return (key if len(key) in _KEY_LENGTHS else key.removesuffix(b"\r")) or None
+
+
+def opened(name: str, options: Namespace, like: Checkpoint | None = None) -> Checkpoint:
+    """The first checkpoint of a command."""
+    reading = {key: vars(options)[key] for key in ("framework", "cfg", "partial", "dequantize")}
+    return opening.open(name, key=key_from(options), like=like, **reading)
+
+
+def opened_pair(first: str, second: str, options: Namespace) -> tuple[Checkpoint, Checkpoint]:
+    target = opening.open(second, key=key_from(options), dequantize=options.dequantize)
+    return opened(first, options, like=target), target
+
+
+def refuse_input(output: Path, inputs: Iterable[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise CheckpointError(f"{output} is one of the inputs. Choose another name.")

@@ -1,0 +1,86 @@
+"""The commands that look at one checkpoint."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter
+
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError
+from ..render.tree import amount, composition, dtype_counts, tree
+from ..render.units import plural, printable, shape_text, shortened, size_text
+from .inputs import opened
+from .printing import print_json, print_table, progress_bar
+
+METADATA_ROWS = 40
+
+
+def show(options: Namespace) -> None:
+    checkpoint = opened(options.file, options)
+    if options.json:
+        from ..formats import listing
+
+        print(listing.dumps(checkpoint).rstrip())
+        return
+    if options.tree:
+        _print_tree(checkpoint)
+    elif options.stats:
+        _print_stats(checkpoint)
+    else:
+        print_table(
+            (t.name, shape_text(t.shape), t.dtype, size_text(t.nbytes)) for t in checkpoint.values()
+        )
+    _print_summary(checkpoint)
+
+
+def _print_summary(checkpoint: Checkpoint) -> None:
+    """Below the tensors, where it stays in view."""
+    layouts = "" if checkpoint.framework == "unknown" else f", {checkpoint.framework} layouts"
+    print("\n" + printable(f"{checkpoint.label} ({checkpoint.format}{layouts})"))
+    print(f"{amount(checkpoint.values())}; {printable(dtype_counts(checkpoint))}".rstrip("; "))
+    kinds = composition(checkpoint)
+    if list(kinds) != ["weights"]:
+        print_table((f"  {kind}", held) for kind, held in kinds.items())
+    values = list(checkpoint.metadata.items())
+    if values:
+        print("metadata")
+        print_table(
+            (f"  {key}", shortened(str(value), 80)) for key, value in values[:METADATA_ROWS]
+        )
+    if len(values) > METADATA_ROWS:
+        print(f"  and {len(values) - METADATA_ROWS:,} more")
+
+
+def _print_tree(checkpoint: Checkpoint) -> None:
+    rows = []
+    for depth, node in (found for root in tree(checkpoint) for found in root.walk()):
+        form = f"{shape_text(node.form[0])} {node.form[1]}" if node.form else ""
+        held = form or plural(node.amount.tensors, "tensor")
+        rows.append(("  " * depth + node.label, held, size_text(node.amount.nbytes)))
+    print_table(rows)
+
+
+def _print_stats(checkpoint: Checkpoint) -> None:
+    from ..inspection import stats
+
+    with progress_bar() as progress:
+        frame = stats(checkpoint, progress=progress)
+    frame["shape"] = frame["shape"].map(shape_text)
+    print_table(frame.itertuples(index=False), list(frame.columns))
+
+
+def health(options: Namespace) -> None:
+    from ..inspection.findings import SEVERITIES, Finding, findings
+
+    checkpoint = opened(options.file, options)
+    with progress_bar() as progress:
+        found = findings(checkpoint, progress)
+    counts = Counter(finding.severity for finding in found)
+    if options.json:
+        print_json(found)
+    else:
+        print_table(found, Finding._fields)
+        verdict = ", ".join(plural(counts[kind], kind) for kind in SEVERITIES if counts[kind])
+        print(f"{plural(len(checkpoint), 'tensor')} checked: {verdict or 'nothing found'}.")
+    if counts["error"]:
+        raise CheckpointError(f"{checkpoint.label} has {plural(counts['error'], 'error')}.")
