@@ -1,29 +1,120 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and clear away what a killed run left."""
 
 from __future__ import annotations
 
+import errno
+import glob
+import hashlib
 import os
-import uuid
+import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import CheckpointError
+
+_ADVICE = {
+    errno.ENOSPC: "Free some space or choose another disk.",
+    errno.EDQUOT: "Free some space or choose another disk.",
+    errno.EFBIG: "Choose another disk, or write shards.",
+    errno.ENOENT: "Check that its folder exists.",
+    errno.EISDIR: "Name a file, not a folder.",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Choose a folder you can write to."),
+}
+
+
+def cannot_write(path: Path, error: OSError) -> CheckpointError:
+    advice = _ADVICE.get(error.errno or 0, "Check the path and the disk.")
+    return CheckpointError(f"Cannot write {path}: {error.strerror or error}. {advice}")
+
+
+def hidden_beside(path: Path, ending: str) -> Path:
+    """A name that belongs to `path`, and is short enough however long that one is."""
+    name = os.fsencode(path.name)
+    short = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
+    return path.parent / f".{short}.{ending}"
+
+
+def try_lock(descriptor: int) -> bool | None:
+    """Lock a file until it is closed or the process dies. None where the disk has no locks."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
+    return True
+
+
+def publish(finished: Path, path: Path, *, replace: bool = True) -> None:
+    """Give a file that is already on disk its name. A replaced file hands down its permissions."""
+    if replace:
+        with suppress(OSError):
+            shutil.copymode(path, finished)
+        finished.replace(path)
+        return
+    try:
+        os.link(finished, path)  # unlike a rename, this fails if the name has been taken meanwhile
+    except OSError:
+        if os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, "another program has just created it") from None
+        finished.replace(path)
+    finished.unlink(missing_ok=True)
+
+
+def sync_file(path: Path) -> None:
+    with path.open("rb+") as handle:
+        os.fsync(handle.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Make renames survive a power cut. Windows and some network disks cannot."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` only if the block succeeds."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    temporary = hidden_beside(path, f"{os.urandom(4).hex()}.partial")
     try:
-        yield temporary
-        with temporary.open("rb+") as handle:
-            os.fsync(handle.fileno())
-        temporary.replace(path)
+        _remove_abandoned(path)
+        with temporary.open("xb") as claim:
+            if sys.platform != "win32":  # there an open file cannot be removed anyway
+                try_lock(claim.fileno())
+            yield temporary
+            sync_file(temporary)
+            if sys.platform == "win32":
+                claim.close()
+            publish(temporary, path)
+        sync_folder(path.parent)
     except OSError as error:
-        raise CheckpointError(f"Cannot write {path}: {error.strerror}.") from error
+        raise cannot_write(path, error) from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _remove_abandoned(path: Path) -> None:
+    pattern = glob.escape(hidden_beside(path, "").name) + "[0-9a-f]" * 8 + ".partial"
+    for leftover in path.parent.glob(pattern):
+        with suppress(OSError):
+            with leftover.open("rb+") as handle:
+                # An empty one may be a moment old, and not yet locked.
+                abandoned = leftover.stat().st_size and try_lock(handle.fileno())
+            if abandoned:
+                leftover.unlink()
 
 
 def write_text(path: Path, text: str) -> Path:

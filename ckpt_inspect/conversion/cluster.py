@@ -1,0 +1,78 @@
+"""Spread the files of an output over a Dask cluster that shares our storage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import CancelledError, CheckpointError, require
+from .casting import Losses
+from .shards import Job
+from .streaming import Advance
+
+_CONNECT_SECONDS = 10
+
+
+def run_on_cluster(client: Any, jobs: Sequence[Job], token: Path, advance: Advance) -> list[Losses]:
+    """`client` is a Client or a scheduler's address. Workers stop when the token file goes."""
+    distributed = require("distributed", "dask", "Converting on a cluster")
+    with ExitStack() as stack:
+        if isinstance(client, str):
+            client = stack.enter_context(_connect(distributed, client))
+        elif not isinstance(client, distributed.Client):
+            raise CheckpointError("client must be a dask.distributed.Client or an address.")
+        token.touch()
+        stack.callback(token.unlink, missing_ok=True)
+        # As a partial, the job is opaque to Dask, which would search it for futures.
+        futures = [client.submit(partial(_work, job, token), pure=False) for job in jobs]
+        stack.callback(_cancel, client, futures)
+        try:
+            return _gather(distributed, dict(zip(futures, jobs, strict=True)), advance)
+        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            raise CheckpointError(
+                f"The cluster lost a shard for good ({error}). Convert again to resume."
+            ) from error
+
+
+def _connect(distributed: Any, address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise CheckpointError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Check the address."
+        ) from error
+
+
+def _gather(distributed: Any, pending: dict[Any, Job], advance: Advance) -> list[Losses]:
+    results = []
+    while pending:
+        with suppress(distributed.TimeoutError):
+            distributed.wait(list(pending), timeout=0.1, return_when="FIRST_COMPLETED")
+        advance(0)
+        for future in [future for future in pending if future.done()]:
+            results.append(future.result())
+            advance(pending.pop(future).size)
+            future.release()  # or Dask would redo it if its worker died
+    return results
+
+
+def _cancel(client: Any, futures: list[Any]) -> None:
+    with suppress(OSError, RuntimeError):
+        client.cancel([future for future in futures if not future.done()])
+
+
+def _work(job: Job, token: Path) -> Losses:
+    def stop_without_token(count: int) -> None:
+        if not token.exists():
+            raise CancelledError("The conversion was stopped.")
+
+    if not token.exists():
+        raise CheckpointError(
+            f"A worker cannot see {token.parent.parent}. "
+            "The source and the output must have the same paths on every machine."
+        )
+    earlier = job.earlier_result()
+    return job.run(stop_without_token) if earlier is None else earlier

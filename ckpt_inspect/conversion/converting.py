@@ -1,0 +1,153 @@
+"""`convert`: check everything, then write."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import abc
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..checkpoint import Checkpoint, Tensor
+from ..dtypes import NAMES, dtype_name, is_float
+from ..errors import CheckpointError, MappingError
+from ..mapping import Entry, Mapping
+from ..opening import open as open_checkpoint
+from .extras import SideFiles, choose_metadata, find_side_files
+from .output import Output
+from .progress import Callback, Progress
+from .recipe import mapped
+from .report import Report, some_of
+
+
+def convert(
+    source: Any,
+    mapping: Mapping | str | os.PathLike[str] | None,
+    out: str | os.PathLike[str],
+    *,
+    target: Any = None,
+    dtype: Any = None,
+    accept_review: bool = False,
+    allow_unmapped: bool = False,
+    allow_overflow: bool = False,
+    force: bool = False,
+    metadata: bool | abc.Mapping[str, Any] | None = None,
+    side_files: SideFiles = False,
+    shard_size: int | str | None = None,
+    crc: bool = False,
+    key: bytes | None = None,
+    cipher: str = "AES-GCM",
+    client: Any = None,
+    progress: bool | Callback = True,
+    cancel: threading.Event | None = None,
+) -> Report:
+    """Write the source's tensors, put through the mapping, to `out`: whole or not at all.
+
+    Args:
+        source: Anything that `open` takes.
+        mapping: A Mapping, the path of one, or None for every tensor as it is.
+        out: Its suffix chooses the format: .ckpt, .pth, .safetensors, .pdparams or .npz.
+        target: Gives `keep` entries their values. Without it they are left out.
+        dtype: Cast every floating-point tensor to this.
+        accept_review: Write `review` entries as they stand.
+        allow_unmapped: Leave `unmapped` entries out.
+        allow_overflow: Let a cast make values infinite, or wrap them.
+        force: Replace an existing output. An input is never replaced.
+        metadata: True carries the source's plain values over, and a dict sets them. By default
+            they go only into safetensors, where no loader takes them for tensors.
+        side_files: Files to copy beside `out`. True finds the source's vocabulary and config.
+        shard_size: Write shards of at most this size, such as "5GB", and an index.
+        crc: Add MindSpore's checksum to a .ckpt.
+        key: Encrypt a .ckpt with this key, by `cipher`: AES-GCM, AES-CBC or SM4-CBC.
+        client: A Dask client or a scheduler's address, to write the shards on a cluster.
+        progress: False for no bar, or a function that gets the finished and the total bytes.
+        cancel: Set this from another thread to stop with a CancelledError.
+    """
+    began = time.monotonic()
+    output = Output.named(out, force, shard_size, crc, key, cipher)
+    target = None if target is None else open_checkpoint(target)
+    source = open_checkpoint(source, like=target)
+    mapping, mapping_files = _resolved(mapping, source)
+    mapping = mapping if dtype is None else _with_floats_as(dtype_name(dtype), mapping)
+    _check(source, mapping, accept_review, allow_unmapped)
+    result = mapped(source, mapping, target, allow_overflow=allow_overflow)
+    tensors, unfit = output.fitting(result)
+    values, left_behind = choose_metadata(metadata, result, output.writer)
+    copies = find_side_files(side_files, source, output.destination.path)
+    plan = output.plan(tensors, values, result.framework)
+    total = sum(len(part) for parts in plan.layouts for part in parts)
+    with closing(Progress(output.destination.path.name, total, progress, cancel)) as meter:
+        written = output.write(plan, [*result.files, *mapping_files], copies, client, meter.advance)
+    return Report(
+        path=written.files[0],
+        files=written.files,
+        nbytes=total,
+        seconds=time.monotonic() - began,
+        mapping=mapping.with_source(source),
+        written=tuple(tensor.name for tensor in tensors),
+        left_out=_left_out(mapping, tensors, unfit),
+        losses={t.name: written.losses[t.name] for t in tensors if t.name in written.losses},
+        metadata=values,
+        notes=(*written.notes, *_metadata_note(left_behind)),
+    )
+
+
+def _resolved(mapping: Any, source: Checkpoint) -> tuple[Mapping, list[Path]]:
+    """The mapping, and the file that it comes from."""
+    if isinstance(mapping, str | os.PathLike):
+        return Mapping.load(mapping), [Path(mapping).expanduser()]
+    if mapping is None:
+        entries = (Entry(t.name, t.shape, t.dtype, (t.name,), (), "sure") for t in source.values())
+        return Mapping(entries, target_framework=source.framework), []
+    if not isinstance(mapping, Mapping):
+        raise CheckpointError(
+            f"mapping is a Mapping, the path of one, or None; not a {type(mapping).__name__}. "
+            "Make one with ci.propose(source, target)."
+        )
+    return mapping, []
+
+
+def _with_floats_as(dtype: str, mapping: Mapping) -> Mapping:
+    if dtype not in NAMES or not is_float(dtype):
+        raise CheckpointError(
+            f"dtype must be a floating-point type such as float16, not {dtype!r}."
+        )
+    floats = (entry for entry in mapping.entries if is_float(entry.dtype))
+    return mapping.with_entries(replace(entry, dtype=dtype) for entry in floats)
+
+
+def _check(source: Checkpoint, mapping: Mapping, review_ok: bool, unmapped_ok: bool) -> None:
+    if not source.has_values:
+        raise CheckpointError(
+            f"{source.label} is a listing, which holds no values. Convert the checkpoint itself."
+        )
+    mapping.check(source)
+    overrides = {
+        "review": (review_ok, "accept_review=True (--accept-review)"),
+        "unmapped": (unmapped_ok, "allow_unmapped=True (--allow-unmapped)"),
+    }
+    needed = {status: how for status, (given, how) in overrides.items() if not given}
+    if open_entries := [entry for entry in mapping.entries if entry.status in needed]:
+        ways = " and ".join(dict.fromkeys(needed[entry.status] for entry in open_entries))
+        count = f"{len(open_entries):,} entries are" if open_entries[1:] else "One entry is"
+        raise MappingError(
+            f"{count} still open. Confirm, change or keep each, or pass {ways}:",
+            [f"{e.target}: {e.status}. {e.why}".rstrip() for e in open_entries],
+        )
+
+
+def _left_out(mapping: Mapping, tensors: list[Tensor], unfit: dict[str, str]) -> dict[str, str]:
+    written = {tensor.name for tensor in tensors}
+    reasons = {"keep": "it keeps the model's own value", "unmapped": "no source was found"}
+    return {
+        entry.target: unfit.get(entry.target) or reasons[entry.status]
+        for entry in mapping.entries
+        if entry.target not in written
+    }
+
+
+def _metadata_note(names: list[str]) -> list[str]:
+    return [f"Plain values not carried over: {some_of(names)}."] if names else []

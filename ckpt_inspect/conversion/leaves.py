@@ -1,0 +1,177 @@
+"""The views that hold values: a tensor in a file, or an array in memory."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array, Shape
+from ..storage import byte_view
+from .views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
+
+READ_BYTES = 1 << 20  # read at once, to stay in the processor's cache
+TILE_BYTES = 2 << 20  # cast and transposed at once
+CALL_BYTES = 128 << 10  # reading this many needless bytes costs as much as one more call
+MOST_PASSES = 8  # beyond this many passes over a tensor, regrouping it on disk is cheaper
+REGROUP_BYTES = 32 << 20
+
+ReadInto = Callable[[int, memoryview], None]
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Where a huge tensor may be regrouped, and a call that raises once the work is to stop."""
+
+    folder: Path
+    check: Callable[[], None]
+
+
+class Held(View):
+    """An array that only comes whole. The first thread to need it loads it."""
+
+    def __init__(self, shape: Shape, load: Callable[[], Array]) -> None:
+        self.shape, self._load = shape, load
+        self._lock = threading.Lock()
+        self._array: Array | None = None
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        with self._lock:
+            if self._array is None:
+                self._array = self._load()
+        for tile, part in _tiles(box, out, self._array.itemsize):
+            _place(self._array[(*tile, ...)], part, steps)
+
+
+class Stored(View):
+    """Values in C order that can be read at any offset."""
+
+    def __init__(
+        self, shape: Shape, dtype: np.dtype[Any], read: ReadInto, scratch: Scratch | None = None
+    ) -> None:
+        self.shape, self._dtype, self._read, self._scratch = shape, dtype, read, scratch
+        self._lock = threading.Lock()
+        self._regrouped: View | None = None
+
+    def part(self, start: int, shape: Shape) -> Stored:
+        """The elements from `start` on, in another shape."""
+        read = _shifted(self._read, start * self._dtype.itemsize)
+        return Stored(shape, self._dtype, read, self._scratch)
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        if not steps and out.flags.c_contiguous and run_start(self.shape, box) is not None:
+            self._gather(box, out)
+        elif regrouped := self._regrouped_for(box):
+            regrouped.fill(box, out, steps)
+        else:
+            for tile, part in _tiles(box, out, self._dtype.itemsize):
+                _place(self._gather(tile, np.empty(part.shape, self._dtype)), part, steps)
+
+    def _gather(self, box: Box, out: Array) -> Array:
+        if (start := run_start(self.shape, box)) is not None:
+            self._read(start * out.itemsize, byte_view(out))
+            return out
+        axis = _first_long_axis(box)
+        first, rows = box[axis].start, out.shape[axis]
+        row_bytes = math.prod(self.shape[axis + 1 :]) * out.itemsize
+        if row_bytes > min(READ_BYTES, out.nbytes // rows + CALL_BYTES):
+            for i in range(rows):
+                row = with_side(box, axis, first + i, first + i + 1)
+                self._gather(row, along(out, axis, i, i + 1))
+            return out
+        full = (*box[: axis + 1], *whole_box(self.shape[axis + 1 :]))
+        for i in range(0, rows, step := READ_BYTES // row_bytes):
+            band = with_side(full, axis, first + i, first + min(i + step, rows))
+            values = self._gather(band, np.empty(shape_of(band), self._dtype))
+            along(out, axis, i, i + step)[...] = values[(..., *box[axis + 1 :])]
+        return out
+
+    def _regrouped_for(self, box: Box) -> View | None:
+        """A copy in strips as wide as this box, if reading such strips in place is too slow."""
+        if self._scratch is None or run_start(self.shape, box) is not None:
+            return None
+        sides, axis = shape_of(box), _first_long_axis(box)
+        row_bytes = math.prod(self.shape[axis + 1 :]) * self._dtype.itemsize
+        wanted = math.prod(sides[axis + 1 :]) * self._dtype.itemsize
+        with self._lock:
+            if (
+                self._regrouped is None
+                and min(row_bytes, wanted + CALL_BYTES) > MOST_PASSES * wanted
+                and sides[: axis + 1] == self.shape[: axis + 1]
+                and wanted * sides[axis] >= REGROUP_BYTES // 2
+            ):
+                thin = min(range(axis + 1, len(sides)), key=lambda a: sides[a] / self.shape[a])
+                self._regrouped = self._regroup(self._scratch, axis, thin, sides[thin])
+            return self._regrouped
+
+    def _regroup(self, scratch: Scratch, axis: int, thin: int, width: int) -> View:
+        file = _ScratchFile(scratch.folder)
+        everything, length = whole_box(self.shape), self.shape[thin]
+        step = max(1, REGROUP_BYTES // (math.prod(self.shape[axis + 1 :]) * self._dtype.itemsize))
+        strips = [(at, min(at + width, length)) for at in range(0, length, width)]
+        rows = self.shape[axis]
+        slab = math.prod(self.shape) // length // rows * self._dtype.itemsize
+        for row in range(0, rows, step):
+            scratch.check()
+            band = with_side(everything, axis, row, min(row + step, rows))
+            values = self._gather(band, np.empty(shape_of(band), self._dtype))
+            for start, stop in strips:
+                offset = (start * rows + row * (stop - start)) * slab
+                file.write(offset, np.ascontiguousarray(along(values, thin, start, stop)))
+        shapes = [shape_of(with_side(everything, thin, *strip)) for strip in strips]
+        reads = [_shifted(file.read_into, start * rows * slab) for start, _ in strips]
+        return Joined([Stored(s, self._dtype, r) for s, r in zip(shapes, reads, strict=True)], thin)
+
+
+class _ScratchFile:
+    """A file without a name, so that not even a kill leaves it behind."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def write(self, offset: int, values: Array) -> None:
+        self._file.seek(offset)
+        self._file.write(byte_view(values))
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        with self._lock:
+            self._file.seek(offset)
+            self._file.readinto(buffer)
+
+
+def _shifted(read: ReadInto, by: int) -> ReadInto:
+    return lambda offset, buffer: read(offset + by, buffer)
+
+
+def _first_long_axis(box: Box) -> int:
+    return next(axis for axis, n in enumerate(shape_of(box)) if n > 1)
+
+
+def _tiles(box: Box, out: Array, itemsize: int) -> Iterator[tuple[Box, Array]]:
+    """A box and its place in the output, cut along the source's slowest axes."""
+    if out.size * itemsize <= TILE_BYTES or out.size == 1:
+        yield box, out
+        return
+    axis = _first_long_axis(box)
+    first, rows = box[axis].start, out.shape[axis]
+    step = max(1, TILE_BYTES // (out.size // rows * itemsize))
+    for i in range(0, rows, step):
+        tile = with_side(box, axis, first + i, first + min(i + step, rows))
+        yield from _tiles(tile, along(out, axis, i, i + step), itemsize)
+
+
+def _place(values: Array, out: Array, steps: Steps) -> None:
+    for step in steps:
+        values = step(values)
+    # As plain integers, the types of ml_dtypes take NumPy's fast loops too.
+    bits = np.dtype(f"u{out.itemsize}") if out.itemsize <= 8 else out.dtype
+    out.view(bits)[...] = values.astype(out.dtype, copy=False).view(bits)

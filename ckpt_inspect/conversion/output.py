@@ -1,0 +1,166 @@
+"""From tensors to the files of one output, in this process or on a cluster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..checkpoint import Checkpoint, Tensor
+from ..errors import CheckpointError, MappingError
+from ..formats.writers import WRITERS, mindspore, writer_for
+from ..formats.writers.encryption import Encryption
+from ..formats.writers.layout import Contents, Part, Writer
+from ..storage import LocalFile, RawBytes
+from .casting import Losses
+from .destination import INDEX_ENDING, Destination
+from .recipe import origins
+from .shards import DEFAULT_SHARD_SIZE, Job, fingerprint, index_text, parse_size, split
+from .streaming import Advance
+
+
+@dataclass(frozen=True)
+class Plan:
+    """For each file, its tensors and its layout."""
+
+    groups: list[list[Tensor]]
+    layouts: list[list[Part]]
+
+
+@dataclass(frozen=True)
+class Written:
+    """The first of the `files` is the one to open."""
+
+    files: tuple[Path, ...]
+    losses: Losses
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Output:
+    destination: Destination
+    writer: Writer
+    shard_bytes: int | None
+    crc: bool
+    encryption: Encryption | None
+
+    @classmethod
+    def named(
+        cls, out: Any, force: bool, shard_size: Any, crc: bool, key: Any, cipher: str
+    ) -> Output:
+        if not isinstance(out, str | os.PathLike) or "\0" in str(out) or "://" in str(out):
+            raise CheckpointError("The output must be a local path such as model.ckpt.")
+        path = Path(out).expanduser()
+        if path.name.endswith(INDEX_ENDING) and path.name != INDEX_ENDING:
+            path = path.with_name(path.name.removesuffix(INDEX_ENDING))
+            shard_size = DEFAULT_SHARD_SIZE if shard_size is None else shard_size
+        writer = writer_for(path)
+        if (crc or key is not None) and writer is not mindspore.WRITER:
+            raise CheckpointError(
+                f"Only a .ckpt takes a CRC or a key, and {path} is none. "
+                "To read an encrypted source, give the key to ci.open."
+            )
+        if crc and key is not None:
+            raise CheckpointError(
+                "MindSpore cannot load a file that has both a CRC and encryption. "
+                "Drop the CRC: AES-GCM detects damage too."
+            )
+        limit = None if shard_size is None else parse_size(shard_size)
+        encryption = None if key is None else Encryption(key, cipher)
+        return cls(Destination(path, force), writer, limit, crc, encryption)
+
+    def fitting(self, tensors: Checkpoint) -> tuple[list[Tensor], dict[str, str]]:
+        """The tensors to write, and why the format cannot hold the others."""
+        path = self.destination.path
+        if problems := [f"{t.name!a}: {p}" for t in tensors.values() if (p := self._problem(t))]:
+            raise MappingError(f"{path} cannot hold these tensors:", problems)
+        unfit = {t.name: why for t in tensors.values() if (why := self.writer.cannot_hold(t))}
+        if len(unfit) == len(tensors):
+            raise CheckpointError(f"{path} would hold no tensor: the mapping fills none.")
+        return [tensor for tensor in tensors.values() if tensor.name not in unfit], unfit
+
+    def _problem(self, tensor: Tensor) -> str | None:
+        if "\0" in tensor.name or tensor.name.encode(errors="replace").decode() != tensor.name:
+            return "the name is not valid text. Rename it."
+        if tensor.dtype in self.writer.dtypes:
+            return None
+        others = [w.suffixes[0] for w in WRITERS.values() if tensor.dtype in w.dtypes]
+        instead = f", or write {' or '.join(dict.fromkeys(others))}" if others else ""
+        return f"the format has no {tensor.dtype}. Give its entry another dtype{instead}."
+
+    def plan(self, tensors: list[Tensor], metadata: Mapping[str, Any], framework: str) -> Plan:
+        groups = [tensors] if self.shard_bytes is None else split(tensors, self.shard_bytes)
+        layouts = []
+        for group in groups:
+            values = metadata if self.writer.has_header or not layouts else {}
+            parts = self.writer.lay_out(Contents(group, values, framework))
+            layouts.append(mindspore.with_crc(parts) if self.crc else parts)
+        return Plan(groups, layouts)
+
+    def write(
+        self,
+        plan: Plan,
+        inputs: Iterable[Path],
+        side_files: Sequence[Path],
+        client: Any,
+        advance: Advance,
+    ) -> Written:
+        place = self.destination
+        with place.claimed():
+            place.refuse_clashes({*inputs, *_files_read(plan)}, side_files)
+            advance(0)
+            jobs = [self._job(parts) for parts in plan.layouts]
+            place.forget_shards(but=[job.staged for job in jobs])
+            copies = place.stage_copies(side_files)
+            losses, reused = self._run(jobs, client, advance)
+            for path, copy in copies.items():
+                place.publish_file(copy, path)
+            if self.shard_bytes is None:
+                files = [place.path]
+                place.publish_file(jobs[0].staged, place.path)
+            else:
+                staged = {place.shard(i, len(jobs)): job.staged for i, job in enumerate(jobs, 1)}
+                files = [place.index, *staged]
+                place.publish_shards(staged, index_text(plan.groups, files[1:]))
+            place.remove_replaced(files)
+        notes = [f"Resumed: {reused} of {len(jobs)} shards were finished."] if reused else []
+        notes += [f"Encrypted with {self.encryption.cipher}."] if self.encryption else []
+        notes += [f"Copied {', '.join(path.name for path in copies)}."] if copies else []
+        return Written((*files, *copies), losses, notes)
+
+    def _job(self, parts: list[Part]) -> Job:
+        # Telling whether the key is the same would mean storing something derived from it.
+        reusable = self.shard_bytes is not None and self.encryption is None
+        staged = self.destination.temporary()
+        if reusable:
+            staged = staged.with_name(f"{fingerprint(parts)}.shard")
+        return Job(parts, staged.absolute(), self.encryption, reusable)
+
+    def _run(self, jobs: list[Job], client: Any, advance: Advance) -> tuple[Losses, int]:
+        results, todo = [], []
+        for job in jobs:
+            if (earlier := job.earlier_result()) is None:
+                todo.append(job)
+            else:
+                results.append(earlier)
+                advance(job.size)
+        if client is None:
+            results += [job.run(advance) for job in todo]
+        else:
+            from .cluster import run_on_cluster
+
+            token = self.destination.temporary().absolute()
+            results += run_on_cluster(client, todo, token, advance)
+        losses = Losses()
+        for result in results:
+            for name, loss in result.items():
+                losses.add(name, loss)
+        return losses, len(jobs) - len(todo)
+
+
+def _files_read(plan: Plan) -> set[Path]:
+    storages = (o.storage for group in plan.groups for t in group for o in origins(t))
+    sources = (storage.source for storage in storages if isinstance(storage, RawBytes))
+    return {source.path for source in sources if isinstance(source, LocalFile)}

@@ -1,0 +1,77 @@
+"""A new file that threads write at known offsets, as fast as the disk takes it."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+PAGE = 4096
+DIRECT_FROM = 16 << 20
+
+
+def aligned_buffer(size: int) -> memoryview:
+    """Memory that starts on a page, and counts only as far as it is used."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return memoryview(mmap.mmap(-1, size))
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)
+
+
+class Sink:
+    """Whole pages go straight to the disk where the system allows it.
+
+    That saves the copy into the page cache, and leaves the final fsync nothing to wait for.
+    """
+
+    def __init__(self, path: Path, size: int) -> None:
+        self._file = path.open("xb", buffering=0)
+        self._lock = threading.Lock()
+        self._direct: int | None = None
+        self._direct_works = True
+        if size >= DIRECT_FROM and hasattr(os, "O_DIRECT"):
+            with suppress(OSError):
+                self._direct = os.open(path, os.O_WRONLY | os.O_DIRECT)
+
+    def reserve(self, size: int) -> None:
+        """Claim the space now, so that a full disk shows before the work and not after it."""
+        if self._direct is not None:
+            try:
+                os.posix_fallocate(self._direct, 0, size)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise
+
+    def write_pages(self, offset: int, data: memoryview) -> None:
+        """The offset, the length and the address must be multiples of PAGE."""
+        while data and self._direct is not None and self._direct_works:
+            try:
+                done = os.pwrite(self._direct, data, offset)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+                self._direct_works = False
+            else:
+                offset, data = offset + done, data[done:]
+        self.write(offset, data)
+
+    def write(self, offset: int, data: memoryview | bytes) -> None:
+        data = memoryview(data)
+        while data:
+            with self._lock:
+                self._file.seek(offset)
+                done = self._file.write(data)
+            offset, data = offset + done, data[done:]
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        if self._direct is not None:
+            os.close(self._direct)
+        self._file.close()

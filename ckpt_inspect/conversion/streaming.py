@@ -1,0 +1,186 @@
+"""Fill a file from its parts on a few threads, checking the source's checksums on the way."""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from zlib_ng.zlib_ng import crc32, crc32_combine
+
+from ..checkpoint import Tensor
+from ..errors import CancelledError
+from ..formats.writers.encryption import Encryption
+from ..formats.writers.layout import Crc32, Part
+from ..storage import Checksum
+from . import spans
+from .casting import Losses
+from .leaves import Scratch
+from .planning import view_of
+from .sink import PAGE, Sink, aligned_buffer
+from .spans import Span, spans_of
+
+# Some wait for the disk while others compute. Each has a buffer, so this also bounds memory.
+THREADS = 4
+
+Advance = Callable[[int], None]
+
+
+def write_file(
+    path: Path, parts: Sequence[Part], advance: Advance, encryption: Encryption | None = None
+) -> Losses:
+    """Write and fsync a new file.
+
+    `advance` gets each count of finished bytes on the calling thread, and 0 while that waits.
+    It stops the work by raising.
+    """
+    size = sum(map(len, parts))
+    with closing(Sink(path, 0 if encryption else size)) as sink, closing(_Crew(advance)) as crew:
+        sink.reserve(size)
+        if encryption:  # without scratch files, which would put plain values on the disk
+            plain = crew.run(partial(_in_memory, crew), crew.spans(parts, None))
+            offset = 0
+            for block in encryption.blocks(plain):
+                sink.write(offset, block)
+                offset += len(block)
+        else:
+            _write_plain(parts, sink, crew, Scratch(path.parent, crew.check))
+        sink.sync()
+        advance(0)
+    return crew.losses
+
+
+class _Crew:
+    """The threads of one file."""
+
+    def __init__(self, advance: Advance) -> None:
+        self.losses = Losses()
+        self._advance = advance
+        self._makers, self._checker = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(1)
+        self._checks: deque[Future[None]] = deque()
+        self._checked: set[int] = set()
+        self._stopped = threading.Event()
+        self._own = threading.local()
+
+    def check(self) -> None:
+        if self._stopped.is_set():
+            raise CancelledError("Stopped.")
+
+    def buffer(self) -> memoryview:
+        if not hasattr(self._own, "buffer"):
+            self._own.buffer = aligned_buffer(spans.SPAN_BYTES + spans.PANEL_BYTES + PAGE)
+        return self._own.buffer
+
+    def spans(self, parts: Sequence[Part], scratch: Scratch | None) -> Iterator[Span]:
+        def view_and_check(tensor: Tensor) -> Any:
+            for checksum in tensor.checksums:
+                if id(checksum) not in self._checked:
+                    self._checked.add(id(checksum))
+                    self._checks.append(self._checker.submit(self._verify, checksum))
+            return view_of(tensor, self.losses, scratch)
+
+        return spans_of(parts, view_and_check)
+
+    def run(self, make: Callable[[Span], Any], todo: Iterable[Span], ahead: int = 0) -> Any:
+        """The results in order. A failed checksum is raised before the last one is."""
+        running: deque[tuple[int, Future[Any]]] = deque()
+        todo = iter(todo)
+        while True:
+            while len(running) < (ahead or 2) and (span := next(todo, None)):
+                running.append((span.length, self._makers.submit(make, span)))
+            if not running:
+                break
+            length, future = running.popleft()
+            self._wait(future)
+            if future.exception():  # damage is the likelier cause of an odd value
+                self._finish_checks()
+            yield future.result()
+            self._advance(length)
+        self._finish_checks()
+
+    def _verify(self, checksum: Checksum) -> None:
+        def update(data: memoryview, value: int) -> int:
+            self.check()
+            return (crc32 if checksum.update is zlib.crc32 else checksum.update)(data, value)
+
+        replace(checksum, update=update).verify()
+
+    def _wait(self, future: Future[Any]) -> None:
+        while not wait([future], timeout=0.05).done:
+            self._advance(0)
+        while self._checks and self._checks[0].done():
+            self._checks.popleft().result()
+
+    def _finish_checks(self) -> None:
+        while self._checks:
+            self._wait(self._checks[0])
+
+    def close(self) -> None:
+        self._stopped.set()
+        for pool in (self._makers, self._checker):
+            pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class _Written:
+    """What is left of a span: the bytes before and after its whole pages, and its CRCs."""
+
+    head: bytes
+    paged: int
+    tail: bytes
+    crcs: list[tuple[int, int, int]]
+
+
+def _write_plain(parts: Sequence[Part], sink: Sink, crew: _Crew, scratch: Scratch) -> None:
+    summed = {index for part in parts if isinstance(part, Crc32) for index in part.parts}
+    crcs = dict.fromkeys(summed, 0)
+    page, offset, loose = aligned_buffer(PAGE), 0, b""
+    make = partial(_write_span, sink, crew, summed)
+    for written in crew.run(make, crew.spans(parts, scratch), ahead=4 * THREADS):
+        loose += written.head
+        if len(loose) == PAGE:  # the page that two spans share
+            page[:] = loose
+            sink.write_pages(offset, page)
+            offset, loose = offset + PAGE, b""
+        offset, loose = offset + written.paged, loose + written.tail
+        for index, crc, length in written.crcs:
+            crcs[index] = crc32_combine(crcs[index], crc, length)
+    sink.write(offset, loose)
+    offset = 0
+    for part in parts:
+        if isinstance(part, Crc32):
+            crc = 0
+            for index in part.parts:
+                crc = crc32_combine(crc, crcs[index], len(parts[index]))
+            sink.write(offset, crc.to_bytes(4, part.byteorder))
+        offset += len(part)
+
+
+def _write_span(sink: Sink, crew: _Crew, summed: set[int], span: Span) -> _Written:
+    data = crew.buffer()[span.offset % PAGE :][: span.length]
+    crcs = [(i, crc32(made), len(made)) for i, made in _fill(crew, span, data) if i in summed]
+    first = min(-span.offset % PAGE, span.length)
+    last = first + (span.length - first) // PAGE * PAGE
+    sink.write_pages(span.offset + first, data[first:last])
+    return _Written(bytes(data[:first]), last - first, bytes(data[last:]), crcs)
+
+
+def _in_memory(crew: _Crew, span: Span) -> memoryview:
+    data = aligned_buffer(span.length)
+    deque(_fill(crew, span, data), maxlen=0)
+    return data
+
+
+def _fill(crew: _Crew, span: Span, data: memoryview) -> Iterator[tuple[int, memoryview]]:
+    for piece in span.pieces:
+        crew.check()
+        made, data = data[: len(piece.content)], data[len(piece.content) :]
+        piece.fill(made)
+        yield piece.index, made

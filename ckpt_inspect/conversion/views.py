@@ -1,0 +1,187 @@
+"""Ops turned inside out: a view fills any box of its result from the same box of its input.
+
+No array is made between the file and the output buffer, whatever the chain of ops.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ..dtypes import Array, Shape
+from ..ops.fitting import squeezed
+
+Box = tuple[slice, ...]
+Steps = tuple[Callable[[Array], Array], ...]
+
+
+class View:
+    shape: Shape
+    inputs: Sequence[View] = ()
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        """Put a box that is not empty into `out`, passing each value through the steps."""
+        raise NotImplementedError
+
+    def fill_flat(self, start: int, out: Array, steps: Steps = ()) -> None:
+        """Likewise for a run of elements in C order."""
+        done = 0
+        for box in boxes_of(self.shape, start, start + out.size):
+            shape = shape_of(box)
+            self.fill(box, out[done : (done := done + math.prod(shape))].reshape(shape), steps)
+
+    @property
+    def scatters(self) -> bool:
+        """Whether a run of the result comes from all over the source, so long runs pay."""
+        return any(view.scatters for view in self.inputs)
+
+    @property
+    def runs_only(self) -> bool:
+        """Whether it can fill only boxes that are one run of elements."""
+        return any(view.runs_only for view in self.inputs)
+
+    def run_length(self, limit: int) -> int:
+        """The most elements up to `limit` that make whole rows, since each box costs a pass."""
+        sizes = (math.prod(self.shape[axis:]) for axis in range(len(self.shape) + 1))
+        row = next(size for size in sizes if size <= limit)
+        return limit // row * row
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(side.stop - side.start for side in box)
+
+
+def whole_box(shape: Shape) -> Box:
+    return tuple(slice(0, n) for n in shape)
+
+
+def with_side(box: Box, axis: int, start: int, stop: int) -> Box:
+    return (*box[:axis], slice(start, stop), *box[axis + 1 :])
+
+
+def along(array: Array, axis: int, start: int, stop: int) -> Array:
+    return array[(slice(None),) * axis + (slice(start, stop),)]
+
+
+def boxes_of(shape: Shape, start: int, stop: int) -> Iterator[Box]:
+    """The boxes that make up a run of elements, in order."""
+    if not shape:
+        yield ()
+    row = math.prod(shape[1:])
+    while shape and start < stop:
+        index, within = divmod(start, row)
+        if rows := 0 if within else (stop - start) // row:
+            yield (slice(index, index + rows), *whole_box(shape[1:]))
+            start += rows * row
+        else:
+            end = min(row, within + stop - start)
+            yield from ((slice(index, index + 1), *b) for b in boxes_of(shape[1:], within, end))
+            start += end - within
+
+
+def run_start(shape: Shape, box: Box) -> int | None:
+    """Where a box begins in C order, if its elements are one run."""
+    first = last = 0
+    for length, side in zip(shape, box, strict=True):
+        first, last = first * length + side.start, last * length + side.stop - 1
+    return first if last - first + 1 == math.prod(shape_of(box)) else None
+
+
+class Wrapper(View):
+    def __init__(self, inner: View, shape: Shape | None = None) -> None:
+        self.inner, self.inputs = inner, [inner]
+        self.shape = inner.shape if shape is None else shape
+
+
+class Transposed(Wrapper):
+    def __init__(self, inner: View, axes: Sequence[int]) -> None:
+        super().__init__(inner, tuple(inner.shape[axis] for axis in axes))
+        order = [axis % len(axes) for axis in axes]
+        self._back = [order.index(axis) for axis in range(len(order))]
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        self.inner.fill(tuple(box[axis] for axis in self._back), out.transpose(self._back), steps)
+
+    @property
+    def scatters(self) -> bool:
+        return True
+
+
+class Flipped(Wrapper):
+    def __init__(self, inner: View, axis: int) -> None:
+        super().__init__(inner)
+        self._axis = axis % len(inner.shape)
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        side, length = box[self._axis], self.shape[self._axis]
+        mirrored = with_side(box, self._axis, length - side.stop, length - side.start)
+        self.inner.fill(mirrored, np.flip(out, self._axis), steps)
+
+
+class Sliced(Wrapper):
+    def __init__(self, inner: View, axis: int, start: int, stop: int) -> None:
+        super().__init__(inner, shape_of(with_side(whole_box(inner.shape), axis, start, stop)))
+        self._axis, self._start = axis, start
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        side = box[self._axis]
+        moved = with_side(box, self._axis, side.start + self._start, side.stop + self._start)
+        self.inner.fill(moved, out, steps)
+
+
+class Stepped(Wrapper):
+    """Each value changed on its own. That commutes with moving values, so it is passed down."""
+
+    def __init__(self, inner: View, step: Callable[[Array], Array]) -> None:
+        super().__init__(inner)
+        self._step = step
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        self.inner.fill(box, out, (self._step, *steps))
+
+    def fill_flat(self, start: int, out: Array, steps: Steps = ()) -> None:
+        self.inner.fill_flat(start, out, (self._step, *steps))
+
+    def run_length(self, limit: int) -> int:
+        return self.inner.run_length(limit)
+
+
+class Joined(View):
+    def __init__(self, inputs: Sequence[View], axis: int) -> None:
+        self.inputs, self._axis = inputs, axis % len(inputs[0].shape)
+        length = sum(view.shape[axis] for view in inputs)
+        self.shape = shape_of(with_side(whole_box(inputs[0].shape), self._axis, 0, length))
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        axis, side, begin = self._axis, box[self._axis], 0
+        for view in self.inputs:
+            first, last = max(side.start, begin), min(side.stop, begin + view.shape[axis])
+            if first < last:
+                part = along(out, axis, first - side.start, last - side.start)
+                view.fill(with_side(box, axis, first - begin, last - begin), part, steps)
+            begin += view.shape[axis]
+
+
+class Reshaped(Wrapper):
+    def __init__(self, inner: View, shape: Shape) -> None:
+        super().__init__(inner, shape)
+        self._only_unit_axes = squeezed(shape) == squeezed(inner.shape)
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        if self._only_unit_axes:
+            sides = [side for side, n in zip(box, self.shape, strict=True) if n != 1]
+            box = tuple(slice(0, 1) if n == 1 else sides.pop(0) for n in self.inner.shape)
+            self.inner.fill(box, out.reshape(shape_of(box)), steps)  # unit axes force no copy
+        else:
+            start = run_start(self.shape, box)
+            assert start is not None and out.flags.c_contiguous
+            self.inner.fill_flat(start, out.reshape(-1), steps)
+
+    @property
+    def runs_only(self) -> bool:
+        return not self._only_unit_axes or self.inner.runs_only
+
+    def run_length(self, limit: int) -> int:
+        return self.inner.run_length(limit)

@@ -1,0 +1,51 @@
+"""safetensors: a JSON header, then the values."""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any
+
+from ...dtypes import numpy_dtype
+from ...errors import CheckpointError
+from .layout import Contents, Part, Values, Writer
+
+_TYPES = {
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    **{"bfloat16": "BF16", "bool": "BOOL", "complex64": "C64", "float8_e8m0fnu": "F8_E8M0"},
+    **{"float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
+}
+_FRAMEWORKS = {"torch": "pt", "mindspore": "ms", "tensorflow": "tf", "flax": "flax", "paddle": "pd"}
+
+
+def _lay_out(contents: Contents) -> list[Part]:
+    notes = {"format": _FRAMEWORKS[contents.framework]} if contents.framework in _FRAMEWORKS else {}
+    notes |= {k: v if isinstance(v, str) else json.dumps(v) for k, v in contents.metadata.items()}
+    header: dict[str, Any] = {"__metadata__": notes} if notes else {}
+    tensors = list(contents.tensors)
+    if not _aligned(contents):  # gaps are not allowed, so the widest types go first
+        tensors.sort(key=lambda tensor: -numpy_dtype(tensor.dtype).itemsize)
+    offset = 0
+    for tensor in tensors:
+        if tensor.name == "__metadata__":
+            raise CheckpointError("safetensors reserves the name '__metadata__'. Rename it.")
+        span = [offset, offset := offset + tensor.nbytes]
+        dtype = _TYPES[tensor.dtype]
+        header[tensor.name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": span}
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [struct.pack("<Q", len(text)) + text, *map(Values.of, tensors)]
+
+
+def _aligned(contents: Contents) -> bool:
+    offset = 0
+    for tensor in contents.tensors:
+        if offset % numpy_dtype(tensor.dtype).itemsize:
+            return False
+        offset += tensor.nbytes
+    return True
+
+
+WRITER = Writer("safetensors", (".safetensors",), _TYPES, _lay_out, has_header=True)
