@@ -92,7 +92,7 @@ class Output:
 
     def plan(self, tensors: list[Tensor], metadata: Mapping[str, Any], framework: str) -> Plan:
         groups = [tensors] if self.shard_bytes is None else split(tensors, self.shard_bytes)
-        layouts = []
+        layouts: list[list[Part]] = []
         for group in groups:
             values = metadata if self.writer.has_header or not layouts else {}
             parts = self.writer.lay_out(Contents(group, values, framework))

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from math import prod
 from types import SimpleNamespace
 
+import numpy as np
+
 from ..checkpoint import Tensor
 from ..dtypes import Array, Shape, numpy_dtype
+from ..errors import CheckpointError
 from ..ops import KINDS, Op, result_shape
 from ..ops.layout import slice_range
-from ..storage import RawBytes
+from ..storage import Computed, RawBytes
 from .casting import Losses
 from .leaves import Held, Scratch, Stored
 from .recipe import Recipe, recipe_of
-from .views import Flipped, Joined, Reshaped, Sliced, Stepped, Transposed, View
+from .views import Flipped, Joined, Reshaped, Sliced, Stepped, Transposed, View, merged_axes
 
 
 class _NeedsWholeError(Exception):
@@ -37,7 +39,12 @@ def view_of(tensor: Tensor, losses: Losses, scratch: Scratch | None = None) -> V
 def _whole(tensor: Tensor, losses: Losses) -> Array:
     if recipe := recipe_of(tensor):
         return recipe.whole([_whole(source, losses) for source in recipe.sources], losses)
-    return replace(tensor, checksums=()).read()  # the stream checks those
+    if not isinstance(tensor.storage, Computed):
+        return tensor.read_flat(0, tensor.size).reshape(tensor.shape)
+    values = np.asarray(tensor.storage.load())  # `read` would copy a strided one
+    if values.shape != tensor.shape:
+        raise CheckpointError(f"{tensor.name!r} changed after it was opened. Open it again.")
+    return values
 
 
 def _streamed(recipe: Recipe, losses: Losses, scratch: Scratch | None) -> View:
@@ -45,11 +52,15 @@ def _streamed(recipe: Recipe, losses: Losses, scratch: Scratch | None) -> View:
     if len(dtypes) != 1 or not all(source.size for source in recipe.sources):
         raise _NeedsWholeError
     views = [view_of(source, losses, scratch) for source in recipe.sources]
+    changed = False  # whether the dtype may differ from the sources' by now
     for op in recipe.ops:
         if op.name == "cast":
             views = [Stepped(view, recipe.cast(losses, op)) for view in views]
         elif op.name == "scale":
             views = [Stepped(view, partial(_applied, op)) for view in views]
+        elif op.name == "resize" and op.get("fill") != "mean" and not changed:
+            zero = np.zeros((), numpy_dtype(recipe.sources[0].dtype))
+            views = [_resized(view, op, zero) for view in views]
         elif op.name == "concat":
             views = [_joined(views, op["axis"])]
         elif op.name == "stack":
@@ -59,7 +70,8 @@ def _streamed(recipe: Recipe, losses: Losses, scratch: Scratch | None) -> View:
             ]
         else:
             views = [_moved(view, op) for view in views]
-    if dtypes == {recipe.dtype} and not any(KINDS[op.name].changes_values for op in recipe.ops):
+        changed = changed or op.name in ("cast", "scale")
+    if dtypes == {recipe.dtype} and not changed:
         return views[0]
     return Stepped(views[0], recipe.cast(losses))
 
@@ -90,6 +102,19 @@ def _moved(view: View, op: Op) -> View:
     raise _NeedsWholeError
 
 
+def _resized(view: View, op: Op, zero: Array) -> View:
+    for axis, wanted in enumerate(op["shape"]):
+        length = view.shape[axis]
+        if wanted > length and op.get("fill") == "tile":
+            view = _joined([view] * -(-wanted // length), axis)
+        elif wanted > length:
+            extra = (*view.shape[:axis], wanted - length, *view.shape[axis + 1 :])
+            view = _joined([view, Held(extra, partial(np.broadcast_to, zero, extra))], axis)
+        if wanted < view.shape[axis]:
+            view = _sliced(view, axis, 0, wanted)
+    return view
+
+
 def _for_any_box(view: View) -> View:
     if view.runs_only:
         raise _NeedsWholeError
@@ -99,7 +124,16 @@ def _for_any_box(view: View) -> View:
 def _reshaped(view: View, shape: Shape) -> View:
     if not prod(shape):
         raise _NeedsWholeError
-    return view.part(0, shape) if isinstance(view, Stored) else Reshaped(view, shape)
+    if isinstance(view, Stored):
+        return view.part(0, shape)
+    if isinstance(view, Transposed) and (groups := merged_axes(shape, view.shape)):
+        # Axes are split, which can as well be done before the transpose.
+        labels = [(a, i) for a, g in zip(view.axes, groups, strict=True) for i in range(len(g))]
+        before = sorted(range(len(shape)), key=labels.__getitem__)
+        inner = _reshaped(view.inner, tuple(shape[axis] for axis in before))
+        if not inner.runs_only:
+            return Transposed(inner, [before.index(axis) for axis in range(len(shape))])
+    return Reshaped(view, shape)
 
 
 def _transposed(view: View, axes: Sequence[int]) -> View:

@@ -5,13 +5,13 @@ No array is made between the file and the output buffer, whatever the chain of o
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..dtypes import Array, Shape
-from ..ops.fitting import squeezed
 
 Box = tuple[slice, ...]
 Steps = tuple[Callable[[Array], Array], ...]
@@ -98,8 +98,8 @@ class Wrapper(View):
 class Transposed(Wrapper):
     def __init__(self, inner: View, axes: Sequence[int]) -> None:
         super().__init__(inner, tuple(inner.shape[axis] for axis in axes))
-        order = [axis % len(axes) for axis in axes]
-        self._back = [order.index(axis) for axis in range(len(order))]
+        self.axes = [axis % len(axes) for axis in axes]
+        self._back = [self.axes.index(axis) for axis in range(len(axes))]
 
     def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
         self.inner.fill(tuple(box[axis] for axis in self._back), out.transpose(self._back), steps)
@@ -167,21 +167,42 @@ class Joined(View):
 class Reshaped(Wrapper):
     def __init__(self, inner: View, shape: Shape) -> None:
         super().__init__(inner, shape)
-        self._only_unit_axes = squeezed(shape) == squeezed(inner.shape)
+        self._merged = merged_axes(inner.shape, shape)
 
     def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
-        if self._only_unit_axes:
-            sides = [side for side, n in zip(box, self.shape, strict=True) if n != 1]
-            box = tuple(slice(0, 1) if n == 1 else sides.pop(0) for n in self.inner.shape)
-            self.inner.fill(box, out.reshape(shape_of(box)), steps)  # unit axes force no copy
-        else:
-            start = run_start(self.shape, box)
-            assert start is not None and out.flags.c_contiguous
+        start = run_start(self.shape, box)
+        if start is not None and out.flags.c_contiguous:
             self.inner.fill_flat(start, out.reshape(-1), steps)
+            return
+        assert self._merged is not None, "planning asks this view only for runs"
+        sides = map(_unmerged, self._merged, box)
+        for chosen in itertools.product(*sides):
+            inner = tuple(side for _, sides in chosen for side in sides)
+            part = out[tuple(place for place, _ in chosen)]
+            self.inner.fill(inner, part.reshape(shape_of(inner)), steps)  # a split never copies
 
     @property
     def runs_only(self) -> bool:
-        return not self._only_unit_axes or self.inner.runs_only
+        return self._merged is None or self.inner.runs_only
 
     def run_length(self, limit: int) -> int:
         return self.inner.run_length(limit)
+
+
+def merged_axes(fine: Shape, coarse: Shape) -> list[Shape] | None:
+    """For each axis of `coarse`, the axes of `fine` that it is made of; None if there are none."""
+    groups: list[Shape] = []
+    for length in coarse:
+        counts = (n for n in range(len(fine) + 1) if math.prod(fine[:n]) == length)
+        if (count := next(counts, None)) is None:
+            return None
+        groups.append(fine[:count])
+        fine = fine[count:]
+    return [*groups[:-1], groups[-1] + fine] if groups else None
+
+
+def _unmerged(group: Shape, side: slice) -> Iterator[tuple[slice, Box]]:
+    """A range of a merged axis as boxes of its parts, each with its place in the range."""
+    done = 0
+    for box in boxes_of(group, side.start, side.stop):
+        yield slice(done, done := done + math.prod(shape_of(box))), box
