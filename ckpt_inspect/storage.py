@@ -9,7 +9,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import FileIO
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -42,6 +42,10 @@ def read_bytes(source: ByteSource, offset: int, length: int) -> bytes:
     buffer = bytearray(length)
     source.read_into(offset, memoryview(buffer))
     return bytes(buffer)
+
+
+def damaged(label: str, cause: str) -> CheckpointError:
+    return CheckpointError(f"{label} is damaged: {cause}. Download, copy or save it again.")
 
 
 def cut_short(label: str, needed: int, size: int) -> CheckpointError:
@@ -111,8 +115,12 @@ class Checksum:
     extent: Extent
     expected: int
     update: Callable[[memoryview, int], int] = zlib.crc32
+    _passed: list[bool] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def verify(self) -> None:
+        """Read the range and compare, unless it has passed before."""
+        if self._passed:
+            return
         offset, left = self.extent
         buffer, value = memoryview(bytearray(min(left, CHUNK_BYTES))), 0
         while left:
@@ -129,6 +137,7 @@ class Checksum:
                 f"{self.source.label} is damaged: bytes {offset:,} to {offset + length:,} fail "
                 "their checksum. Download or copy it again."
             )
+        self._passed[:] = [True]
 
 
 @dataclass(frozen=True)
@@ -152,7 +161,7 @@ class RawBytes:
             self.source.read_into(offset, buffer[done : done + length])
             done += length
         if done != len(buffer):
-            raise CheckpointError(f"{self.source.label} is damaged: a tensor lacks some bytes.")
+            raise damaged(self.source.label, "a tensor lacks some bytes")
 
 
 @dataclass(frozen=True)

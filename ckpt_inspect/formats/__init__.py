@@ -1,0 +1,1 @@
+"""Checkpoint files without their frameworks: `readers/` and `writers/` hold one file a format."""

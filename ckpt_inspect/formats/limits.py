@@ -1,0 +1,65 @@
+"""Bounds far above real use, so that a hostile file is refused quickly and in little memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..dtypes import Shape
+from ..errors import CheckpointError
+from ..storage import damaged
+from ..text import decode, parse_json
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+
+    def check(self, found: int, label: str) -> None:
+        if found > self.most:
+            raise self.passed(label)
+
+    def passed(self, label: str) -> CheckpointError:
+        return CheckpointError(
+            f"{label} is past the limit of {self.most:,} {self.unit}, so it is probably damaged. "
+            "If it is sound, save it again in smaller or simpler parts."
+        )
+
+
+HEADER = Limit(64 << 20, "bytes in a header, index or listing")
+TENSORS = Limit(250_000, "tensors in one file")
+STEPS = Limit(2_500_000, "items in an index")
+VALUES = Limit(500_000, "nested values")
+RANK = Limit(32, "axes in a tensor")
+NESTING = Limit(100, "levels of nesting")
+NAME = Limit(4096, "characters in a name")
+EXPANSION = Limit(200, "times its stored size when unpacked")
+EXPANSION_FREE_BYTES = 512 << 20
+_MOST_ELEMENTS = 1 << 56
+
+
+def check_expansion(stored: int, unpacked: int, label: str) -> None:
+    """Zeros compress a thousandfold, so only a large result is held to the ratio."""
+    if unpacked > EXPANSION_FREE_BYTES:
+        EXPANSION.check(unpacked // max(stored, 1), label)
+
+
+def checked_shape(sizes: Any, name: str, label: str) -> Shape:
+    if not isinstance(sizes, Sequence) or isinstance(sizes, str):
+        raise damaged(label, f"{name!r} has no shape")
+    if len(sizes) > RANK.most:
+        raise RANK.passed(f"{name!r} in {label}")
+    if not all(type(size) is int and size >= 0 for size in sizes):
+        raise damaged(label, f"the shape of {name!r} is not made of whole numbers from 0 up")
+    if math.prod(size or 1 for size in sizes) > _MOST_ELEMENTS:
+        raise damaged(label, f"the shape of {name!r} is impossibly large")
+    return tuple(sizes)
+
+
+def bounded_json(data: bytes, label: str) -> Any:
+    """Items are counted before parsing, since each takes far more memory than text."""
+    STEPS.check(sum(map(data.count, (b",", b"[", b"{"))), label)
+    return parse_json(decode(data, label), label)

@@ -1,0 +1,116 @@
+"""From a name in a folder to the checkpoint that is meant: a file, a prefix or a whole folder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError, nearest
+from . import limits, registry, shards
+from .candidate import Candidate, Folder, Options
+from .telltales import framework_of
+
+# Where one folder holds the same model in several formats, the first of these is opened.
+_USUAL_NAMES = (
+    *("model.safetensors", "diffusion_pytorch_model.safetensors", "consolidated.safetensors"),
+    *("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.safetensors"),
+    *("adapter_model.bin", "mindspore_model.ckpt", "model_state.pdparams", "flax_model.msgpack"),
+    *("tf_model.h5", "model.weights.h5", "saved_model.pb", "checkpoint"),
+)
+_INDEX = ".index.json"
+# Files that lie beside weights and are seldom what is meant.
+_SIDECAR = re.compile(r".*\.pdopt|training_args\.bin|(optimizer|scheduler|scaler|rng_state.*)\.\w+")
+_CHOICES_SHOWN = 8
+
+
+def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
+    if (source := folder.file(name)) is not None:
+        return registry.read(Candidate(source, name, folder, options))
+    names = folder.names()
+    if f"{name}/" in names:
+        return read_folder(folder.inside(name), options)
+    # A web server cannot be listed, so only the two kinds of index are tried there.
+    endings = (".index", _INDEX, *(registry.suffixes() if names else ()))
+    found = [name + end for end in dict.fromkeys(endings) if not names or name + end in names]
+    found = _without_sidecars([n for n in found if names or folder.file(n) is not None])
+    if not found:
+        hint = nearest(name, names[:2000]) or " Check the path."
+        raise CheckpointError(f"There is no file or folder {name!r} in {folder.label}.{hint}")
+    return _read_only_one(folder, found, options)
+
+
+def read_folder(folder: Folder, options: Options) -> Checkpoint:
+    names = [name for name in folder.names() if not name.startswith(".")]
+    for usual in _USUAL_NAMES:
+        for name in (usual, usual + _INDEX):
+            if name in names:
+                return read_name(folder, name, options)
+    weights = [name for name in names if name.endswith(registry.suffixes())]
+    weights = [name for name in names if name.endswith(_INDEX)] or _without_sidecars(weights)
+    if shards.are_one_series(weights):
+        return shards.read_series(folder, weights, options)
+    if all(name.endswith(".npy") for name in weights):
+        arrays = list(_arrays(folder, 0))
+        if len(arrays) > 1 or (arrays and not weights):
+            return _read_arrays(folder, arrays, options)
+    if weights:
+        return _read_only_one(folder, weights, options)
+    if "params/" in names:  # Paddle's static models
+        return read_folder(folder.inside("params"), options)
+    inner = ", ".join([name for name in names if name.endswith("/")][:_CHOICES_SHOWN])
+    way_out = f"Open one of its folders: {inner}" if inner else "Open the weights file itself."
+    raise CheckpointError(f"{folder.label} holds no checkpoint that can be found. {way_out}")
+
+
+def _without_sidecars(names: list[str]) -> list[str]:
+    return [name for name in names if not _SIDECAR.fullmatch(name)] or names
+
+
+def _read_only_one(folder: Folder, names: list[str], options: Options) -> Checkpoint:
+    if len(names) > 1:
+        shown = ", ".join(names[:_CHOICES_SHOWN]) + ", ..." * (len(names) > _CHOICES_SHOWN)
+        raise CheckpointError(
+            f"{folder.label} holds {len(names)} checkpoints ({shown}). Name the one to open."
+        )
+    if folder.file(names[0]) is None:
+        raise CheckpointError(f"{names[0]} in {folder.label} is a broken link. Fetch it again.")
+    return read_name(folder, names[0], options)
+
+
+def _arrays(folder: Folder, depth: int) -> Iterator[str]:
+    """Files of one tensor each: .npy at any depth, or the variables of a static Paddle model."""
+    limits.NESTING.check(depth, folder.label)
+    names = sorted((n for n in folder.names() if not n.startswith(".")), key=shards.natural_order)
+    arrays = [name for name in names if name.endswith(".npy")]
+    if not depth and not arrays and any(name.endswith((".w_0", "_weights")) for name in names):
+        yield from (name for name in names if not name.endswith("/") and name != "__model__")
+        return
+    for name in names:
+        if name.endswith(".npy"):
+            yield name
+        elif name.endswith("/") and not folder.is_link(name):
+            yield from (name + inner for inner in _arrays(folder.inside(name), depth + 1))
+
+
+def _read_arrays(folder: Folder, names: list[str], options: Options) -> Checkpoint:
+    limits.TENSORS.check(len(names), folder.label)
+    tensors, metadata, files, kinds = [], {}, [], set()
+    for name in names:
+        part = _read_only_one(folder, [name], options)
+        stem = name.removesuffix(".npy")
+        alone = list(part) + list(part.metadata) == [stem.rpartition("/")[2]]
+        tensors += [replace(t, name=stem if alone else f"{stem}.{n}") for n, t in part.items()]
+        metadata |= {stem if alone else f"{stem}.{n}": v for n, v in part.metadata.items()}
+        files += part.files
+        kinds.add(part.framework if part.format == "paddle" else "numpy")
+    kind = kinds.pop()
+    return Checkpoint(
+        tensors,
+        label=folder.label,
+        framework=framework_of(t.name for t in tensors) or kind,
+        format=f"{kind} folder",
+        metadata=metadata,
+        files=files,
+    )

@@ -1,0 +1,84 @@
+"""Dicts and lists of arrays that are already in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint import Checkpoint, Tensor
+from ..dtypes import NAMES, Array, dtype_name
+from ..errors import CheckpointError
+from ..storage import Computed
+from . import listing
+from .telltales import framework_of
+from .tree import Opaque, flatten
+
+_LABEL = "the dict"
+_PACKAGES = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddle", "jaxlib": "flax"}
+
+
+def read(data: Any) -> Checkpoint:
+    if listing.is_listing(data):
+        tensors, framework = listing.parse(data, "the listing")
+        framework = framework or framework_of(t.name for t in tensors) or "unknown"
+        return Checkpoint(tensors, label="the listing", framework=framework, format="listing")
+    found: set[str] = set()
+    tensors, metadata = flatten(_by_name(data), partial(_interpret, found), _LABEL)
+    if metadata and not tensors:
+        raise CheckpointError(f"{_LABEL} holds no arrays or tensors. Wrap lists in np.array().")
+    framework = found.pop() if len(found) == 1 else framework_of(t.name for t in tensors)
+    return Checkpoint(tensors, label=_LABEL, framework=framework or "unknown", metadata=metadata)
+
+
+def _by_name(data: Any) -> Any:
+    """MindSpore's list of {"name", "data"}, and pairs as `named_parameters()` gives them."""
+    if isinstance(data, Mapping):
+        return data
+    if all(isinstance(row, dict) and row.keys() == {"name", "data"} for row in data):
+        pairs = [(row["name"], row["data"]) for row in data]
+    elif all(isinstance(row, tuple) and len(row) == 2 and type(row[0]) is str for row in data):
+        pairs = data
+    else:
+        return data
+    if len(dict(pairs)) < len(pairs):
+        raise CheckpointError("The list holds two tensors of one name. Give each its own.")
+    return dict(pairs)
+
+
+def _interpret(frameworks: set[str], name: str, node: Any) -> Any:
+    if isinstance(node, Tensor):
+        return replace(node, name=name)
+    if isinstance(node, Mapping | list | tuple | str):
+        return node
+    if not (hasattr(node, "shape") and hasattr(node, "dtype")):
+        from ..frameworks import live_checkpoint
+
+        model = live_checkpoint(node)
+        if model is None:
+            return Opaque(type(node).__name__)
+        frameworks.add(model.framework)
+        return model
+    dtype, shape = dtype_name(node.dtype), tuple(map(int, node.shape))
+    if isinstance(node, np.ndarray | np.generic):
+        if dtype not in NAMES:
+            return {"": node.tolist()}
+        return Tensor(name, shape, dtype, Computed(partial(_native, node)))
+    from ..frameworks import to_array
+
+    packages = {cls.__module__.partition(".")[0] for cls in type(node).__mro__}
+    frameworks.update(_PACKAGES[package] for package in packages & _PACKAGES.keys())
+    dtype = dtype_name(getattr(node.dtype, "name", dtype))
+    has_values = not getattr(node, "is_meta", False)
+    return Tensor(name, shape, dtype, Computed(partial(to_array, node)) if has_values else None)
+
+
+def _native(array: Any) -> Array:
+    """Read-only, since it may be the caller's own memory."""
+    values = np.asarray(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None)
+    values = values.view()
+    values.flags.writeable = False
+    return values

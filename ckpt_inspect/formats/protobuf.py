@@ -1,0 +1,89 @@
+"""Protocol buffers read in place: long fields stay in the file, as regions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..storage import damaged
+from . import limits
+from .cursor import Cursor
+from .regions import Region
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+_STEPS_PER_FIELD = 3
+
+
+class Message:
+    """The fields of one message by number. Inner messages are parsed when asked for."""
+
+    def __init__(self, cursor: Cursor, start: int, size: int) -> None:
+        self._cursor = cursor
+        self._fields: dict[int, list[int | tuple[int, int]]] = {}
+        cursor.seek(start)
+        end, count = start + size, 0
+        varint, tell = cursor.varint, cursor.stream.tell
+        while tell() < end:
+            number, wire = divmod(varint(), 8)
+            value: int | tuple[int, int]
+            if wire == _VARINT:
+                value = varint()
+            else:
+                length = varint() if wire == _DELIMITED else _FIXED_WIDTHS.get(wire)
+                if length is None or not number:
+                    raise damaged(cursor.label, f"byte {tell() - 1:,} does not start a record")
+                value = (cursor.skip(length), length)
+            self._fields.setdefault(number, []).append(value)
+            count += 1
+            if count > limits.TENSORS.most:
+                raise limits.TENSORS.passed(cursor.label)
+        if tell() != end:
+            raise damaged(cursor.label, f"the record at byte {start:,} runs past its end")
+        cursor.spend(count * _STEPS_PER_FIELD)
+
+    @classmethod
+    def of(cls, region: Region) -> Message:
+        return cls(Cursor(region), 0, region.size)
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._fields
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._fields)
+
+    def integer(self, number: int, default: int = 0) -> int:
+        found = self.integers(number)
+        return found[-1] if found else default
+
+    def integers(self, number: int) -> list[int]:
+        """A repeated int64, packed or not."""
+        found = []
+        for value in self._fields.get(number, ()):
+            if isinstance(value, int):
+                found.append(value)
+                continue
+            self._cursor.spend(value[1] * _STEPS_PER_FIELD)
+            self._cursor.seek(value[0])
+            while self._cursor.position < sum(value):
+                found.append(self._cursor.varint())
+        return [value - (1 << 64) if value >> 63 else value for value in found]
+
+    def text(self, number: int) -> str:
+        for start, size in self._spans(number)[-1:]:
+            self._cursor.seek(start)
+            return self._cursor.take(size).decode()
+        return ""
+
+    def regions(self, number: int) -> list[Region]:
+        whole = Region.of(self._cursor.source)
+        return [whole.part(*span) for span in self._spans(number)]
+
+    def messages(self, number: int) -> Iterator[Message]:
+        return (Message(self._cursor, *span) for span in self._spans(number))
+
+    def message(self, number: int) -> Message:
+        """An absent message reads as an empty one."""
+        return Message(self._cursor, *[(0, 0), *self._spans(number)][-1])
+
+    def _spans(self, number: int) -> list[tuple[int, int]]:
+        return [value for value in self._fields.get(number, ()) if isinstance(value, tuple)]

@@ -1,0 +1,21 @@
+"""A listing in a file."""
+
+from __future__ import annotations
+
+from ...checkpoint import Checkpoint
+from ...text import decode, lower_keys
+from .. import listing
+from ..candidate import Candidate
+
+
+def recognises(file: Candidate) -> bool:
+    if isinstance(file.json, dict):
+        return "tensors" in lower_keys(file.json)
+    return listing.is_listing(file.json)
+
+
+def read(file: Candidate) -> Checkpoint:
+    tensors, framework = listing.parse(
+        file.json, file.label, lambda: decode(file.whole.read_header(), file.label)
+    )
+    return file.checkpoint(tensors, "listing", framework)

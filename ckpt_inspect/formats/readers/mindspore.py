@@ -1,0 +1,111 @@
+"""MindSpore's .ckpt: protocol buffer records back to back, perhaps with a CRC or encrypted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from ...checkpoint import Checkpoint, Tensor
+from ...dtypes import NAMES, dtype_name
+from ...storage import Checksum, Extent, damaged, read_bytes
+from .. import encryption, limits
+from ..candidate import Candidate
+from ..protobuf import Message
+from ..regions import UNSUPPORTED, Region, listed_tensor, raw_tensor
+
+SUFFIXES = (".ckpt",)
+_CRC_MARK, _CRC_TRAILER = b"crc_num", 17
+_MAP_PARTS = ("keys", "values", "statuses")
+# Field 1, a length, field 1 again, and the length of the first name.
+_START = re.compile(rb"(?s)\n[\x80-\xff]{0,8}[\0-\x7f]\n([\x80-\xff]?)([\0-\x7f])")
+
+
+class _Record(NamedTuple):
+    name: str
+    dims: list[int]
+    type: str
+    data: Region
+
+
+def recognises(file: Candidate) -> bool:
+    return encryption.is_encrypted(file.head) or _starts_with_record(file.head)
+
+
+def _starts_with_record(head: bytes) -> bool:
+    if not (start := _START.match(head)):
+        return False
+    low, high = start.groups()
+    length = (high[0] << 7 | low[0] & 0x7F) if low else high[0]
+    return head[start.end() + length :][:1] in (b"\x12", b"\x1a", b"")
+
+
+def read(file: Candidate) -> Checkpoint:
+    if encryption.is_encrypted(file.head):
+        plain = encryption.Decrypted.of(file.source, file.options.key)
+        index = Region.of(replace(plain, authenticates=False))
+        if not _starts_with_record(read_bytes(index, 0, min(index.size, len(file.head)))):
+            raise encryption.wrong_key(file.label)
+        records = [r._replace(data=replace(r.data, source=plain)) for r in _records(index)]
+    else:
+        records = list(_records(_without_crc(file.whole)))
+    tensors, metadata = [], dict[str, Any]()
+    for name, group in groupby(records, lambda record: record.name):
+        slices = list(group)
+        if slices[0].type == "str":
+            text = b"".join(piece.data.read_header() for piece in slices)
+            metadata[name] = text.decode("utf-32-le").rstrip("\0")
+        else:
+            tensors.append(_tensor(slices))
+    return file.checkpoint(tensors, "mindspore", "mindspore", metadata)
+
+
+def _without_crc(whole: Region) -> Region:
+    size = whole.size - _CRC_TRAILER
+    trailer = read_bytes(whole, size, _CRC_TRAILER) if size > 0 else b""
+    if not trailer.startswith(_CRC_MARK):
+        return whole
+    expected = int.from_bytes(trailer.removeprefix(_CRC_MARK), "big")
+    return Region(whole.source, 0, size, (Checksum(whole.source, Extent(0, size), expected),))
+
+
+def _records(body: Region) -> Iterator[_Record]:
+    everything = Message.of(body)
+    if list(everything) != [1]:
+        raise damaged(body.label, "it holds something other than tensor records")
+    for value in everything.messages(1):
+        name = value.text(1)
+        if 2 in value:
+            yield _record(name, value.message(2), body)
+        elif 3 in value:  # a MapParameter
+            for part, tensor in zip(_MAP_PARTS, value.message(3).messages(1), strict=True):
+                yield _record(f"{name}.{part}", tensor, body)
+        else:
+            raise damaged(body.label, f"the record {name!r} has no tensor")
+
+
+def _record(name: str, tensor: Message, body: Region) -> _Record:
+    data = tensor.regions(3) or [body.part(0, 0)]
+    return _Record(name, tensor.integers(1), tensor.text(2), data[-1])
+
+
+def _tensor(slices: list[_Record]) -> Tensor:
+    """A large tensor is several adjacent records, each with the whole shape."""
+    name, dims, kind, first = slices[0]
+    pieces = [piece.data for piece in slices]
+    dtype = dtype_name(kind)
+    if dims == [0] and first.size:  # how scalars are written
+        dims = []
+    shape = limits.checked_shape(dims, name, first.label)
+    if dtype == "int4":
+        return listed_tensor(name, shape, "qint4x2", UNSUPPORTED)
+    if dtype not in NAMES:
+        raise damaged(first.label, f"{name!r} has the unknown type {kind[:40]!r}")
+    if len(slices) > 1 and (
+        any((piece.dims, piece.type) != (slices[0].dims, kind) for piece in slices)
+        or first.size == Tensor(name, shape, dtype).nbytes
+    ):
+        raise damaged(first.label, f"it holds two tensors named {name!r}")
+    return raw_tensor(name, shape, dtype, *pieces)

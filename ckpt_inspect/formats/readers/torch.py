@@ -1,0 +1,118 @@
+"""torch.save in its three containers (zip, legacy stream, tar), and TorchScript."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from ...checkpoint import Checkpoint
+from ...dtypes import numpy_dtype
+from ...errors import CheckpointError
+from ...storage import damaged
+from .. import limits
+from ..candidate import Candidate
+from ..cursor import Cursor, stream
+from ..pickles import machine
+from ..pickles.machine import Call, Global, Persistent
+from ..pickles.torch_objects import LEGACY_MAGIC, TorchObjects, load_legacy, storage_dtype
+from ..regions import Region
+from ..tree import flatten
+
+SUFFIXES = (".pth", ".pt", ".bin", ".pth.tar", ".th")
+
+
+def recognises(file: Candidate) -> bool:
+    return bool(_is_legacy(file) or _is_tar(file) or _pickle_member(file))
+
+
+def _is_legacy(file: Candidate) -> bool:
+    return file.head[:1] == b"\x80" and LEGACY_MAGIC in file.head[:24]
+
+
+def _is_tar(file: Candidate) -> bool:
+    return file.head[257:262] == b"ustar" and b"sys_info\0" in file.head
+
+
+def _pickle_member(file: Candidate) -> str | None:
+    return next((name for name in file.members if name.partition("/")[2] == "data.pkl"), None)
+
+
+def read(file: Candidate) -> Checkpoint:
+    if member := _pickle_member(file):
+        return _read_zip(file, member.removesuffix("data.pkl"))
+    root, storages = load_legacy(file.whole) if _is_legacy(file) else _load_tar(file)
+    objects = TorchObjects(storages.__getitem__, file.label, file.options.dequantize)
+    return _checkpoint(file, "torch legacy", *flatten(root, objects, file.label))
+
+
+def _read_zip(file: Candidate, folder: str) -> Checkpoint:
+    members = file.zip.members
+    order = folder + "byteorder"
+    big_endian = order in members and file.zip.index(order).read_header() == b"big"
+
+    def contents(record: str) -> tuple[list[Any], dict[str, Any]]:
+        root = machine.load(Cursor(file.zip.index(f"{folder}{record}.pkl")))
+        storage = cache(lambda key: file.zip.region(f"{folder}{record}/{key}"))
+        objects = TorchObjects(storage, file.label, file.options.dequantize, big_endian)
+        return flatten(root if record == "data" else {record: root}, objects, file.label)
+
+    tensors, metadata = contents("data")
+    if folder + "constants.pkl" not in members:
+        return _checkpoint(file, "torch", tensors, metadata)
+    # Freezing turns every weight into a constant of the code.
+    return _checkpoint(file, "torchscript", tensors or contents("constants")[0], metadata)
+
+
+def _checkpoint(file: Candidate, format: str, tensors: Any, metadata: Any) -> Checkpoint:
+    if metadata and not tensors:
+        raise CheckpointError(
+            f"{file.label} was saved by torch but holds no tensors, only {next(iter(metadata))!r} "
+            "and the like. Open the file that holds the model's state_dict()."
+        )
+    return file.checkpoint(tensors, format, "torch", metadata)
+
+
+def _load_tar(file: Candidate) -> tuple[Any, dict[str, Region]]:
+    """torch 0.1, in which the first torchvision models are still handed round."""
+    import tarfile
+
+    members = {}
+    try:
+        for count, member in enumerate(tarfile.TarFile(fileobj=stream(file.source))):
+            limits.NESTING.check(count, file.label)
+            members[member.name] = file.whole.part(member.offset_data, member.size)
+    except (tarfile.TarError, OSError) as error:
+        raise damaged(file.label, f"its tar archive is cut short or broken ({error})") from error
+    storages, ids = _tar_storages(members["storages"])
+    tensors = _tar_tensors(members["tensors"], ids)
+    root = machine.load(Cursor(members["pickle"]), lambda id: tensors.get(_tar_key(id)))
+    return root, storages
+
+
+def _tar_key(id: Any) -> str:
+    return machine.key_text(id, 0)
+
+
+def _tar_storages(member: Region) -> tuple[dict[str, Region], dict[str, Any]]:
+    cursor, storages, ids = Cursor(member), {}, {}
+    for _ in range(machine.load(cursor)):
+        key, device, kind = machine.load(cursor)
+        count, key = cursor.number("<q"), _tar_key(key)
+        size = count * numpy_dtype(storage_dtype(kind)).itemsize
+        storages[key] = member.part(cursor.skip(size), size)
+        ids[key] = ("storage", kind, key, device, count)
+    for key, root, offset, count in machine.load(cursor):
+        ids[_tar_key(key)] = (*ids[_tar_key(root)][:5], (key, offset, count))
+    return storages, ids
+
+
+def _tar_tensors(member: Region, ids: dict[str, Any]) -> dict[str, Call]:
+    cursor, tensors = Cursor(member), {}
+    for _ in range(machine.load(cursor)):
+        key, storage, _kind = machine.load(cursor)
+        rank = cursor.number("<i4x")
+        limits.RANK.check(rank, member.label)
+        *sizes, offset = (cursor.number("<q") for _ in range(2 * rank + 1))
+        args = (Persistent(ids[_tar_key(storage)]), offset, sizes[:rank], sizes[rank:])
+        tensors[_tar_key(key)] = Call(Global("torch._utils._rebuild_tensor"), args)
+    return tensors

@@ -1,0 +1,80 @@
+"""Join the files of a sharded checkpoint into one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ..checkpoint import Checkpoint, Tensor
+from ..errors import CheckpointError
+from . import registry
+from .candidate import Candidate, Folder, Options
+from .telltales import framework_of
+
+SERIES = re.compile(r"(.*-)(\d{1,6})(-of-)(\d{1,6})(\.\w+)")
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """Sorts layer_2 before layer_10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(parts)]
+
+
+def are_one_series(names: Sequence[str]) -> bool:
+    """Whether these are all named like model-00001-of-00004.safetensors, of one model."""
+    series = {match.group(1, 4, 5) if (match := SERIES.fullmatch(n)) else None for n in names}
+    return len(series) == 1 and None not in series
+
+
+def series_of(name: str) -> list[str]:
+    """Every name in the series that this one belongs to."""
+    match = SERIES.fullmatch(name)
+    if not match:
+        return [name]
+    start, number, of, total, end = match.groups()
+    first = min(int(number), 1)
+    return [f"{start}{first + i:0{len(number)}}{of}{total}{end}" for i in range(int(total))]
+
+
+def read_series(folder: Folder, names: Sequence[str], options: Options) -> Checkpoint:
+    parts = [read_shard(folder, name, options, folder.label) for name in series_of(min(names))]
+    return join(parts, [tensor for part in parts for tensor in part.values()], folder.label)
+
+
+def shard(folder: Folder, name: str, options: Options, asker: str) -> Candidate:
+    folder.confine(name, asker)
+    source = folder.file(name)
+    if source is None:
+        raise CheckpointError(
+            f"{asker} needs the shard {name!r}, which is missing. "
+            f"Download or copy it into {folder.label}."
+        )
+    return Candidate(source, name, folder, options)
+
+
+def read_shard(folder: Folder, name: str, options: Options, asker: str) -> Checkpoint:
+    file = shard(folder, name, options, asker)
+    if file.json is not None:  # an index that names an index could go round for ever
+        raise CheckpointError(f"{asker} names {name!r} as a shard, but that is a JSON file.")
+    return registry.read(file)
+
+
+def join(
+    parts: Sequence[Checkpoint],
+    tensors: Sequence[Tensor],
+    label: str,
+    index: Checkpoint | None = None,
+) -> Checkpoint:
+    """`index` adds the metadata and the file of the index."""
+    if not parts:
+        raise CheckpointError(f"{label} names no shards. Download or save it again.")
+    everything = [*([index] if index is not None else []), *parts]
+    known = (part.framework for part in parts if part.framework != "unknown")
+    return Checkpoint(
+        tensors,
+        label=label,
+        framework=next(known, None) or framework_of(t.name for t in tensors) or "unknown",
+        format=f"sharded {parts[0].format}",
+        metadata={key: value for part in everything for key, value in part.metadata.items()},
+        files=[path for part in everything for path in part.files],
+    )

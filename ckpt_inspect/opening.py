@@ -1,0 +1,100 @@
+"""`ci.open`: anything that holds weights, as a Checkpoint."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .checkpoint import Checkpoint
+from .errors import CheckpointError, nearest
+from .formats import listing, locating, memory
+from .formats.candidate import Options
+from .formats.folders import LocalFolder
+
+
+def open(
+    thing: Any,
+    *,
+    key: bytes | str | None = None,
+    framework: str | None = None,
+    cfg: str | os.PathLike[str] | None = None,
+    like: Any = None,
+    partial: bool = False,
+    dequantize: bool = False,
+    progress: bool = True,
+) -> Checkpoint:
+    """Read the index of a checkpoint. Values are read when asked for, and no code is run.
+
+    `thing` is a file, folder, prefix, shard index, listing, `https://` or `hf://org/name` address,
+    dict of arrays, torch Module or MindSpore Cell. Keywords that its format lacks are ignored.
+
+    key: decrypts a MindSpore file.
+    framework: whose layouts the tensors follow, where the file does not say or says wrongly.
+    cfg: the .cfg of Darknet weights, if it is not beside them under the same name.
+    like: a target whose shapes cut up Darknet weights that have no .cfg.
+    partial: accept Darknet weights that hold fewer or more layers than `cfg` or `like`.
+    dequantize: give quantised GGUF and torch tensors as float32.
+    progress: show a bar while downloading.
+    """
+    if isinstance(thing, str | os.PathLike):
+        if key is not None and not isinstance(key, str | bytes | bytearray):
+            raise CheckpointError(f"The key must be bytes, not {type(key).__name__}.")
+        options = Options(
+            key=key.encode() if isinstance(key, str) else None if key is None else bytes(key),
+            cfg=None if cfg is None else Path(cfg).expanduser(),
+            like=None if like is None else open(like),
+            partial=partial,
+            dequantize=dequantize,
+        )
+        checkpoint = _open_address(os.fsdecode(thing), options, progress)
+    else:
+        checkpoint = _open_object(thing)
+    return checkpoint if framework is None else _relabelled(checkpoint, framework)
+
+
+def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
+    if "://" in address:
+        from .formats.remote import locate
+
+        folder, name = locate(address, progress)
+        if name:
+            return locating.read_name(folder, name, options)
+        return locating.read_folder(folder, options)
+    if not address or "\0" in address:
+        raise CheckpointError(f"{address!r} is not a path. Name a checkpoint file or folder.")
+    path = Path(os.path.expanduser(address))  # noqa: PTH111 (Path's own raises on ~nobody)
+    if os.path.isdir(path):  # noqa: PTH112
+        return locating.read_folder(LocalFolder(path), options)
+    return locating.read_name(LocalFolder(path.parent), path.name, options)
+
+
+def _open_object(thing: Any) -> Checkpoint:
+    if isinstance(thing, Checkpoint):
+        return thing
+    is_cell = hasattr(thing, "construct")  # MindSpore's CellList is a list too
+    if isinstance(thing, Mapping | list | tuple | Generator) and not is_cell:
+        return memory.read(thing if isinstance(thing, Mapping) else list(thing))
+    from .frameworks import live_checkpoint
+
+    live = live_checkpoint(thing)
+    if live is None:
+        raise CheckpointError(
+            f"Cannot open a {type(thing).__name__}. Give a path, a URL, a dict of arrays, "
+            "a torch Module or a MindSpore Cell."
+        )
+    return live
+
+
+def _relabelled(checkpoint: Checkpoint, spelling: str) -> Checkpoint:
+    framework = listing.framework_name(spelling)
+    if framework is None:
+        hint = nearest(str(spelling), listing.FRAMEWORKS)
+        raise CheckpointError(
+            f"{spelling!r} is not one of the frameworks {', '.join(listing.FRAMEWORKS)}.{hint}"
+        )
+    checkpoint = copy.copy(checkpoint)
+    checkpoint.framework = framework
+    return checkpoint
