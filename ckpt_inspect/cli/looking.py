@@ -52,12 +52,10 @@ def _print_summary(checkpoint: Checkpoint) -> None:
 
 
 def _print_tree(checkpoint: Checkpoint) -> None:
-    rows = []
-    for depth, node in (found for root in tree(checkpoint) for found in root.walk()):
-        form = f"{shape_text(node.form[0])} {node.form[1]}" if node.form else ""
-        held = form or plural(node.amount.tensors, "tensor")
-        rows.append(("  " * depth + node.label, held, size_text(node.amount.nbytes)))
-    print_table(rows)
+    rows = (found for root in tree(checkpoint) for found in root.walk())
+    print_table(
+        ("  " * depth + n.label, n.contents, size_text(n.amount.nbytes)) for depth, n in rows
+    )
 
 
 def _print_stats(checkpoint: Checkpoint) -> None:

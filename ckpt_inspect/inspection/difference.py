@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import opening
 from ..checkpoint import Checkpoint, Tensor
+from ..conversion import mapped
 from ..dtypes import Shape
 from ..errors import CheckpointError
 from ..mapping import Mapping
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 STATUSES = ("changed", "reshaped", "missing", "added", "retyped", "not compared", "same")
 NO_VALUES = "a listing has no values"
-EXPLAINED_BYTES = 64 << 20  # larger tensors are not read whole to explain a difference
+EXPLAINED_BYTES = 32 << 20  # larger tensors are not read whole to explain a difference
 
 
 class Change(NamedTuple):
@@ -54,8 +55,6 @@ def diff(a: Any, b: Any, mapping: Any = None, *, progress: Progress = None) -> D
 
 def through(source: Checkpoint, mapping: Any) -> Checkpoint:
     """The source under the target's names, after its ops."""
-    from ..conversion import mapped
-
     return mapped(source, mapping if isinstance(mapping, Mapping) else Mapping.load(mapping))
 
 

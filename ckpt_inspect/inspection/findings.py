@@ -11,6 +11,7 @@ from .. import opening
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, is_float
 from ..errors import CheckpointError
+from ..naming.parts import classify
 from ..storage import Checksum, RawBytes
 from .scanning import Progress, need_values, reporting, same_bytes
 from .statistics import Summary, summarize
@@ -47,6 +48,7 @@ def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]
     found: list[Finding] = []
     verified: set[Checksum] = set()
     alike: dict[Hashable, list[Tensor]] = {}
+    parts = classify(checkpoint)
     for tensor in reporting(need_values(checkpoint).values(), progress):
         if tensor.dtype not in NAMES:
             detail = f"{tensor.dtype} values are not read"
@@ -59,7 +61,7 @@ def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]
             if summary.min < summary.max:
                 # Equal tensors have equal statistics, so only those are read again.
                 earlier = alike.setdefault((tensor.shape, tensor.dtype, astuple(summary)), [])
-                found += _copies(tensor, earlier)
+                found += _copies(tensor, earlier, parts[tensor.name].kind)
         except CheckpointError as error:
             found.append(Finding(tensor.name, "error", "unreadable", str(error)))
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
@@ -93,13 +95,14 @@ def _odd_values(tensor: Tensor, summary: Summary) -> Iterator[Finding]:
         yield Finding(name, "warning" if is_matrix else "note", problem, detail)
 
 
-def _copies(tensor: Tensor, earlier: list[Tensor]) -> Iterator[Finding]:
+def _copies(tensor: Tensor, earlier: list[Tensor], kind: str) -> Iterator[Finding]:
     for other in earlier:
         if isinstance(tensor.storage, RawBytes) and tensor.storage == other.storage:
             yield Finding(tensor.name, "note", "tied", f"shares its bytes with {other.name}")
             return
         if same_bytes(tensor, other):
-            severity = "warning" if is_float(tensor.dtype) else "note"
+            # Masks repeat, and the average of a frozen weight is that weight.
+            severity = "warning" if kind == "weights" and is_float(tensor.dtype) else "note"
             yield Finding(tensor.name, severity, "identical", f"same values as {other.name}")
             return
     earlier.append(tensor)

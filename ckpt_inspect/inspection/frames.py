@@ -26,7 +26,10 @@ class Diff(pd.DataFrame):
 
     def by_layer(self) -> pd.Series:
         """The largest relative difference among each layer's tensors, in file order."""
-        return self["relative"].groupby(np.array(_layers(self["name"]), object), sort=False).max()
+        # Placed by their last tensor: safetensors files put all counters first.
+        backwards = self.iloc[::-1]
+        layers = np.array(_layers(backwards["name"]), object)
+        return backwards["relative"].groupby(layers, sort=False).max().iloc[::-1]
 
     def plot(self) -> NotebookFigure:
         """The difference by layer."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .frames import Drift
 
 _CHECKPOINT_FILE = re.compile(
-    r"\.(ckpt|pth?|bin|tar|safetensors|pdparams|index|h5|keras|msgpack|npz|pkl|onnx|gguf)$"
+    r"\.(ckpt|pth?|bin|tar|safetensors|pdparams|index(\.json)?|h5|keras|msgpack|npz|pkl|weights)$"
 )
 _NUMBERS = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 
@@ -55,7 +55,7 @@ def drift(
     from .frames import Drift
 
     if isinstance(checkpoints, str | os.PathLike):
-        series = _series_in(Path(checkpoints).expanduser(), key)
+        series = series_in(Path(checkpoints).expanduser(), key)
     else:
         opened = [need_values(opening.open(thing, key=key)) for thing in checkpoints]
         labels = [Path(checkpoint.label).name for checkpoint in opened]
@@ -69,27 +69,35 @@ def drift(
     return Drift([_step(*job) for _, job in zip(tensors, work, strict=True)], columns=Step._fields)
 
 
-def _series_in(folder: Path, key: bytes | None) -> dict[str, dict[str, Checkpoint]]:
-    try:
-        paths = sorted(folder.iterdir(), key=lambda path: natural_key(path.name))
+def series_in(folder: Path, key: bytes | None = None) -> dict[str, dict[str, Checkpoint]]:
+    """A folder's checkpoints by the pattern of their names, then by name, in natural order."""
+    found = dict(_checkpoints_in(folder, key))
+    series: dict[str, dict[str, Checkpoint]] = {}
+    for path in sorted(found, key=lambda path: natural_key(path.name)):
+        stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
+        series.setdefault(_NUMBERS.sub("#", stem) + suffix, {})[path.name] = found[path]
+    return series
+
+
+def _checkpoints_in(folder: Path, key: bytes | None) -> Iterator[tuple[Path, Checkpoint]]:
+    try:  # indexes first, so that their shards are known as such
+        paths = sorted(folder.absolute().iterdir(), key=lambda p: (p.suffix != ".json", p))
     except OSError as error:
         raise CheckpointError(f"Cannot list the folder {folder}: {error.strerror}.") from error
-    series: dict[str, dict[str, Checkpoint]] = {}
-    seen: set[frozenset[Path]] = set()
+    taken: set[Path] = set()
     for path in paths:
-        if path.name.startswith(".") or not (path.is_dir() or _CHECKPOINT_FILE.search(path.name)):
+        is_candidate = path.is_dir() or _CHECKPOINT_FILE.search(path.name)
+        if not is_candidate or path.name.startswith(".") or path in taken:
             continue
         try:
             checkpoint = need_values(opening.open(path, key=key))
         except CheckpointError as error:
             if not path.is_dir():  # other folders hold logs
-                warnings.warn(f"Left out of the drift: {error}", stacklevel=3)
+                warnings.warn(f"Left out of the drift: {error}", stacklevel=4)
             continue
-        if checkpoint and frozenset(checkpoint.files) not in seen:  # shards open as one
-            seen.add(frozenset(checkpoint.files))
-            stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
-            series.setdefault(_NUMBERS.sub("#", stem) + suffix, {})[path.name] = checkpoint
-    return series
+        taken.update(checkpoint.files)
+        if checkpoint:
+            yield path, checkpoint
 
 
 def _work(

@@ -111,11 +111,13 @@ def _draw(name: str, sides: dict[str, Tensor]) -> NotebookFigure:
     colours = colormaps["RdBu_r"].with_extremes(bad="black")
     drawn = zip(sides.items(), summaries, pictures, maps, (BLUE, ORANGE), strict=False)
     for (side, tensor), summary, found, axes, colour in drawn:
-        histogram.stairs(found.counts, edges, fill=True, alpha=0.6, color=colour, label=side)
+        look = {"fill": True, "alpha": 0.6} if colour == BLUE else {"linewidth": 1.5}
+        histogram.stairs(found.counts, edges, color=colour, label=side, **look)
         rows, columns = _as_matrix(tensor)
         image = axes.imshow(found.grid, colours, vmin=-reach, vmax=reach, aspect="auto")
         image.set(extent=(0, columns, rows, 0), interpolation="nearest")
         axes.locator_params(integer=True, nbins=5)
+        axes.set(xlim=(0, columns), ylim=(rows, 0))
         title = f"{shape_text(tensor.shape)} {tensor.dtype}"
         axes.set_title(title if list(sides) == ["source"] else f"{side}\n{title}", fontsize=9)
         axes.set_xlabel(_caption(summary), fontsize=8)

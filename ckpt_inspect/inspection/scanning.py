@@ -8,13 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from ..checkpoint import Checkpoint, Tensor
-from ..dtypes import Array
+from ..conversion.casting import Losses
+from ..conversion.planning import view_of
+from ..conversion.recipe import recipe_of
+from ..dtypes import Array, numpy_dtype
 from ..errors import CheckpointError
 from ..naming.patterns import matching
 from ..storage import Computed
 
 PIECE = 1 << 16  # elements; as float64 they stay in the processor's cache
 READ = 16 * PIECE
+PANEL_BYTES = 64 << 20  # each panel of a transposed tensor costs a pass over its source
 
 Progress = Callable[[int, int], object] | None
 Patterns = str | Sequence[str] | None
@@ -22,9 +26,23 @@ Patterns = str | Sequence[str] | None
 
 def pieces(tensor: Tensor) -> Iterator[Array]:
     """The flat values. Tensors of one size are cut at the same places."""
-    for chunk in tensor.chunks(READ):
+    for chunk in _panels(tensor) if _is_made_in_panels(tensor) else tensor.chunks(READ):
         for start in range(0, chunk.size, PIECE):
             yield chunk[start : start + PIECE]
+
+
+def _is_made_in_panels(tensor: Tensor) -> bool:
+    return tensor.nbytes > PANEL_BYTES and recipe_of(tensor) is not None
+
+
+def _panels(tensor: Tensor) -> Iterator[Array]:
+    """A large tensor after its ops, without ever holding it whole."""
+    view, dtype = view_of(tensor, Losses()), numpy_dtype(tensor.dtype)
+    step = PANEL_BYTES // dtype.itemsize
+    for start in range(0, tensor.size, step):
+        panel = np.empty(min(step, tensor.size - start), dtype)
+        view.fill_flat(start, panel)
+        yield panel
 
 
 def widened(values: Array) -> Array:
@@ -45,7 +63,7 @@ def sum_of_products(a: Array, b: Array) -> float:
 
 def held(tensor: Tensor) -> Tensor:
     """For several passes: values that only come whole are made once."""
-    if not isinstance(tensor.storage, Computed):
+    if not isinstance(tensor.storage, Computed) or _is_made_in_panels(tensor):
         return tensor
     values = tensor.read()
     return replace(tensor, storage=Computed(lambda: values))

@@ -8,7 +8,7 @@ from itertools import islice
 from ..checkpoint import Checkpoint
 from .markup import COLOURS, bar, more, section, table, text, view
 from .tree import Node, amount, composition, dtype_counts, tree
-from .units import plural, shape_text, size_text
+from .units import plural, size_text
 
 ROWS = 2000  # of the whole tree, so that a saved notebook stays small
 OPEN_ROWS = 20
@@ -26,7 +26,7 @@ def checkpoint_html(checkpoint: Checkpoint) -> str:
     branches = _branches(nodes, _open_levels(nodes), ROWS)
     return view(
         f"<div><b>{text(checkpoint.label, 'ci-name')}</b> {origin}</div>",
-        f"<div>{totals} {text(dtype_counts(checkpoint), 'ci-dim')}</div>",
+        f"<div>{totals} {text(f'({dtype_counts(checkpoint)})', 'ci-dim')}</div>",
         bar(shares),
         _metadata(checkpoint),
         f'<div class="ci-scroll ci-tree">{branches}</div>',
@@ -57,7 +57,7 @@ def _branches(nodes: Sequence[Node], open_levels: int, budget: int) -> str:
     for node, size in zip(shown, sizes, strict=True):
         name = text(node.label, "ci-name")
         if node.form:
-            form = f"{shape_text(node.form[0])} {node.form[1]}, {size_text(node.amount.nbytes)}"
+            form = f"{node.contents}, {size_text(node.amount.nbytes)}"
             rows.append(f'<div class="ci-leaf">{name}{text(form, "ci-dim")}</div>')
         else:
             inside = _branches(node.children, open_levels - 1, int(size * share))

@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..checkpoint import Checkpoint, Tensor
 from ..naming.families import folded
 from ..naming.parts import classify
-from .units import count_text, plural, size_text
+from .units import count_text, plural, shape_text, size_text
 
 DEPTH = 24  # deeper names stay whole below this level
 _PART = re.compile(r"[^./]*(?:/\.ATTRIBUTES/VARIABLE_VALUE$|[./])|[^./]+")
 _NUMBER = re.compile(r"[0-9]{1,9}")
-_KIND_LABELS = {
+KIND_LABELS = {
     "ema": "EMA",
     "optimizer": "optimizer state",
     "counter": "counters",
@@ -42,12 +42,12 @@ def amount(tensors: Iterable[Tensor]) -> Amount:
 
 
 def composition(checkpoint: Checkpoint) -> dict[str, Amount]:
-    """Weights, EMA, optimizer state and so on, the largest first."""
+    """Weights, EMA, optimizer state and so on: the weights first, then by size."""
     groups: dict[str, list[Tensor]] = {}
     for name, part in classify(checkpoint).items():
-        groups.setdefault(_KIND_LABELS.get(part.kind, part.kind), []).append(checkpoint[name])
+        groups.setdefault(KIND_LABELS.get(part.kind, part.kind), []).append(checkpoint[name])
     amounts = {kind: amount(tensors) for kind, tensors in groups.items()}
-    return dict(sorted(amounts.items(), key=lambda item: -item[1].nbytes))
+    return dict(sorted(amounts.items(), key=lambda item: (item[0] != "weights", -item[1].nbytes)))
 
 
 def dtype_counts(checkpoint: Checkpoint) -> str:
@@ -63,6 +63,13 @@ class Node:
     amount: Amount
     children: tuple[Node, ...] = ()
     form: tuple[tuple[int, ...], str] | None = None  # a tensor's shape and dtype
+
+    @property
+    def contents(self) -> str:
+        count = self.amount.tensors
+        if self.form is None:
+            return plural(count, "tensor")
+        return f"{count:,} of " * (count > 1) + f"{shape_text(self.form[0])} {self.form[1]}"
 
     def walk(self, depth: int = 0) -> Iterator[tuple[int, Node]]:
         yield depth, self
@@ -101,8 +108,14 @@ def _merged(repeats: list[Node]) -> Node:
     node = repeats[0]
     # `folded` reads a number as an index only if the name goes on for two more parts.
     label = folded([f"{repeat.label}.." for repeat in repeats])[:-2]
-    total = Amount(*(figure * len(repeats) for figure in node.amount))
     if len(node.children) == 1:
-        child = node.children[0]
-        return Node(label + child.label, total, child.children, child.form)
-    return Node(label, total, node.children, node.form)
+        node = node.children[0]
+        label += node.label
+    return replace(_times(node, len(repeats)), label=label)
+
+
+def _times(node: Node, count: int) -> Node:
+    if count == 1:
+        return node
+    total = Amount(*(figure * count for figure in node.amount))
+    return replace(node, amount=total, children=tuple(_times(c, count) for c in node.children))

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+import ckpt_inspect as ci
+from tests.inspection.builders import noise, saved
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Twelve epochs; `fc` grows by its first value in each, and fails in the tenth."""
+    for epoch in range(1, 13):
+        weights = {"stem.weight": noise(4), "fc.weight": noise(8) * epoch, "step": np.array(epoch)}
+        if epoch >= 10:
+            weights["fc.weight"][0] = np.nan
+        saved(tmp_path / f"net-{epoch}_1875.ckpt", weights)
+    for epoch in (2, 10):
+        saved(tmp_path / f"ema-{epoch}.ckpt", {"ema.fc.weight": noise(8) * epoch})
+    (tmp_path / "net-graph.meta").write_text("not a checkpoint")
+    (tmp_path / "logs").mkdir()
+    return tmp_path
+
+
+def test_files_are_taken_in_natural_order_within_their_series(run):
+    frame = ci.drift(run)
+    assert list(frame["series"].unique()) == ["ema-#.ckpt", "net-#_#.ckpt"]
+    fc = frame[frame["name"] == "fc.weight"]
+    assert list(fc["checkpoint"]) == [f"net-{epoch}_1875.ckpt" for epoch in range(1, 13)]
+    assert list(fc["drift"][:4]) == pytest.approx([0, 1, 2, 3])
+    assert list(fc["change"][1:4]) == pytest.approx([1, 1 / 2, 1 / 3])
+    assert frame.by_layer().loc["ema.fc", "ema-10.ckpt"] == pytest.approx(4)
+    assert frame.by_layer().loc["stem"].max() == 0
+
+
+def test_the_first_nan_is_named_and_marked(run):
+    frame = ci.drift(run)
+    assert frame.first_nonfinite == ("net-10_1875.ckpt", "fc.weight")
+    assert "first appears in net-10_1875.ckpt, in fc.weight" in frame.summary()
+    assert frame.plot().axes[1].lines[0].get_xydata().tolist() == [[9, 1]]
+
+
+def test_include_may_fit_one_series_only(run):
+    assert ci.drift(run, "stem.*").first_nonfinite is None
+    with pytest.raises(ci.CheckpointError, match="no tensor"):
+        ci.drift(run, "nothing.*")
+
+
+def test_a_cut_file_is_left_out_aloud(run):
+    last = run / "net-12_1875.ckpt"
+    last.write_bytes(last.read_bytes()[:-3])
+    with pytest.warns(UserWarning, match="net-12_1875"):
+        assert "net-11_1875.ckpt (11 checkpoints)" in ci.drift(run).summary()
+
+
+def test_folders_and_lists_of_checkpoints(tmp_path):
+    for step in (500, 1000):
+        saved(tmp_path / f"checkpoint-{step}" / "model.safetensors", {"w": noise(4) * step})
+    assert list(ci.drift(tmp_path)["drift"]) == pytest.approx([0, 1])
+    backwards = [tmp_path / f"checkpoint-{step}" / "model.safetensors" for step in (1000, 500)]
+    assert list(ci.drift(backwards)["drift"]) == pytest.approx([0, 0.5])
+
+
+def test_the_shards_of_one_model_are_not_steps_of_a_run(tmp_path):
+    for step in (1, 2):
+        tensors = {"a": noise(100) * step, "b": noise(101) * step}
+        saved(tmp_path / f"step{step}.safetensors", tensors, shard_size=500)
+    frame = ci.drift(tmp_path)
+    assert frame["checkpoint"].nunique() == 2
+    assert list(frame["drift"]) == pytest.approx([0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("name", [".", "absent"])
+def test_no_checkpoints_is_an_error(tmp_path, name):
+    with pytest.raises(ci.CheckpointError, match="folder"):
+        ci.drift(tmp_path / name)
