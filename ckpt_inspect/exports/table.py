@@ -10,17 +10,15 @@ from typing import Any
 
 from ..checkpoint import Tensor
 from ..dtypes import dtype_name
-from ..errors import CheckpointError, MappingError, nearest
+from ..errors import CheckpointError, MappingError
 from ..mapping import Mapping, file
 from ..tables import Record, records
 
 UNUSED = "unused"  # the status of a row that lists a source which no target takes
-_NEEDED = ("target", "shape", "dtype", "sources", "status")
+# The ops too: were their column overlooked, a square matrix would fit and be wrong.
+_NEEDED = ("target", "shape", "dtype", "sources", "ops", "status")
 _FRAMEWORKS = ("source_framework", "target_framework")
-_COLUMNS = (
-    *("target", "shape", "dtype", "sources", "ops", "status", "why"),
-    *("source_shapes", "source_dtypes", *_FRAMEWORKS),
-)
+_COLUMNS = (*_NEEDED, "why", "source_shapes", "source_dtypes", *_FRAMEWORKS)
 _SPELLINGS = {"source": "sources", "op": "ops", "targets": "target"}
 _BETWEEN_NAMES = re.compile(r"[,;|\n]|\s\+\s")
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -122,15 +120,12 @@ def _below_header(rows: list[Record], label: str) -> tuple[list[str], list[Recor
         if len(set(columns) & set(_NEEDED)) < 2:
             continue
         for name in _COLUMNS:
-            others = (cell for cell, column in zip(cells, columns, strict=True) if not column)
-            similar = "" if name in columns else nearest(name, (cell.lower() for cell in others))
             if columns.count(name) > 1:
                 raise MappingError(f"{label}, line {line}: two columns are {name!r}. Remove one.")
-            # Without its ops, a square matrix would fit and be wrong.
-            if name not in columns and (name in _NEEDED or (name == "ops" and similar)):
+            if name in _NEEDED and name not in columns:
                 raise MappingError(
                     f"{label}, line {line}: no column is named {name!r}. A mapping needs "
-                    f"{', '.join(_COLUMNS[:6])}; names alone go to propose as `rename`."
+                    f"{', '.join(_NEEDED)}; names alone go to propose as `rename`."
                 )
         return columns, rows[index + 1 :]
     raise MappingError(
