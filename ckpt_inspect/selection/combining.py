@@ -59,7 +59,7 @@ def combine(
     for name, pieces in copies.items():
         try:
             if name in splits:
-                tensors.append(_as_told(pieces, splits[name]))
+                tensors.append(_as_told(pieces, splits[name], len(parts)))
             else:
                 tensors.append(_as_found(pieces, whole.get(name)))
         except OpError as error:
@@ -115,9 +115,11 @@ def _splits(
     return splits
 
 
-def _as_told(pieces: list[Tensor], split: Any) -> Tensor:
+def _as_told(pieces: list[Tensor], split: Any, ranks: int) -> Tensor:
     if split is None:
         return pieces[0]
+    if len(pieces) < ranks:
+        raise OpError(f"only {len(pieces)} of the {ranks} ranks hold it")
     axis, shares = split if isinstance(split, tuple | list) and len(split) == 2 else (split, [1])
     if not (WHOLE.accepts(axis) and WHOLES.accepts(shares) and min(shares, default=0) > 0):
         raise OpError(f"{split!r} is neither an axis nor a pair such as (0, [1, 1, 1])")
