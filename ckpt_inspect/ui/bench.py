@@ -1,0 +1,190 @@
+"""The assembled widgets, and the Python calls that stand behind their buttons."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError
+from ..mapping import Mapping
+from ..ops import OpsLike
+from ..render import checkpoint_html, mapping_html
+from .analysis_panes import DiffPane, DriftPane
+from .board import Board
+from .checkpoint_pane import CheckpointPane
+from .files import Files
+from .mapping_pane import MappingPane
+from .pane import Pane
+from .proving import Prover
+from .saved import SavedView
+from .session import Session
+
+PathLike = str | os.PathLike[str]
+
+
+def _side(checkpoint: Checkpoint) -> dict[str, str]:
+    known = checkpoint.framework != "unknown"
+    name = Path(checkpoint.label).name if checkpoint.files else checkpoint.label
+    return {"name": name, "note": checkpoint.framework if known else checkpoint.format}
+
+
+class Inspector(widgets.VBox):
+    """Tabs of tables, and a static summary that a saved notebook shows without a kernel."""
+
+    def __init__(
+        self, board: Board, panes: Sequence[Pane], source: Checkpoint, *controls: widgets.Widget
+    ) -> None:
+        super().__init__([board, board.jobs, *controls])
+        self.add_class("ci-workbench")
+        self.source, self._board = source, board
+        self._saved = SavedView(lambda: checkpoint_html(source))
+        board.tabs = list(panes)
+        board.perform(lambda: board.on_tab(0))
+
+    def __repr__(self) -> str:
+        return f"<Workbench of {self.source!r}>"
+
+    def _ipython_display_(self) -> None:
+        self._saved.display_after(self)
+
+    @staticmethod
+    def of_checkpoint(checkpoint: Checkpoint) -> Inspector:
+        board = Board([_side(checkpoint)])
+        return Inspector(board, [CheckpointPane(board, checkpoint, "Tensors")], checkpoint)
+
+    @staticmethod
+    def of_run(folder: Path, latest: Checkpoint) -> Inspector:
+        board = Board([{"name": folder.absolute().name, "note": "training run"}])
+        panes = [DriftPane(board, folder), CheckpointPane(board, latest, "Latest checkpoint")]
+        return Inspector(board, panes, latest)
+
+
+class Workbench(Inspector):
+    """The widget for a pair. Each edit changes it in place, and the rest is proposed again."""
+
+    def __init__(self, session: Session, models: tuple[Any, Any] | None, inputs: Any) -> None:
+        board = Board([_side(session.source), _side(session.target)], session.lock)
+        pane = MappingPane(board, session)
+        panes = [
+            pane,
+            CheckpointPane(board, session.source, "Source"),
+            CheckpointPane(board, session.target, "Target"),
+            DiffPane(board, session),
+        ]
+        prover = Prover(pane, models, inputs) if models else None
+        files = Files(pane, prover.start if prover else None)
+        self._session, self._pane, self._prover, self._files = session, pane, prover, files
+        super().__init__(board, panes, session.source, files)
+        self.target = session.target
+        self._saved.html = lambda: mapping_html(session.mapping)
+        pane.on_settled = self._saved.update
+
+    def __repr__(self) -> str:
+        return f"<Workbench of {self._session.mapping!r}>"
+
+    @property
+    def mapping(self) -> Mapping:
+        """The mapping with every edit so far. Assigning one shows it, and can be undone."""
+        self._session.settle()
+        return self._session.mapping
+
+    @mapping.setter
+    def mapping(self, mapping: Mapping) -> None:
+        with self._editing():
+            self._session.adopt(mapping, "Set from Python, which changed")
+
+    def set_source(
+        self,
+        target: str,
+        sources: str | Sequence[str],
+        ops: OpsLike | None = None,
+        *,
+        siblings: bool = False,
+    ) -> None:
+        """Fill a target from a source, or from several, and confirm it."""
+        with self._editing():
+            self._session.set_source(target, sources, ops, siblings)
+
+    def set_ops(self, target: str, ops: OpsLike, *, siblings: bool = False) -> None:
+        """Change a target's ops, and confirm it."""
+        with self._editing():
+            self._session.set_ops(target, ops, siblings)
+
+    def confirm(self, *targets: str, siblings: bool = False) -> None:
+        """Settle targets, by name or pattern, as they stand."""
+        with self._editing():
+            self._session.confirm(targets, siblings)
+
+    def keep(self, *targets: str, siblings: bool = False) -> None:
+        """Leave targets, by name or pattern, without a source on purpose."""
+        with self._editing():
+            self._session.keep(targets, siblings)
+
+    def rename(self, source_pattern: str, target_pattern: str) -> None:
+        """Fill targets by pattern: `rename("layers.{i}.attn.*", "h.{i}.self_attn.*")`."""
+        with self._editing():
+            self._session.rename(source_pattern, target_pattern)
+
+    def undo(self) -> None:
+        with self._editing():
+            self._session.undo()
+
+    def redo(self) -> None:
+        with self._editing():
+            self._session.redo()
+
+    def restore(self) -> None:
+        """Take back the edits that an earlier kernel made on this pair."""
+        with self._editing():
+            self._session.restore()
+
+    def select(self, target: str) -> None:
+        """Scroll to a target and show its detail."""
+        with self._board.lock:
+            self._pane.single_out(self._session.mapping[target].target)
+            self._board.show(self._pane)
+            self._board.publish()
+
+    def export(self, path: PathLike) -> Path:
+        """Write the mapping as .json, .csv, .html or .py."""
+        return self._files.export(path)
+
+    def load(self, path: PathLike) -> None:
+        """Import a mapping from its .json or .csv file."""
+        with self._editing():
+            self._files.load(path)
+
+    def convert(self, out: PathLike, **options: Any) -> Any:
+        """`ci.convert` with this source, mapping and target. Returns its report."""
+        return self._files.convert(out, **options)
+
+    def verify(self) -> Any:
+        """`ci.verify` on the current mapping. Selects the guilty row and returns the result."""
+        return self._proving().verify()
+
+    def repair(self) -> None:
+        """Take the mapping that the last `verify` repaired or confirmed."""
+        with self._editing():
+            self._proving().repair()
+
+    def _proving(self) -> Prover:
+        if self._prover is None:
+            raise CheckpointError(
+                "Verifying needs models: ci.workbench(source_model, target_model, inputs=(x,))."
+            )
+        return self._prover
+
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        """Unlike a click, a call waits for proposals: a notebook runs the same each time."""
+        self._session.settle()
+        yield
+        self._pane.proposer.cancel()
+        self._session.settle()
+        self._saved.update()

@@ -1,0 +1,146 @@
+"""The anywidget that draws the panes. Rows stay in the kernel; the browser gets those in view."""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import anywidget
+import traitlets
+
+from ..errors import CancelledError, CheckpointError
+from ..render.units import printable
+from .jobs import Jobs, Latest, Work
+
+if TYPE_CHECKING:
+    from .pane import Pane
+
+_STATIC = Path(__file__).with_name("static")
+_SCRIPTS = ("dom.js", "table.js", "details.js", "keys.js", "board.js")
+_LOCAL_IMPORT = re.compile(r'^import .* from "\./.*";$', re.MULTILINE)
+_log = logging.getLogger(__name__)
+
+
+class Offer(NamedTuple):
+    """A button in a notice."""
+
+    label: str
+    act: Callable[[], object]
+    key: str = ""
+
+
+@cache
+def _asset(*names: str) -> str:
+    # anywidget loads one module from memory, where relative imports have nothing to point at.
+    return _LOCAL_IMPORT.sub("", "\n".join((_STATIC / name).read_text("utf-8") for name in names))
+
+
+class Board(anywidget.AnyWidget):
+    """A message `{"action": "fold", ...}` calls `on_fold(...)` of the pane in view, or ours."""
+
+    _esm = _asset(*_SCRIPTS)
+    _css = _asset("board.css", "controls.css")
+    head = traitlets.Dict().tag(sync=True)
+    table = traitlets.Dict().tag(sync=True)
+    detail = traitlets.Dict().tag(sync=True)
+    values = traitlets.Dict().tag(sync=True)
+    notice = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, title: list[dict[str, str]], lock: Any = None) -> None:
+        super().__init__()
+        self.lock = lock or threading.RLock()
+        self.jobs = Jobs(self.guard)
+        self.reader = Latest(self.guard, delay=0.05)
+        self.tabs: list[Pane] = []
+        self.pane: Pane
+        self._title = title
+        self._offers: Sequence[Offer] = ()
+        self.on_msg(lambda widget, content, buffers: self.act(**content))
+
+    def act(self, action: str, **arguments: Any) -> None:
+        name = f"on_{action}"
+        self.perform(lambda: self._handler(name)(**arguments))
+
+    def _handler(self, name: str) -> Callable[..., object]:
+        owner = next((o for o in (self.pane, self.pane.tab, self) if hasattr(o, name)), None)
+        # A key can be pressed just as another tab comes into view.
+        return getattr(owner, name) if owner else lambda **arguments: None
+
+    def perform(self, work: Callable[[], object]) -> None:
+        """Do what a person asked for, and show the outcome, be it an error."""
+        with self.lock, self.hold_sync():
+            self.guard(work)
+            self.guard(self.publish)
+
+    def guard(self, work: Callable[[], object]) -> None:
+        # Jupyter drops what a widget's callback raises, so nothing may pass.
+        try:
+            work()
+        except CancelledError as error:
+            self.say("info", str(error))
+        except CheckpointError as error:
+            self.say("error", str(error))
+        except Exception as error:
+            _log.exception("A workbench action failed")
+            self.say("error", f"{type(error).__name__}: {error}")
+
+    def show(self, pane: Pane) -> None:
+        self.pane = pane
+        pane.reveal()
+
+    def publish(self) -> None:
+        with self.lock, self.hold_sync():
+            pane = self.pane
+            tabs = [{"label": tab.title, "on": tab is pane.tab} for tab in self.tabs]
+            self.table = _sendable(pane.table())
+            self.head = _sendable({"title": self._title, "tabs": tabs, **pane.head()})
+            self.detail = _sendable(pane.detail())
+            self.values = _sendable(pane.values())
+
+    def say(self, kind: str, text: str, *offers: Offer) -> None:
+        """`kind` is "info", "done" or "error"."""
+        with self.lock:
+            self._offers = offers
+            self.notice = _sendable(
+                {
+                    "kind": kind,
+                    "lines": text.splitlines(),
+                    "offers": [{"label": offer.label, "key": offer.key} for offer in offers],
+                }
+            )
+
+    def in_background(self, work: Work) -> None:
+        """Read values or rank candidates, for the selection as it is once the keys rest."""
+
+        def run() -> None:
+            work()
+            self.publish()
+
+        self.reader.request(run)
+
+    def on_tab(self, index: int) -> None:
+        self.show(self.tabs[index])
+        self.pane.on_shown()
+
+    def on_offer(self, label: str) -> None:
+        for offer in self._offers:
+            if printable(offer.label) == label:
+                self.on_dismiss()
+                offer.act()
+
+    def on_dismiss(self) -> None:
+        self.say("info", "")
+
+
+def _sendable(value: Any) -> Any:
+    """Names can hold what JSON cannot carry, or what would reorder the text around them."""
+    if isinstance(value, dict):
+        return {key: _sendable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_sendable(item) for item in value]
+    return printable(value) if isinstance(value, str) else value

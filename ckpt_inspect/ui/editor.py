@@ -1,0 +1,110 @@
+"""The draft of one entry: its sources and ops as they are being chosen, not yet applied."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from dataclasses import replace
+
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError
+from ..mapping import Candidate, Entry, Mapping
+from ..ops import Ops, describe, result_shape
+from ..ops.recipes import Recipe
+from .choices import choices
+from .ops_text import read_ops, write_ops
+from .outline import searcher
+from .pane import Data, form_of
+
+OPTIONS_SHOWN = 30
+_serials = itertools.count()
+
+
+class Draft:
+    def __init__(self, entry: Entry, source: Checkpoint) -> None:
+        self.entry, self._source = entry, source
+        self.sources, self.query = entry.sources, ""
+        self.options: list[Candidate] = []
+        self._serial = next(_serials)
+        self._write(entry.ops)
+
+    @property
+    def is_changed(self) -> bool:
+        return self.sources != self.entry.sources or self.text.strip() != write_ops(self.entry.ops)
+
+    def set_sources(self, sources: tuple[str, ...], mapping: Mapping) -> None:
+        """Take other sources, with the ops that the mapping works out for them, if it can."""
+        self.sources, target = sources, self.entry.target
+        try:
+            self._write(mapping.set_source(target, sources)[target].ops)
+        except CheckpointError:
+            self._write(())
+
+    def choose(self, menu: str, label: str) -> None:
+        ops = next(each.ops for each in self._choices()[menu] if each.label == label)
+        self.sources = () if menu == "Fill" else self.sources
+        self._write(ops)
+
+    def ops(self) -> Ops:
+        return read_ops(self.text)
+
+    def describe(self, unused: dict[str, str], candidates: list[Candidate] | None) -> Data:
+        self.options = self._found(unused) if self.query else (candidates or [])[:OPTIONS_SHOWN]
+        problem, result = self._outcome()
+        return {
+            "key": self._serial,
+            "text_key": self._text_serial,
+            "lines": self.text.split("\n"),
+            "sources": [{"name": n, "form": form_of([self._source[n]])} for n in self.sources],
+            "result": result,
+            "problem": problem,
+            "changed": self.is_changed,
+            "menus": {
+                m: [each.label for each in offered] for m, offered in self._choices().items()
+            },
+            "searching": bool(self.query),
+            "waiting": candidates is None,
+            "options": [self._option(option, unused) for option in self.options],
+        }
+
+    def _write(self, ops: Ops) -> None:
+        self.text, self._text_serial = write_ops(ops), next(_serials)
+
+    def _choices(self) -> dict[str, list[Recipe]]:
+        try:
+            ops = self.ops()
+        except CheckpointError:
+            ops = ()
+        return choices(self.entry, [self._source[name].shape for name in self.sources], ops)
+
+    def _outcome(self) -> tuple[str, str]:
+        """Why the draft cannot be applied, and the shape that it gives; either can be empty."""
+        try:
+            ops = self.ops()
+            shape = result_shape([self._source[name].shape for name in self.sources], ops)
+        except CheckpointError as error:
+            return str(error), ""
+        drafted = replace(self.entry, sources=self.sources, ops=ops, status="confirmed")
+        return drafted.problem(self._source) or "", str(list(shape))
+
+    def _found(self, unused: dict[str, str]) -> list[Candidate]:
+        """Matches of the right size come first, and of those the ones that nothing takes."""
+        size = self.entry.size
+        best = heapq.nsmallest(
+            OPTIONS_SHOWN,
+            filter(searcher(self.query), self._source),
+            key=lambda name: (self._source[name].size != size, name not in unused),
+        )
+        return [Candidate((name,)) for name in best]
+
+    def _option(self, option: Candidate, unused: dict[str, str]) -> Data:
+        current = option.sources == self.entry.sources
+        return {
+            "name": " + ".join(option.sources) or "no source",
+            "form": form_of(self._source[n] for n in option.sources) if option.sources else "",
+            "ops": describe(option.ops),
+            "why": option.why,
+            "score": None if self.query else round(float(option.score), 2),
+            "current": current and (bool(self.query) or option.ops == self.entry.ops),
+            "taken": not current and any(name not in unused for name in option.sources),
+        }

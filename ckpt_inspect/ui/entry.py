@@ -1,0 +1,80 @@
+"""`ci.workbench`: which widget its arguments ask for."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .. import opening
+from ..checkpoint import Checkpoint, Tensor
+from ..errors import CheckpointError
+from ..frameworks import live_checkpoint
+from ..inspection.history import series_in
+from ..mapping import Mapping
+from .bench import Inspector, PathLike, Workbench
+from .chooser import Chooser
+from .journal import DEFAULT_FOLDER, Journal
+from .session import Session
+
+
+def workbench(
+    source: Any = None,
+    target: Any = None,
+    mapping: Mapping | PathLike | None = None,
+    *,
+    inputs: Any = None,
+    models: tuple[Any, Any] | None = None,
+    autosave: bool | PathLike = True,
+    **hints: Any,
+) -> Any:
+    """Open a pair for mapping, or one checkpoint or a training run's folder for inspection.
+
+    `source` and `target` are whatever `ci.open` takes; with neither, the widget asks for files.
+    Without a `mapping`, one is proposed, and `hints` (`rename`, `include`, `exclude`, `order`,
+    `values`) go to `ci.propose`. `inputs` adds the Verify button, which runs the source and the
+    target if they are live models, or else `models`. Edits are saved as they are made, in
+    `.ipynb_checkpoints` or in the folder `autosave`.
+    """
+    if source is None:
+        if target is not None:
+            raise CheckpointError("A target needs a source: ci.workbench(source, target).")
+        options = {"mapping": mapping, "inputs": inputs, "models": models, "autosave": autosave}
+        return Chooser(partial(workbench, **options, **hints))
+    if target is None and mapping is None:
+        if hints or inputs is not None or models is not None:
+            raise CheckpointError("These arguments need a target: ci.workbench(source, target).")
+        return _inspector(source)
+    if models is None and inputs is not None:
+        models = source, target
+    if models is not None and (inputs is None or not all(map(_is_model, models))):
+        raise CheckpointError(
+            "Verifying needs inputs=(x,) and two live models: give them as the source and the "
+            "target, or as models=(source_model, target_model)."
+        )
+    given = Mapping.load(mapping) if isinstance(mapping, str | os.PathLike) else mapping
+    if given is not None and not isinstance(given, Mapping):
+        raise CheckpointError(f"mapping= takes a ci.Mapping or a path, not {type(given).__name__}.")
+    target = _target_of(given) if target is None and given is not None else opening.open(target)
+    source = opening.open(source, like=target)
+    folder = DEFAULT_FOLDER if isinstance(autosave, bool) else Path(autosave)
+    journal = Journal(folder, source, target) if autosave else None
+    return Workbench(Session(source, target, given, hints=hints, journal=journal), models, inputs)
+
+
+def _is_model(thing: Any) -> bool:
+    return callable(thing) and live_checkpoint(thing) is not None
+
+
+def _target_of(mapping: Mapping) -> Checkpoint:
+    tensors = (Tensor(entry.target, entry.shape, entry.dtype) for entry in mapping.entries)
+    return Checkpoint(tensors, label="the mapping's target", framework=mapping.target_framework)
+
+
+def _inspector(source: Any) -> Inspector:
+    if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
+        run = max(series_in(folder).values(), key=len, default={})
+        if len(run) > 1:
+            return Inspector.of_run(folder, list(run.values())[-1])
+    return Inspector.of_checkpoint(opening.open(source))

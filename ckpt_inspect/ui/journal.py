@@ -1,0 +1,86 @@
+"""Edits on disk as they are made, so that a kernel restart loses none."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError
+from ..mapping import Entry, Mapping, file
+
+# Jupyter's own folder for recovery files, which projects already keep out of version control.
+DEFAULT_FOLDER = Path(".ipynb_checkpoints")
+
+
+class Journal:
+    """One file for each workbench, one line for each edit; the last word on a target counts.
+
+    Files are found again by the names and shapes of the pair, so they follow a file that moved.
+    """
+
+    def __init__(self, folder: Path, source: Checkpoint, target: Checkpoint) -> None:
+        prefix = f"workbench-{_fingerprint(source, target)}"
+        folder = folder.expanduser().absolute()
+        self._path = folder / f"{prefix}-{time.time_ns()}-{uuid.uuid4().hex[:6]}.jsonl"
+        self._written: set[str] = set()
+        self._earlier_files = sorted(folder.glob(f"{prefix}-*.jsonl"))
+        self._earlier = {
+            entry.target: entry
+            for path in self._earlier_files
+            for entry in _read(path)
+            if entry.target in target and not entry.problem(source, suggest=False)
+        }
+
+    def record(self, mapping: Mapping, targets: Sequence[str]) -> None:
+        self._written.update(targets)
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # Another workbench on the same pair may have taken this file over and removed it.
+            names = targets if self._path.exists() else sorted(self._written)
+            rows = [file.entry_fields(mapping[name], mapping) for name in names]
+            with self._path.open("a", encoding="ascii") as handle:
+                handle.write(f"\n{json.dumps(rows)}")
+        except OSError as error:
+            raise CheckpointError(
+                f"The edit is made, but cannot be saved in {self._path.parent}: {error.strerror}. "
+                "Export the mapping, or give the workbench autosave= another folder."
+            ) from error
+        if not self.on_offer(mapping):
+            self.discard_earlier()
+
+    def on_offer(self, mapping: Mapping) -> list[Entry]:
+        """Decisions from earlier workbenches that the mapping lacks."""
+        return [
+            entry
+            for name, entry in self._earlier.items()
+            if name not in self._written and entry != mapping[name]
+        ]
+
+    def discard_earlier(self) -> None:
+        for path in self._earlier_files:
+            with suppress(OSError):
+                path.unlink()
+        self._earlier_files, self._earlier = [], {}
+
+
+def _fingerprint(*checkpoints: Checkpoint) -> str:
+    described = [sorted((t.name, t.shape) for t in side.values()) for side in checkpoints]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
+
+
+def _read(path: Path) -> list[Entry]:
+    try:
+        lines = path.read_bytes().splitlines()
+    except OSError:
+        return []
+    entries: list[Entry] = []
+    for line in lines:
+        with suppress(ValueError, TypeError, CheckpointError):  # a line cut short by a kill
+            entries += file.from_rows([(row, None) for row in json.loads(line)], "")["entries"]
+    return entries

@@ -1,0 +1,171 @@
+"""The mapping's actions. Each is one call on the session, and a notice of what it did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..errors import MappingError
+from ..render.units import plural
+from .board import Board, Offer
+from .jobs import Latest
+from .mapping_view import MappingView
+from .session import Session, Siblings
+
+Edit = Callable[[Siblings], None]
+# Proposing again holds the interpreter, so it waits until the edit has been drawn.
+PROPOSAL_DELAY = 0.25
+
+
+class MappingPane(MappingView):
+    def __init__(self, board: Board, session: Session) -> None:
+        super().__init__(board, session)
+        self.on_settled: Callable[[], None] = lambda: None
+        self.proposer = Latest(board.guard, PROPOSAL_DELAY)
+        self._remark = ""
+        self._offers: list[Offer] = []
+        self._told: object = None
+        session.on_change = self._changed_by
+
+    def _changed_by(self, event: str) -> None:
+        with self.board.hold_sync():
+            self.catch_up(hold_selection=event == "proposal")
+            if event != "proposal":
+                self._remark, self._offers, self.guilty = "", [], {}
+                self.proposer.request(self._settle)
+            if event == "undo" and (undone := self.session.next_step):
+                self.board.say("info", f"Undone: {undone.label} {self._subject(undone.edited)}.")
+            elif event != "proposal" or self.board.notice is self._told:
+                self._tell()
+            self.board.publish()
+
+    def _settle(self) -> None:
+        self.session.settle()
+        self.on_settled()
+
+    def _subject(self, names: Sequence[str]) -> str:
+        return names[0] if len(names) == 1 else plural(len(names), "target")
+
+    def _tell(self) -> None:
+        step, offers = self.session.step, list(self._offers)
+        text = f"{step.label} {self._subject(step.edited)}.{self._remark}"
+        if step.pending:
+            text += " Proposing the rest again…"
+        elif step.followed:
+            text += f" Proposing again changed {len(step.followed):,} more."
+        if step.followed or len(step.edited) > 1:
+            offers.append(Offer("Show changes", self._show_changes))
+        self.board.say("done", text, *offers)
+        self._told = self.board.notice
+
+    def _show_changes(self) -> None:
+        self.on_filter("changed")
+
+    def _apply(self, edit: Edit) -> None:
+        """Make an edit on the selected row, and offer it to the siblings outside that row."""
+        names, step = self.selected_names, self.session.step
+        edit(names[1:] or False)
+        if self.session.step is step:
+            self.board.say("info", "That is how it is set already.")
+            return
+        untouched = set(names).difference(self.session.step.edited)
+        if misfits := sum(self.mapping[name].status != "confirmed" for name in untouched):
+            self._remark = f" It does not fit {plural(misfits, 'sibling')}, left as before."
+        if others := len(self.mapping.siblings(names[0])) - len(names):
+            label = f"Apply to {plural(others, 'sibling')}"
+            self._offers = [Offer(label, partial(self._spread, edit), "a")]
+        self._tell()
+
+    def _spread(self, edit: Edit) -> None:
+        step = self.session.step
+        edit(True)
+        if self.session.step is step:
+            self.board.say("info", "Nothing changed: the siblings are set so, or it fits none.")
+
+    def on_confirm(self) -> None:
+        names = self.selected_names
+        filled = [name for name in names if self.mapping[name].status != "unmapped"]
+        if names:
+            self.session.confirm(filled or names[:1])
+
+    def on_keep(self) -> None:
+        if names := self.selected_names:
+            self.session.keep(names)
+
+    def on_spread(self) -> None:
+        if draft := self.draft:
+            entry = draft.entry
+            if self.mapping[entry.target].status == "keep":
+                self.session.keep([entry.target], siblings=True)
+            else:
+                self._spread(
+                    partial(self.session.set_source, entry.target, entry.sources, entry.ops)
+                )
+
+    def on_undo(self) -> None:
+        self.session.undo()
+        if (undone := self.session.next_step) and undone.edited:
+            self.go_to(undone.edited[0])
+
+    def on_redo(self) -> None:
+        self.session.redo()
+
+    def on_restore(self) -> None:
+        self.session.restore()
+
+    def on_discard(self) -> None:
+        if self.session.journal:
+            self.session.journal.discard_earlier()
+
+    def on_rename(self, source: str, target: str) -> None:
+        self.session.rename(source.strip(), target.strip())
+        self.renaming = None
+
+    # The editor
+
+    def on_pick(self, index: int) -> None:
+        if not (draft := self.draft) or index >= len(draft.options):
+            return
+        option, target = draft.options[index], draft.entry.target
+        if not option.sources and not option.ops:
+            self.on_keep()
+            return
+        ops = None if draft.query else option.ops
+        try:
+            self._apply(partial(self.session.set_source, target, option.sources, ops))
+        except MappingError as error:
+            draft.set_sources(option.sources, self.mapping)
+            self.board.say("info", str(error))
+
+    def on_add_source(self, index: int) -> None:
+        if (draft := self.draft) and index < len(draft.options):
+            draft.set_sources((*draft.sources, *draft.options[index].sources), self.mapping)
+
+    def on_drop_source(self, index: int) -> None:
+        if draft := self.draft:
+            draft.set_sources(draft.sources[:index] + draft.sources[index + 1 :], self.mapping)
+
+    def on_find_source(self, query: str) -> None:
+        if draft := self.draft:
+            draft.query = query.strip()
+
+    def on_type_ops(self, text: str) -> None:
+        if draft := self.draft:
+            draft.text = text
+
+    def on_choose(self, menu: str, label: str) -> None:
+        if draft := self.draft:
+            draft.choose(menu, label)
+
+    def on_reset(self) -> None:
+        self._draft = None
+
+    def on_apply(self) -> None:
+        if not (draft := self.draft):
+            return
+        target, ops = draft.entry.target, draft.ops()
+        if draft.sources == draft.entry.sources:
+            self._apply(partial(self.session.set_ops, target, ops))
+        else:
+            self._apply(partial(self.session.set_source, target, draft.sources, ops))
+        self._draft = None

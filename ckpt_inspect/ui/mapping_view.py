@@ -1,0 +1,295 @@
+"""The mapping as a table under its summary, and the detail of the selected row."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ..errors import CheckpointError
+from ..inspection import plot_tensor
+from ..mapping import OPEN_STATUSES, STATUSES, Entry
+from ..naming.families import split_indices
+from ..render.units import count_text, plural
+from .board import Board
+from .editor import Draft
+from .mapping_rows import alike, describe_row, in_words, tally
+from .outline import Outline, Row, searcher, split_by
+from .pane import Data, Pane, Reading, button, form_of, picture
+from .session import Session
+
+_RENAMES_SHOWN = 50
+
+
+class MappingView(Pane):
+    """What is shown. The actions that change the mapping are in `MappingPane`."""
+
+    title = "Mapping"
+    layout = "mapping"
+    columns = ("Status", "Target", "Source", "Ops")
+
+    def __init__(self, board: Board, session: Session) -> None:
+        self.session, self.mapping = session, session.mapping
+        super().__init__(board)
+        self.renaming: tuple[str, str] | None = None
+        self.guilty: dict[str, str] = {}
+        self._sizes = {name: entry.size for name, entry in self.mapping.items()}
+        self._changed: set[str] = set()
+        self._held: set[str] = set()
+        self._draft: Draft | None = None
+        self._shows_values = False
+        self._count()
+        self.unused_pane = UnusedPane(self)
+        self.filter = "open" if self.open_count else "all"
+        self._place(0)
+
+    @property
+    def open_count(self) -> int:
+        return sum(self._counts[status] for status in OPEN_STATUSES)
+
+    def catch_up(self, *, hold_selection: bool) -> None:
+        """Follow the session. A row must not vanish while someone is reading it."""
+        self._held = set(self.selected_names) if hold_selection else set()
+        earlier, self.mapping = self.mapping, self.session.mapping
+        self.outline.refresh(self.mapping.changes(earlier))
+        step = self.session.step
+        self._changed = {*step.edited, *step.followed}
+        self._count()
+        self.invalidate()
+        self.unused_pane.invalidate()
+
+    def _count(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._values_by_status: Counter[str] = Counter()
+        for group in self.outline.groups():
+            status = self.mapping[group.names[0]].status
+            self._counts[status] += len(group.names)
+            self._values_by_status[status] += sum(map(self._sizes.__getitem__, group.names))
+        self.unused = self.mapping.unused
+
+    # The table
+
+    def make_outline(self) -> Outline:
+        return Outline(
+            self.mapping,
+            lambda names: alike(self.mapping, names),
+            lambda usual, other: self.mapping[usual].shape == self.mapping[other].shape,
+        )
+
+    def list_rows(self) -> list[Row]:
+        mapping, among = self.mapping, self._changed if self.filter == "changed" else None
+        if self.query:
+            matches = searcher(self.query)
+            entries = mapping.entries if among is None else map(mapping.__getitem__, among)
+            among = {e.target for e in entries if matches(" ".join((e.target, *e.sources)))}
+        if self.filter in ("all", "changed"):
+            return self.outline.rows(among=among, tree=self.tree)
+        wanted = OPEN_STATUSES if self.filter == "open" else (self.filter,)
+
+        def where(group: Row) -> bool:
+            held = bool(self._held) and not self._held.isdisjoint(group.names)
+            return held or mapping[group.names[0]].status in wanted
+
+        return self.outline.rows(where=where, among=among, tree=self.tree)
+
+    def describe(self, row: Row) -> Data:
+        return describe_row(self.mapping, row)
+
+    def flags(self, row: Row) -> list[str]:
+        marks = {"diverges": self.guilty.keys(), "changed": self._changed}
+        found = [flag for flag, names in marks.items() if names and not names.isdisjoint(row.names)]
+        return found + super().flags(row)
+
+    def empty_text(self) -> str:
+        if self.filter == "open" and not self.query:
+            return "Nothing needs you. Every target is settled, so the mapping is ready to convert."
+        hint = " Choose All to search every row." if self.query and self.filter != "all" else ""
+        return super().empty_text() + hint
+
+    def summary(self) -> Data:
+        chips = [self.chip("open", "Needs you", self.open_count)]
+        for status in (*OPEN_STATUSES, "sure", "confirmed", "keep"):
+            if self._counts[status] or status == self.filter or status not in ("confirmed", "keep"):
+                chips.append(self.chip(status, status.capitalize(), self._counts[status]))
+        chips.append(self.chip("all", "All", len(self.mapping)))
+        if self._changed or self.filter == "changed":
+            chips.append(self.chip("changed", "Just changed", len(self._changed)))
+        chips.append(self.chip("unused", "Unused sources", len(self.unused)))
+        values = self._values_by_status
+        total = sum(values.values())
+        filled = total - values["unmapped"] - values["keep"]
+        share = filled * 1000 // max(total, 1) / 10  # rounded down, so that 100% means all
+        meter = {
+            "text": f"{share:g}% of {count_text(total)} parameters covered",
+            "parts": [[status, values[status]] for status in STATUSES if values[status]],
+        }
+        return {"chips": chips, "meter": meter, "restorable": len(self.session.on_offer())}
+
+    def tools(self) -> list[Data]:
+        return [
+            self.tree_tool(),
+            button("Rename", "toggle_rename", "r", pressed=self.renaming is not None),
+            button("Undo", "undo", "z", self.session.previous is not None),
+            button("Redo", "redo", "y", self.session.next_step is not None),
+        ]
+
+    # The detail
+
+    @property
+    def draft(self) -> Draft | None:
+        """For one selected row; the first tensor of a folded row stands for the others."""
+        rows = self.selection
+        if len(rows) != 1 or rows[0].module is not None:
+            return None
+        entry = self.mapping[rows[0].names[0]]
+        kept = self._draft and _made(self._draft.entry) == _made(entry)
+        if self._draft is None or not kept:
+            self._draft = Draft(entry, self.session.source)
+        return self._draft
+
+    def detail(self) -> Data:
+        if self.renaming is not None:
+            return self._rename_detail(*self.renaming)
+        entries = [self.mapping[name] for name in self.selected_names]
+        if not entries:
+            return {}
+        actions = [
+            button("Confirm", "confirm", "c", any(map(_can_confirm, entries)), primary=True),
+            button("Keep", "keep", "k", any(entry.status != "keep" for entry in entries)),
+        ]
+        if (draft := self.draft) is None:
+            title = plural(len(self.selection), "row") + " selected"
+            return {"title": title, "lines": [tally(entries)], "actions": actions}
+        return self._entry_detail(entries, draft, actions)
+
+    def _entry_detail(self, entries: list[Entry], draft: Draft, actions: list[Data]) -> Data:
+        entry = entries[0]
+        others = len(self.mapping.siblings(entry.target)) - len(entries)
+        if others and entry.status != "unmapped":
+            actions.append(button(f"Apply to {plural(others, 'sibling')}", "spread", "a"))
+        if self.session.source.has_values or self.session.target.has_values:
+            actions.append(button("Values", "toggle_values", "v", pressed=self._shows_values))
+        lines = [self.guilty.get(entry.target, ""), entry.why]
+        before = self.session.previous
+        if before is not None and entry.target in self._changed:
+            lines.append(f"Before the last edit: {in_words(before[entry.target])}.")
+        candidates = self.session.candidates(entry.target)
+        if candidates is None:
+            self.board.in_background(self.session.study)
+        return {
+            "title": entry.target,
+            "note": form_of([entry]),
+            "scope": f"and {len(entries) - 1:,} more like it" if len(entries) > 1 else "",
+            "badge": entry.status,
+            "lines": [line for line in lines if line],
+            "actions": actions,
+            "editor": draft.describe(self.unused, candidates),
+        }
+
+    def _rename_detail(self, source_pattern: str, target_pattern: str) -> Data:
+        form: Data = {"source": source_pattern, "target": target_pattern, "pairs": [], "count": 0}
+        if source_pattern and target_pattern:
+            try:
+                renamed = self.mapping.rename(source_pattern, target_pattern)
+            except CheckpointError as error:
+                return {"rename": form | {"problem": str(error)}}
+            names = renamed.changes(self.mapping)
+            form["count"] = len(names)
+            form["pairs"] = [
+                [name, in_words(renamed[name], status=False), in_words(self.mapping[name])]
+                for name in names[:_RENAMES_SHOWN]
+            ]
+        return {"rename": form}
+
+    def reading(self) -> Reading | None:
+        if not self._shows_values or (draft := self.draft) is None:
+            return None
+        source, target, mapping = self.session.source, self.session.target, self.mapping
+        name = draft.entry.target
+
+        def read() -> Data:
+            image = picture(plot_tensor(source, name, target, mapping))
+            return {"image": image, "alt": f"Histogram and heat map of {name}"}
+
+        return _made(draft.entry), read
+
+    def on_filter(self, name: str) -> None:
+        if name == "unused":
+            self.board.show(self.unused_pane)
+        else:
+            self._held = set()
+            super().on_filter(name)
+            self._place(0)
+            self.board.show(self)
+
+    def on_toggle_values(self) -> None:
+        self._shows_values = not self._shows_values
+
+    def on_toggle_rename(self) -> None:
+        entry = self.draft.entry if self.draft else None
+        example = (entry.sources[0] if entry.sources else "", entry.target) if entry else ("", "")
+        self.renaming = None if self.renaming else (_pattern(example[0]), _pattern(example[1]))
+
+    def on_type_rename(self, source: str, target: str) -> None:
+        if self.renaming is not None:
+            self.renaming = source.strip(), target.strip()
+
+
+class UnusedPane(Pane):
+    """Source tensors that no target takes, under their reasons."""
+
+    title = "Unused sources"
+    columns = ("", "Source", "Shape")
+    layout = "unused"
+
+    def __init__(self, owner: MappingView) -> None:
+        super().__init__(owner.board)
+        self.tab = self._owner = owner
+
+    def make_outline(self) -> Outline:
+        unused = self._owner.unused
+        return Outline(filter(searcher(self.query), unused), split_by(unused.get), _never)
+
+    def list_rows(self) -> list[Row]:
+        toggled, self.outline = self.outline.toggled, self.make_outline()
+        self.outline.toggled = toggled
+        return self.outline.rows(heading=self._owner.unused.__getitem__)
+
+    def describe(self, row: Row) -> Data:
+        tensors = [self._owner.session.source[name] for name in row.names]
+        if row.module is None:
+            return {"cells": [{"text": form_of(tensors)}]}
+        values = count_text(sum(tensor.size for tensor in tensors))
+        return {"prose": True, "cells": [{"text": f"{values} values"}]}
+
+    def empty_text(self) -> str:
+        return super().empty_text() if self.query else "Every source tensor is used."
+
+    def summary(self) -> Data:
+        summary = self._owner.summary()
+        chips = [chip | {"on": chip["name"] == "unused"} for chip in summary["chips"]]
+        return summary | {"chips": chips}
+
+    def detail(self) -> Data:
+        return {}
+
+    def on_filter(self, name: str) -> None:
+        self._owner.on_filter(name)
+
+
+def _never(usual: str, other: str) -> bool:
+    return False
+
+
+def _made(entry: Entry) -> tuple[str, Sequence[str], object]:
+    return entry.target, entry.sources, entry.ops
+
+
+def _can_confirm(entry: Entry) -> bool:
+    return entry.status in ("sure", "review")
+
+
+def _pattern(name: str) -> str:
+    texts, _ = split_indices(name)
+    return texts[0] + "".join(
+        f"{{{i}}}{text}" for i, text in zip("ijklmn", texts[1:], strict=False)
+    )

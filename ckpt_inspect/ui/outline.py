@@ -1,0 +1,158 @@
+"""The rows of a table of tensors: repeated layers folded, searched, and set out as a tree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ..naming.families import Family, families, family_of, folded
+
+# The dots of a range such as {0..11} do not start a new module.
+_AFTER_SEPARATOR = re.compile(r"(?<=[./])(?!\.?[0-9]+\})")
+Split = Callable[[list[str]], list[list[str]]]
+
+
+@dataclass(eq=False)
+class Row:
+    """One tensor, several alike, or a module. `odd` marks those that differ from most siblings."""
+
+    names: Sequence[str]
+    odd: bool = False
+    module: str | None = None
+    depth: int = 0
+    prefix: str = ""
+    folds: bool = field(init=False)
+    id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.folds = self.module is not None or len(self.names) > 1
+        kind = "+" if self.folds else "="
+        self.id = kind + self.names[0] if self.module is None else f"/{self.module}"
+
+    @cached_property
+    def label(self) -> str:
+        return folded(self.names) if self.module is None else self.module
+
+
+def split_by(key: Callable[[str], Hashable]) -> Split:
+    def split(names: list[str]) -> list[list[str]]:
+        groups: dict[Hashable, list[str]] = {}
+        for name in names:
+            groups.setdefault(key(name), []).append(name)
+        return list(groups.values())
+
+    return split
+
+
+class Outline:
+    """`split` parts a family into the groups that look alike; each group is one folded row."""
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        split: Split,
+        comparable: Callable[[str, str], bool] = lambda usual, other: True,
+    ) -> None:
+        self._families = families(names)
+        self._split, self._comparable = split, comparable
+        self._groups = {key: self._grouped(group) for key, group in self._families.items()}
+        self.toggled: set[str] = set()
+
+    def refresh(self, changed: Iterable[str]) -> None:
+        for key in set(map(family_of, changed)):
+            self._groups[key] = self._grouped(self._families[key])
+
+    def groups(self) -> Iterator[Row]:
+        return (row for rows in self._groups.values() for row in rows)
+
+    def is_open(self, row: Row) -> bool:
+        """Modules start open and repeated layers folded."""
+        return (row.id in self.toggled) != (row.module is not None)
+
+    def rows(
+        self,
+        *,
+        where: Callable[[Row], bool] | None = None,
+        among: Collection[str] | None = None,
+        tree: bool = False,
+        heading: Callable[[str], str] | None = None,
+    ) -> list[Row]:
+        """The groups that pass `where`, cut down to the names `among`."""
+        groups = list(self.groups() if where is None else filter(where, self.groups()))
+        if among is not None:
+            groups = [row for group in groups for row in _narrowed(group, among)]
+        if heading is not None:
+            return list(self._nested([([heading(g.names[0])], g) for g in groups], 0, "", False))
+        if tree:
+            paths = [(self._paths[family_of(g.names[0])], g) for g in groups]
+            return list(self._nested(paths, 0, "", True))
+        if not self.toggled:
+            return groups
+        return [row for group in groups for row in self._unfolded(group)]
+
+    def _grouped(self, names: list[str]) -> list[Row]:
+        if len(names) == 1:
+            return [Row(names)]
+        groups = self._split(names)
+        usual = max(groups, key=len)
+        has_norm = len(usual) > len(names) / 2
+        return [
+            Row(group, has_norm and group is not usual and self._comparable(usual[0], group[0]))
+            for group in groups
+        ]
+
+    @cached_property
+    def _paths(self) -> dict[Family, list[str]]:
+        labels = {key: folded(names) for key, names in self._families.items()}
+        return {key: _AFTER_SEPARATOR.split(label)[:-1] for key, label in labels.items()}
+
+    def _unfolded(self, group: Row) -> Iterator[Row]:
+        yield group
+        if group.folds and group.id in self.toggled:
+            yield from (Row((name,), depth=group.depth + 1) for name in group.names)
+
+    def _nested(
+        self, items: list[tuple[list[str], Row]], depth: int, prefix: str, shorten: bool
+    ) -> Iterator[Row]:
+        branches: dict[str | Row, list[tuple[list[str], Row]]] = {}
+        for path, group in items:
+            branches.setdefault(path[0] if path else group, []).append((path[1:], group))
+        for step, below in branches.items():
+            if isinstance(step, Row) or (shorten and len(below) == 1):
+                group = below[0][1]
+                yield from self._unfolded(Row(group.names, group.odd, None, depth, prefix))
+                continue
+            while below[0][0] and all(path[:1] == below[0][0][:1] for path, _ in below):
+                step += below[0][0][0]
+                below = [(path[1:], group) for path, group in below]
+            names = [name for _, group in below for name in group.names]
+            module = Row(names, False, prefix + step, depth, prefix)
+            yield module
+            if self.is_open(module):
+                yield from self._nested(below, depth + 1, prefix + step if shorten else "", shorten)
+
+
+def _narrowed(group: Row, among: Collection[str]) -> Iterator[Row]:
+    names = [name for name in group.names if name in among]
+    if names:
+        yield group if len(names) == len(group.names) else Row(names, group.odd)
+
+
+def searcher(query: str) -> Callable[[str], bool]:
+    """Every word must occur, in any letter case; `*` stands for any text."""
+    words = [word.split("*") for word in query.casefold().split()]
+
+    def matches(text: str) -> bool:
+        text = text.casefold()
+        for pieces in words:
+            position = 0
+            for piece in pieces:
+                position = text.find(piece, position)
+                if position < 0:
+                    return False
+                position += len(piece)
+        return True
+
+    return matches

@@ -1,0 +1,34 @@
+"""The static summary that a saved notebook shows where no kernel runs the widget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class SavedView:
+    """An output of its own, since on a new kernel JupyterLab drops all of a widget's output."""
+
+    def __init__(self, html: Callable[[], str]) -> None:
+        self.html = html
+        self._handles: list[Any] = []
+
+    def display_after(self, widget: Any) -> None:
+        from IPython.display import display
+
+        display(widget._repr_mimebundle_(), raw=True)
+        if handle := display(self._bundle(), raw=True, display_id=True):
+            self._handles.append(handle)
+
+    def hand_over(self, successor: SavedView) -> None:
+        successor._handles = self._handles
+        self.html = successor.html
+        successor.update()
+
+    def update(self) -> None:
+        bundle = self._bundle() if self._handles else None
+        for handle in self._handles:
+            handle.update(bundle, raw=True)
+
+    def _bundle(self) -> dict[str, str]:
+        return {"text/html": f'<div class="ci-saved">{self.html()}</div>'}

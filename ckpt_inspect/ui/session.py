@@ -1,0 +1,229 @@
+"""One port in progress: the mapping, its history and its journal. Knows nothing of widgets."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError, MappingError
+from ..mapping import Candidate, Entry, Mapping
+from ..matcher import propose
+from ..ops import OpsLike
+from .journal import Journal
+
+UNDO_STEPS = 100
+Siblings = bool | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The mapping after an edit. `followed` is what proposing again changed besides."""
+
+    mapping: Mapping
+    label: str = ""
+    edited: Sequence[str] = ()
+    followed: Sequence[str] = ()
+    pending: bool = False
+    given: Mapping | None = field(default=None, repr=False)
+
+
+class Session:
+    """`on_change` gets "edit", "undo", "redo" or "proposal", with `lock` held."""
+
+    def __init__(
+        self,
+        source: Checkpoint,
+        target: Checkpoint,
+        mapping: Mapping | None = None,
+        *,
+        hints: dict[str, Any] | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.source, self.target, self.journal = source, target, journal
+        self.lock = threading.RLock()
+        self.on_change: Callable[[str], None] = lambda event: None
+        self._hints = hints or {}
+        self._proposing = threading.Lock()
+        self._baseline: tuple[Mapping, Mapping] | None = None
+        given = None if mapping is None else self._fitted(mapping)
+        self._done = [Step(self._propose(None) if given is None else given, given=given)]
+        self._undone: list[Step] = []
+
+    @property
+    def step(self) -> Step:
+        return self._done[-1]
+
+    @property
+    def mapping(self) -> Mapping:
+        return self.step.mapping
+
+    @property
+    def previous(self) -> Mapping | None:
+        return self._done[-2].mapping if len(self._done) > 1 else None
+
+    @property
+    def next_step(self) -> Step | None:
+        return self._undone[-1] if self._undone else None
+
+    def candidates(self, target: str) -> list[Candidate] | None:
+        """None while they wait for `study`: a mapping from a file ranks no candidates."""
+        given = self.step.given
+        try:
+            return self.mapping.candidates(target)
+        except MappingError:
+            known = self._baseline
+            return known[1].candidates(target) if known and known[0] is given else None
+
+    def study(self) -> None:
+        """Find out what the matcher makes of a mapping that it did not propose."""
+        with self._proposing:
+            if (given := self.step.given) is not None:
+                self._baseline_of(given)
+
+    # Edits
+
+    def set_source(
+        self, target: str, sources: str | Sequence[str], ops: OpsLike | None, siblings: Siblings
+    ) -> None:
+        self._edit(
+            "Set the source of",
+            lambda mapping: mapping.set_source(target, sources, ops, siblings=bool(siblings)),
+            _scope(target, siblings),
+        )
+
+    def set_ops(self, target: str, ops: OpsLike, siblings: Siblings) -> None:
+        self._edit(
+            "Set the ops of",
+            lambda mapping: mapping.set_ops(target, ops, siblings=bool(siblings)),
+            _scope(target, siblings),
+        )
+
+    def confirm(self, targets: Sequence[str], siblings: bool = False) -> None:
+        self._edit("Confirmed", lambda mapping: mapping.confirm(*targets, siblings=siblings))
+
+    def keep(self, targets: Sequence[str], siblings: bool = False) -> None:
+        self._edit("Kept", lambda mapping: mapping.keep(*targets, siblings=siblings))
+
+    def rename(self, source_pattern: str, target_pattern: str) -> None:
+        self._edit("Renamed", lambda mapping: mapping.rename(source_pattern, target_pattern))
+
+    def restore(self) -> None:
+        entries = self.on_offer()
+        self._edit("Restored", lambda mapping: mapping.with_entries(entries))
+
+    def on_offer(self) -> list[Entry]:
+        return self.journal.on_offer(self.mapping) if self.journal else []
+
+    def adopt(self, mapping: Mapping, label: str) -> None:
+        """Take a whole mapping as it is, without proposing again."""
+        with self.lock:
+            fitted = self._fitted(mapping)
+            self._push(Step(fitted, label, fitted.changes(self.mapping), given=fitted))
+
+    def undo(self) -> None:
+        with self.lock:
+            if len(self._done) == 1:
+                raise CheckpointError("There is nothing to undo.")
+            self._undone.append(self._done.pop())
+            self._announce("undo", self._undone[-1].edited)
+
+    def redo(self) -> None:
+        with self.lock:
+            if not self._undone:
+                raise CheckpointError("There is nothing to redo.")
+            self._done.append(self._undone.pop())
+            self._announce("redo", self.step.edited)
+
+    def _edit(
+        self, label: str, change: Callable[[Mapping], Mapping], only: set[str] | None = None
+    ) -> None:
+        with self.lock:
+            before = self.mapping
+            after = change(before)
+            edited = after.changes(before)
+            if only is not None and not only.issuperset(edited):
+                edited = [name for name in edited if name in only]
+                after = before.with_entries(after[name] for name in edited)
+            if edited:
+                self._push(Step(after, label, edited, pending=True, given=self.step.given))
+
+    def _push(self, step: Step) -> None:
+        self._done = [*self._done[-UNDO_STEPS:], step]
+        self._undone.clear()
+        self._announce("edit", step.edited)
+
+    def _announce(self, event: str, targets: Sequence[str]) -> None:
+        try:
+            self.on_change(event)
+        finally:
+            if self.journal and targets:
+                self.journal.record(self.mapping, targets)
+
+    def _fitted(self, mapping: Mapping) -> Mapping:
+        """The mapping checked against both sides, with an entry for each target, in order."""
+        if not isinstance(mapping, Mapping):
+            raise CheckpointError(
+                f"A mapping is needed, not {type(mapping).__name__}. See ci.Mapping.load."
+            )
+        problems = [
+            f"{name}: the mapping has it as {list(entry.shape)}, the target "
+            + (f"as {list(self.target[name].shape)}." if name in self.target else "not at all.")
+            for name, entry in mapping.items()
+            if name not in self.target or self.target[name].shape != entry.shape
+        ]
+        if problems:
+            raise MappingError(f"The mapping was not made for {self.target.label}:", problems)
+        mapping.check(self.source)
+        if len(mapping) < len(self.target):
+            mapping = Mapping(
+                (
+                    mapping.get(t.name) or Entry(t.name, t.shape, t.dtype, why="Not in the file.")
+                    for t in self.target.values()
+                ),
+                target_framework=self.target.framework,
+            )
+        return mapping.with_source(self.source)
+
+    # Proposing again
+
+    def settle(self) -> None:
+        """Propose the rest again, if an edit still waits for that. Call it without `lock`."""
+        with self._proposing:
+            while (step := self.step).pending:
+                try:
+                    mapping = self._proposed_after(step)
+                except Exception:
+                    self._finish(step, step.mapping)
+                    raise
+                self._finish(step, mapping)
+
+    def _finish(self, step: Step, mapping: Mapping) -> None:
+        followed = mapping.changes(step.mapping)
+        with self.lock:
+            if self.step is step:
+                self._done[-1] = replace(step, mapping=mapping, followed=followed, pending=False)
+                self.on_change("proposal")
+
+    def _proposed_after(self, step: Step) -> Mapping:
+        proposed = self._propose(step.mapping)
+        if step.given is None:
+            return proposed
+        # Where a given mapping differs from our own proposal, its maker knew something more.
+        differing = step.given.changes(self._baseline_of(step.given))
+        pinned = (step.mapping[name] for name in differing)
+        return proposed.with_entries(entry for entry in pinned if entry.status != "unmapped")
+
+    def _baseline_of(self, given: Mapping) -> Mapping:
+        if self._baseline is None or self._baseline[0] is not given:
+            self._baseline = given, self._propose(given)
+        return self._baseline[1]
+
+    def _propose(self, start: Mapping | None) -> Mapping:
+        return propose(self.source, self.target, start=start, **self._hints)
+
+
+def _scope(target: str, siblings: Siblings) -> set[str] | None:
+    return None if isinstance(siblings, bool) else {target, *siblings}

@@ -1,0 +1,98 @@
+// The keyboard. A button's letter comes from the kernel with the button.
+
+import { h } from "./dom.js";
+
+const HELP = [
+  ["↑ ↓", "move; with Shift, select more"],
+  ["→ ←", "unfold, fold"],
+  ["Ctrl A", "select all rows"],
+  ["/", "search"],
+  ["f", "next filter; with Shift, the previous"],
+  ["[ ]", "previous tab, next tab"],
+  ["m", "module tree"],
+  ["c", "confirm"],
+  ["k", "keep: no source, on purpose"],
+  ["1 … 9", "take that candidate"],
+  ["s", "search all sources; Enter takes the first"],
+  ["o", "edit the ops; Ctrl Enter applies"],
+  ["a", "apply to the siblings"],
+  ["r", "rename by pattern"],
+  ["v", "show the values"],
+  ["z y", "undo, redo"],
+  ["Esc", "back to the table"],
+];
+const FIELDS = { "/": ".ci-search", s: ".ci-find", o: ".ci-code" };
+
+export function helpPanel() {
+  const keys = HELP.map(([key, does]) =>
+    h("div", {}, h("dt", {}, h("kbd", {}, key)), h("dd", {}, does)),
+  );
+  return h("dl.ci-help", { "aria-label": "Keys" }, keys);
+}
+
+export function onKey(event, view) {
+  if (event.isComposing || event.altKey) return;
+  const inField = event.target.matches("input, textarea, select");
+  const act = inField ? fieldKey(event, view) : boardKey(event, view);
+  if (act) {
+    event.preventDefault();
+    act();
+  }
+}
+
+function fieldKey({ key, target, ctrlKey, metaKey }, view) {
+  const leave = (action, details) => () => {
+    if (action) view.send(action, details);
+    view.focus(".ci-table");
+  };
+  if (key === "Escape") return leave(target.matches(".ci-pattern") && "toggle_rename");
+  if (target.matches(".ci-search") && ["Enter", "ArrowDown"].includes(key)) {
+    return leave(view.get("table").cursor === null && "move", { by: 1 });
+  }
+  if (target.matches(".ci-find") && key === "ArrowDown") return () => view.focus(".ci-pick");
+  if (key !== "Enter") return null;
+  if (target.matches(".ci-find")) return leave("pick", { index: 0 });
+  if (target.matches(".ci-code") && (ctrlKey || metaKey)) return leave("apply");
+  if (target.matches(".ci-pattern")) {
+    const [source, wanted] = target.closest("section").querySelectorAll("input");
+    return leave("rename", { source: source.value, target: wanted.value });
+  }
+  return null;
+}
+
+function boardKey({ key, target, shiftKey, ctrlKey, metaKey }, view) {
+  const sending = (action, details) => () => view.send(action, details);
+  if (ctrlKey || metaKey) {
+    const actions = { a: "select_all", z: shiftKey ? "redo" : "undo", y: "redo" };
+    return actions[key.toLowerCase()] && sending(actions[key.toLowerCase()]);
+  }
+  const [page, all] = [view.table.pageRows - 1, view.get("table").total];
+  const moves = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Home: -all, End: all };
+  if (key in moves) {
+    const option = target.closest(".ci-option");
+    const neighbour = moves[key] < 0 ? option?.previousSibling : option?.nextSibling;
+    if (option) return () => neighbour?.firstChild.focus();
+    return sending("move", { by: moves[key], extend: shiftKey });
+  }
+  if (key === "ArrowRight" || key === "ArrowLeft") {
+    return sending("fold", { open: key === "ArrowRight" });
+  }
+  if (key === "Escape") return () => view.focus(".ci-table");
+  if (key === "?") return view.toggleHelp;
+  if (key in FIELDS) return () => view.focus(FIELDS[key]);
+  if (/^[1-9]$/.test(key)) return sending("pick", { index: key - 1 });
+  return labelledKey(key, view, sending);
+}
+
+function labelledKey(key, view, sending) {
+  const { chips, tabs, tools } = view.get("head");
+  const beside = (list, by) => (list.findIndex((item) => item.on) + by + list.length) % list.length;
+  if (key === "f" || key === "F") {
+    return sending("filter", { name: chips[beside(chips, key === "f" ? 1 : -1)].name });
+  }
+  if (key === "[" || key === "]") return sending("tab", { index: beside(tabs, key === "]" || -1) });
+  const offer = view.get("notice").offers?.find((each) => each.key === key);
+  if (offer) return sending("offer", { label: offer.label });
+  const tool = [...tools, ...(view.get("detail").actions ?? [])].find((each) => each.key === key);
+  return tool && sending(tool.action);
+}

@@ -1,0 +1,150 @@
+// The virtual table. Only rows in view exist; the kernel sends a window around them.
+
+import { badge, h, name, number } from "./dom.js";
+
+const SPARE_ROWS = 6;
+const ASK_WITHIN_ROWS = 20;
+const FLAG_TITLES = {
+  differs: "Not like most of its siblings",
+  changed: "Changed by the last edit",
+  diverges: "The models first differ here",
+};
+
+export class Table {
+  constructor(root, send, redraw) {
+    Object.assign(this, { root, send, redraw, asked: null, revealed: null });
+    this.prefix = `ci-${Math.random().toString(36).slice(2)}`;
+  }
+
+  get element() {
+    return this.root.querySelector(".ci-table");
+  }
+
+  // The style sheet decides, by the width of the pane.
+  get rowHeight() {
+    const style = this.element && getComputedStyle(this.element);
+    return parseFloat(style?.getPropertyValue("--ci-row")) || 40;
+  }
+
+  get top() {
+    return Math.floor((this.element?.scrollTop ?? 0) / this.rowHeight);
+  }
+
+  get pageRows() {
+    return Math.floor((this.element?.clientHeight || 600) / this.rowHeight);
+  }
+
+  describe(table) {
+    const first = Math.max(0, this.top - SPARE_ROWS);
+    const last = Math.min(table.total, this.top + this.pageRows + SPARE_ROWS);
+    const rows = [];
+    for (let index = first; index < last; index++) rows.push(this.row(table, index));
+    const headings = table.columns.map((title) => h("div", { role: "columnheader" }, title));
+    const grid = {
+      role: "treegrid",
+      tabindex: 0,
+      "aria-label": table.label,
+      "aria-rowcount": table.total,
+      "aria-multiselectable": true,
+      "aria-activedescendant": table.cursor === null ? null : `${this.prefix}-${table.cursor}`,
+      onscroll: this.redraw,
+    };
+    return h(
+      "div.ci-grid",
+      { "data-layout": table.layout },
+      h(
+        "div.ci-table",
+        grid,
+        h("div.ci-columns", { role: "row" }, headings),
+        h("div.ci-body", { role: "rowgroup", style: `--ci-count:${table.total}` }, rows),
+        table.empty && h("p.ci-empty", {}, table.empty),
+      ),
+    );
+  }
+
+  row(table, index) {
+    const row = table.rows[index - table.start];
+    const style = `--ci-index:${index};--ci-depth:${Math.min(row?.depth ?? 0, 8)}`;
+    if (!row) return h("div.ci-row.ci-waiting", { style });
+    const attributes = {
+      id: `${this.prefix}-${index}`,
+      role: "row",
+      style,
+      class: [index === table.cursor && "ci-cursor", row.module && "ci-module"]
+        .filter(Boolean)
+        .join(" "),
+      "data-row": index,
+      "aria-rowindex": index + 1,
+      "aria-level": row.depth + 1,
+      "aria-selected": row.selected,
+      "aria-expanded": row.open,
+      onclick: (event) => {
+        const [extend, toggle] = [event.shiftKey, event.ctrlKey || event.metaKey];
+        if (event.target.closest(".ci-fold")) this.send("fold", { id: row.id });
+        else this.send("select", { id: row.id, extend, toggle });
+      },
+      ondblclick: (event) => event.target.closest(".ci-fold") || this.send("fold", { id: row.id }),
+    };
+    const status = h("div.ci-cell.ci-status", { role: "gridcell" }, badge(row.badge));
+    return h("div.ci-row", attributes, status, mainCell(row), row.cells.map(cell));
+  }
+
+  // After each drawing: scroll to the cursor if told to, and ask for rows before they are missed.
+  settle(table) {
+    const element = this.element;
+    if (!element?.clientHeight) return;
+    if (this.revealed !== table.reveal) {
+      this.revealed = table.reveal;
+      const room = element.clientHeight - element.firstChild.offsetHeight - this.rowHeight;
+      const wanted = (table.cursor ?? 0) * this.rowHeight;
+      const was = element.scrollTop;
+      element.scrollTop = Math.min(wanted, Math.max(was, wanted - room));
+      if (element.scrollTop !== was) return this.redraw();
+    }
+    const first = Math.max(0, this.top - ASK_WITHIN_ROWS);
+    const last = Math.min(table.total, this.top + this.pageRows + ASK_WITHIN_ROWS);
+    const covered = first >= table.start && last <= table.start + table.rows.length;
+    // One request at a time, so that a fast scroll leaves no queue in the kernel.
+    if (!covered && this.asked !== table) {
+      this.asked = table;
+      this.send("scroll", { top: this.top });
+    }
+  }
+}
+
+function mainCell(row) {
+  const arrow = row.open === null ? "" : row.open ? "▾" : "▸";
+  const title = arrow ? (row.open ? "Fold" : "Unfold") : null;
+  return h(
+    "div.ci-cell.ci-main",
+    { role: "gridcell" },
+    h(arrow ? "span.ci-fold" : "span.ci-no-fold", { title, "aria-hidden": true }, arrow),
+    h(
+      "div.ci-lines",
+      {},
+      h(
+        "div.ci-line",
+        {},
+        row.prose ? h("span.ci-text", { title: row.title }, row.label) : name(row.label, row.title),
+        row.count > 1 && h("span.ci-times", {}, `×${number(row.count)}`),
+        row.flags.map((flag) =>
+          h("span.ci-flag", { "data-flag": flag, title: FLAG_TITLES[flag] }, flag),
+        ),
+      ),
+      row.note && h("div.ci-note", { title: row.note }, row.note),
+    ),
+  );
+}
+
+function cell({ name: tensor, text, note }) {
+  return h(
+    "div.ci-cell",
+    { role: "gridcell" },
+    h(
+      "div.ci-lines",
+      {},
+      tensor ? h("div.ci-line", {}, name(tensor)) : h("div.ci-text", { title: text }, text),
+      note && h("div.ci-note", { title: note }, note),
+    ),
+  );
+}
