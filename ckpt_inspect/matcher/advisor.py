@@ -1,0 +1,183 @@
+"""Answer later questions about a proposed pair: what else could fill a target, and with which ops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ..mapping import Candidate, Entry
+from ..ops import Op, Ops
+from ..ops.fitting import fits
+from ..ops.recipes import TRANSPOSE, resizes
+from . import likeness, settings
+from .corrections import pieces_by_tensor
+from .layer import Layer, Pair, Side
+from .leftovers import overlap
+from .questions import Questions, answered
+from .wiring import wire
+
+_MOST_RANKED = 300
+_NEUTRAL = {"bias": 0, "mean": 0, "weight": 1, "variance": 1}
+
+
+class PairAdvisor:
+    def __init__(
+        self,
+        target: Side,
+        source: Side,
+        pairs: Mapping[Layer, Sequence[Pair]],
+        questions: Questions,
+        proposed: Mapping[str, Sequence[Candidate]],
+    ) -> None:
+        self._target, self._source = target, source
+        self._pairs, self._questions, self._proposed = pairs, questions, proposed
+
+    @cached_property
+    def _layers(self) -> tuple[dict[str, list[Layer]], dict[str, list[Layer]]]:
+        return pieces_by_tensor(self._target), pieces_by_tensor(self._source)
+
+    @cached_property
+    def _taken(self) -> dict[Layer, Layer]:
+        return {pair.source: pair.target for pairs in self._pairs.values() for pair in pairs}
+
+    def candidates(self, entry: Entry) -> list[Candidate]:
+        found = list(self._proposed.get(entry.target, ()))
+        if entry.is_filled:
+            found.insert(0, Candidate(entry.sources, entry.ops, entry.why, 1.0))
+        if entry.target in self._layers[0]:
+            layer = self._layers[0][entry.target][0].origin
+            role = next(r for r, tensor in layer.tensors.items() if tensor.name == entry.target)
+            found += self._variants(layer, role, entry)
+            found += sorted(self._others(layer, role), key=lambda c: -c.score)[
+                : settings.CANDIDATES
+            ]
+            if not entry.is_filled:
+                found += self._made_to_fit(layer, role, entry)
+        source = self._source.checkpoint
+        best: dict[object, Candidate] = {}
+        for way in sorted(found, key=lambda candidate: -candidate.score):
+            if all(n in source for n in way.sources) and fits(
+                [source[n].shape for n in way.sources], way.ops, entry.shape
+            ):
+                best.setdefault((way.sources, way.ops), way)
+        return list(best.values())
+
+    def ops_for(self, entry: Entry, sources: tuple[str, ...]) -> Ops | None:
+        ours, theirs = self._layers
+        if entry.target not in ours or not all(name in theirs for name in sources):
+            return None
+        pieces = sorted(ours[entry.target], key=lambda x: x.rows.start if x.rows else 0)
+        role = next(r for r, tensor in pieces[0].tensors.items() if tensor.name == entry.target)
+        if len(pieces) != len(sources):
+            return None
+        pairs = []
+        for piece, name in zip(pieces, sources, strict=True):
+            fitting = [other for other in theirs[name] if likeness.fit_of(piece, other)]
+            if not fitting:
+                return None
+            pairs.append(Pair(piece, max(fitting, key=lambda other: overlap(piece, other))))  # noqa: B023
+        way = wire(pairs, role)
+        return way.ops if way and way.sources == sources else None
+
+    def _variants(self, layer: Layer, role: str, entry: Entry) -> Iterator[Candidate]:
+        """The same sources in another layout, and their moving average."""
+        pairs = self._pairs.get(layer)
+        question = self._questions.about(pairs) if pairs else None
+        if pairs and question and role in question.roles:
+            for place, (label, answer) in enumerate(question.answers.items()):
+                if way := answered(pairs, role, answer):
+                    yield replace(way, why=f"The same source, {label}.", score=0.9 - 0.01 * place)
+        if entry.sources and len(entry.shape) == 2 and entry.shape[0] == entry.shape[1]:
+            is_turned = entry.ops[-1:] == (TRANSPOSE,)
+            ops = entry.ops[:-1] if is_turned else (*entry.ops, TRANSPOSE)
+            why = f"The same source, {'not ' * is_turned}transposed."
+            is_doubted = any(pair.layout_doubt for pair in pairs or ())
+            yield Candidate(entry.sources, ops, why, 0.92 if is_doubted else 0.5)
+        averages = {p.owner: name for name, p in self._source.parts.items() if p.kind == "ema"}
+        if entry.sources and all(name in averages for name in entry.sources):
+            names = tuple(averages[name] for name in entry.sources)
+            yield Candidate(names, entry.ops, "Its moving average.", 0.95)
+
+    def _others(self, layer: Layer, role: str) -> Iterator[Candidate]:
+        pairs = list(self._pairs.get(layer, ()))
+        if len(pairs) > 1:
+            if len(pairs) <= 3 and (
+                way := wire(
+                    [
+                        *pairs[:-2],
+                        *(
+                            Pair(a.target, b.source)
+                            for a, b in zip(pairs[-2:], pairs[:-3:-1], strict=True)
+                        ),
+                    ],
+                    role,
+                )
+            ):
+                yield replace(way, why="The last two parts the other way round.", score=0.6)
+            return
+        fitting = [
+            x
+            for x in self._source.layers
+            if x.shape_class == layer.shape_class and likeness.fit_of(layer, x)
+        ]
+        partner = pairs[0].source if pairs else layer
+        fitting.sort(key=lambda other: -overlap(layer, other) - _nearness(partner, other))
+        for other in fitting[: 3 * settings.CANDIDATES]:
+            if way := wire([Pair(layer, other)], role):
+                likely = (overlap(layer, other) + _nearness(partner, other)) / 2
+                taker = self._taken.get(other)
+                use = (
+                    f"it now fills {taker.label}" if taker and taker is not layer else "it is free"
+                )
+                names = "the names are alike" if overlap(layer, other) > 0.5 else "the names differ"
+                score = (
+                    0.8 * likeness.fit_of(layer, other) * (0.7 * likely + (0.1 if taker else 0.3))
+                )
+                yield replace(
+                    way, why=f"The shape fits, {names}, and {use}.", score=round(score, 3)
+                )
+
+    def _made_to_fit(self, layer: Layer, role: str, entry: Entry) -> Iterator[Candidate]:
+        if (
+            layer in self._pairs
+            and role in _NEUTRAL
+            and (role != "weight" or layer.kind == "vector")
+        ):
+            fill = Op("fill", value=_NEUTRAL[role], shape=entry.shape)
+            yield Candidate((), (fill,), "The value at which it changes nothing.", 0.85)
+            return
+        spare = [
+            x
+            for x in self._source.layers
+            if x not in self._taken
+            and role in x.tensors
+            and x.kind == layer.kind
+            and x.rows is None
+        ]
+        spare = [x for x in spare[:_MOST_RANKED] if len(x.shape) == len(layer.shape)]
+        shared = lambda x: sum(a == b for a, b in zip(x.shape, layer.shape, strict=True))  # noqa: E731
+        for place, other in enumerate(
+            sorted(spare, key=lambda x: -overlap(layer, x) - 0.3 * shared(x))[:2]
+        ):
+            tensor, turn = other.tensors[role], _turn(other, layer) if role == "weight" else ()
+            have = tuple(tensor.shape[a] for a in turn[0]["axes"]) if turn else tensor.shape
+            for recipe in resizes(have, entry.shape):
+                why = f"{other.label} has another size: {recipe.label}. This changes the values."
+                yield Candidate((tensor.name,), (*turn, *recipe.ops), why, 0.4 - 0.2 * place)
+
+
+def _turn(source: Layer, target: Layer) -> Ops:
+    if source.axes == target.axes or len(source.axes) != len(target.axes):
+        return ()
+    return (
+        Op("transpose", axes=[source.axes[target.axes.index(a)] for a in range(len(target.axes))]),
+    )
+
+
+def _nearness(one: Layer, other: Layer) -> float:
+    shared = next(
+        (i for i, (a, b) in enumerate(zip(one.path, other.path, strict=False)) if a != b),
+        len(one.path),
+    )
+    return shared / max(len(one.path), 1)

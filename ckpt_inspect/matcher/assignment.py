@@ -1,0 +1,158 @@
+"""Pair the layers globally. Each round learns from the last what this pair of models does."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..dtypes import Array
+from . import likeness, ordering, settings, vocabulary
+from .layer import Layer, Side
+from .likeness import Layers, codes
+
+
+@dataclass
+class Assignment:
+    """The chosen pairs, as `rows` of the target and `columns` of the source, with the evidence."""
+
+    target: Side
+    source: Side
+    rows: Array
+    columns: Array
+    scores: Array
+    fit: Array
+    names: likeness.Names
+    repeats: likeness.Repeats
+    same_path: Array
+    context: Array
+    taught: Array
+
+
+def assign(target: Side, source: Side, taught: Array) -> Assignment:
+    """`taught` is infinite for pairs that are given, and from 0 to 1 for what they suggest."""
+    targets, sources = target.layers, source.layers
+    fit = np.where(np.isinf(taught), 1, likeness.fit(targets, sources)).astype(np.float32)
+    names, repeats = likeness.Names(targets, sources), likeness.Repeats(targets, sources)
+    same_path = likeness.same_path(targets, sources) & (fit > 0)
+    twins = same_path.sum() / max(min((fit > 0).any(0).sum(), (fit > 0).any(1).sum()), 1)
+    same_path &= twins > 0.3
+    prior = (
+        settings.NAME * names.similarity
+        + settings.SAME_PATH * min(twins, 1) ** 2 * same_path
+        + settings.NUMBER * repeats.agreement
+        + settings.FIT * fit
+        + settings.TAUGHT * np.minimum(taught, 3)
+        - settings.CONFLICT * (names.conflict & ~same_path)
+        - settings.NEARNESS * _apart(targets, sources)
+    ).astype(np.float32)
+    prior += settings.ORDER * _order(targets, sources, np.where(fit > 0, prior.clip(0.5) / 4, 0))
+    prior[fit == 0] = -np.inf
+
+    near = [_closeness(side) for side in (target, source)]
+    kinds = [_kinds(targets), _kinds(sources)]
+    scores, context = prior, np.zeros_like(prior)
+    for temperature in settings.TEMPERATURES:
+        belief = _belief(scores, temperature)
+        context = np.minimum(near[0] @ belief @ near[1].T, 1)
+        renaming = sum(_renaming(belief, *keys) for keys in zip(*kinds, strict=True)) / len(
+            kinds[0]
+        )
+        scores = prior + settings.CONTEXT * context + settings.RENAMING * renaming
+    rows, columns = _best_pairs(scores)
+    kept = [
+        np.isinf(taught[row, column])
+        or not _is_stray(targets[row], sources[column], context[row, column])
+        for row, column in zip(rows, columns, strict=True)
+    ]
+    chosen = (rows[np.array(kept, bool)], columns[np.array(kept, bool)])
+    return Assignment(
+        target, source, *chosen, scores, fit, names, repeats, same_path, context, taught
+    )
+
+
+def _apart(targets: Layers, sources: Layers) -> Array:
+    """Grows with the square of the distance, so that among equals the order is kept."""
+    longest = max(len(targets), len(sources), 1)
+    return np.subtract.outer(np.arange(len(targets)), np.arange(len(sources))) ** 2 / longest**2
+
+
+def _order(targets: Layers, sources: Layers, reward: Array) -> Array:
+    result = np.zeros(reward.shape, np.float32)
+    for kept in ordering.sequences(targets, sources):
+        cells = np.ix_(*kept)
+        result[cells] += ordering.on_best_alignment(reward[cells]) / 2
+    return result
+
+
+def ancestors(layers: Layers) -> list[Array]:
+    """For each depth, a number for each layer's ancestor; a layer that ends sooner has its own."""
+    deepest = max((len(layer.path) for layer in layers), default=0)
+    return [
+        codes(x.path[:depth] if depth <= len(x.path) else i for i, x in enumerate(layers))[0]
+        for depth in range(1, deepest + 1)
+    ]
+
+
+def _closeness(side: Side) -> Array:
+    """How much each other layer belongs to a layer's surroundings. Each row has length 1."""
+    count = len(side.layers)
+    near = np.zeros((count, count), np.float32)
+    last = np.full(count, count)
+    for level in ancestors(side.layers):
+        sizes = np.bincount(level)[level]
+        weight = np.where(sizes < last, 1 / np.maximum(sizes - 1, 1) ** 1.5, 0).astype(np.float32)
+        near += np.equal.outer(level, level) * weight[:, None]
+        last = sizes
+    steps = np.arange(count)
+    for distance, share in ((1, 0.3), (2, 0.1), (3, 0.05)):
+        share *= 1 if side.in_run_order else 0.3
+        near[steps[:-distance], steps[distance:]] += share
+        near[steps[distance:], steps[:-distance]] += share
+    np.fill_diagonal(near, 0)
+    return np.sqrt(near / np.maximum(near.sum(1, keepdims=True), 1e-9))
+
+
+def _kinds(layers: Layers) -> list[Array]:
+    keys: list[Sequence[Hashable]] = [
+        [layer.family for layer in layers],
+        [(layer.templates[-2:], layer.numbers[-1:] * (len(layer.numbers) > 1)) for layer in layers],
+    ]
+    return [codes(key)[0] for key in keys]
+
+
+def _renaming(belief: Array, row_kinds: Array, column_kinds: Array) -> Array:
+    """How often the other layers of this kind go to that kind."""
+    rows, columns = (np.eye(k.max() + 1, dtype=np.float32)[k] for k in (row_kinds, column_kinds))
+    by_row, by_column = belief @ columns, rows.T @ belief
+    together = (rows.T @ by_row)[np.ix_(row_kinds, column_kinds)]
+    others = together - by_row[:, column_kinds] - by_column[row_kinds] + belief
+    sizes = np.add.outer(rows.sum(0)[row_kinds], columns.sum(0)[column_kinds])
+    return 2 * others / np.maximum(sizes - 1, 1)
+
+
+def _belief(scores: Array, temperature: float) -> Array:
+    """Scores as shares that add up to at most 1 for every layer (Sinkhorn's balancing)."""
+    odds = np.exp(((scores - settings.LEAST_SCORE) / temperature).astype(np.float64).clip(max=200))
+    by_column = np.ones(odds.shape[1])
+    for _ in range(settings.BALANCING_STEPS):
+        by_row = 1 / (1 + odds @ by_column)
+        by_column = 1 / (1 + by_row @ odds)
+    belief = odds * by_row[:, None] * by_column
+    return np.where(belief > 1e-4, belief, 0).astype(np.float32)
+
+
+def _best_pairs(scores: Array) -> tuple[Array, Array]:
+    from scipy.optimize import linear_sum_assignment
+
+    gain = np.maximum(scores - settings.LEAST_SCORE, 0)
+    rows, columns = linear_sum_assignment(gain, maximize=True)
+    kept = gain[rows, columns] > 0
+    return rows[kept], columns[kept]
+
+
+def _is_stray(target: Layer, source: Layer, context: float) -> bool:
+    """A head made for one task fits another's by chance more often than by design."""
+    tasks = [layer.concepts & vocabulary.TASK_BOUND for layer in (target, source)]
+    return bool(tasks[0]) != bool(tasks[1]) and context < settings.CONTEXT_SUPPORT

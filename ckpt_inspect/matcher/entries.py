@@ -1,0 +1,161 @@
+"""Turn pairs of layers into one entry for each of the target layer's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from ..checkpoint import Tensor
+from ..mapping import Candidate, Entry
+from ..ops import Op, Ops
+from ..ops.fitting import fits
+from ..ops.simplify import agree
+from .corrections import ANSWERED, WHICH
+from .layer import Layer, Pair, Side
+from .questions import Answer, Question, Questions, answered
+from .wiring import source_tensor
+
+
+def entry_for(tensor: Tensor, candidate: Candidate, why: str, doubt: str = "") -> Entry:
+    status = "review" if doubt else "sure"
+    return Entry(
+        tensor.name,
+        tensor.shape,
+        tensor.dtype,
+        candidate.sources,
+        candidate.ops,
+        status,
+        doubt or why,
+    )  # type: ignore[arg-type]
+
+
+def by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
+    """The pairs of each target layer whose pieces all have one, in the order of the pieces."""
+    found: dict[Layer, list[Pair]] = {}
+    for pair in sorted(pairs, key=lambda pair: pair.target.rows.start if pair.target.rows else 0):
+        found.setdefault(pair.target.origin, []).append(pair)
+    paired = {pair.target for pair in pairs}
+    for layer in target.layers:
+        if layer not in paired:
+            found.pop(layer.origin, None)
+    return found
+
+
+class Writer:
+    def __init__(self, target: Side, source: Side) -> None:
+        self.questions = Questions(target, source)
+        self._source = source
+        self._chosen: dict[str, str] = {}
+        self._written: dict[Hashable, tuple[Question | None, dict[str, Ops | None]]] = {}
+
+    def learn(self, pairs: Sequence[Pair], settled: Mapping[str, Entry]) -> None:
+        """A confirmed entry answers its question for every layer that asks the same."""
+        tensors = pairs[0].target.tensors
+        known = [(role, settled[t.name]) for role, t in tensors.items() if t.name in settled]
+        question = self.questions.about(pairs) if known else None
+        for role, entry in known:
+            if question is None or question.topic in self._chosen or role not in question.roles:
+                continue
+            shapes = [self._source.checkpoint[name].shape for name in entry.sources]
+            for label, answer in question.answers.items():
+                way = answered(pairs, role, answer)
+                if way and way.sources == entry.sources and agree(shapes, way.ops, entry.ops):
+                    self._chosen[question.topic] = label
+                    break
+
+    def entries(self, pairs: Sequence[Pair]) -> Iterator[Entry]:
+        layer = pairs[0].target.origin
+        question, ops_by_role = self._ways(pairs)
+        guessed = next((x.doubt for p in pairs for x in (p.target, p.source) if x.doubt), "")
+        which = next((pair.doubt for pair in pairs if pair.doubt), "")
+        for role, tensor in layer.tensors.items():
+            if special := _recurrent_bias(pairs[0], role):
+                why = "One side has one bias where the other adds two."
+                asked = question.text if question else ""
+                gates = tuple(
+                    op for op in _gate_ops(question, self._chosen, tensor) if special.sources
+                )
+                yield entry_for(
+                    tensor, Candidate(special.sources, special.ops + gates), why, which or asked
+                )
+                continue
+            ops = ops_by_role[role]
+            if ops is None:
+                continue
+            sources = tuple(t.name for pair in pairs if (t := source_tensor(pair, role)))
+            why, doubt = pairs[0].why + _layout_note(pairs, ops), ""
+            if question and role in question.roles:
+                label = self._chosen.get(question.topic)
+                if label in question.answers:
+                    why = f"{ANSWERED} for a layer like it: {label}."
+                else:
+                    doubt = question.text
+            if role == "weight":
+                doubt = doubt or next((p.layout_doubt for p in pairs if p.layout_doubt), "")
+            if which or (guessed and len(tensor.shape) < 2):
+                doubt = f"{WHICH} {which or guessed} {doubt}".strip()
+            yield entry_for(tensor, Candidate(sources, ops), why, doubt)
+
+    def _ways(self, pairs: Sequence[Pair]) -> tuple[Question | None, dict[str, Ops | None]]:
+        """Worked out once for all repeats of a layer."""
+        key = tuple(
+            (x.family, x.axes, x.rows, x.main.shape, len(x.tensors))
+            for p in pairs
+            for x in (p.target, p.source)
+        )
+        if key not in self._written or self.questions.is_particular(pairs[0].target):
+            question = self.questions.about(pairs)
+            ways = {}
+            for role in pairs[0].target.tensors:
+                answer = Answer()
+                if question and role in question.roles:
+                    answer = _answer(question, self._chosen)
+                way = answered(pairs, role, answer)
+                ways[role] = way.ops if way else None
+            self._written[key] = question, ways
+        return self._written[key]
+
+
+def _answer(question: Question, chosen: Mapping[str, str]) -> Answer:
+    return question.answers.get(
+        chosen.get(question.topic, ""), next(iter(question.answers.values()))
+    )
+
+
+def _gate_ops(question: Question | None, chosen: Mapping[str, str], tensor: Tensor) -> Ops:
+    make = _answer(question, chosen).make if question else None
+    return (make(len(tensor.shape), len(tensor.shape) - 1),) if make else ()
+
+
+def _recurrent_bias(pair: Pair, role: str) -> Candidate | None:
+    """Keras keeps one bias, or both in one tensor, where others keep one for each kernel."""
+    if role != "bias" or not (pair.target.twin and pair.source.twin):
+        return None
+    wanted = pair.target.tensors[role].shape
+    is_hidden = pair.target.has("hh")
+    first, second = (
+        (pair.source.twin, pair.source) if is_hidden else (pair.source, pair.source.twin)
+    )
+    biases = [x.tensors["bias"] for x in (first, second) if "bias" in x.tensors]
+    way = None
+    if len(biases) == 2 and "bias" not in pair.target.twin.tensors:
+        way = (Op("stack", axis=0) if len(wanted) == 2 else Op("sum"),)
+    elif len(biases) == 1 and len(biases[0].shape) == 2 and len(wanted) == 1:
+        way = (
+            Op("slice", axis=0, start=int(is_hidden), stop=is_hidden + 1),
+            Op("reshape", shape=wanted),
+        )
+    elif len(biases) == 1 and is_hidden:
+        return Candidate((), (Op("fill", value=0, shape=wanted),))
+    if way and fits([bias.shape for bias in biases], way, wanted):
+        return Candidate(tuple(bias.name for bias in biases), way)
+    return None
+
+
+def _layout_note(pairs: Sequence[Pair], ops: Ops) -> str:
+    if len(pairs) > 1:
+        return f" The target holds {len(pairs)} layers in one."
+    if pairs[0].source.rows:
+        return " The source holds several layers in one."
+    if any(op.name == "transpose" for op in ops):
+        return " The two sides store it in different layouts."
+    return ""

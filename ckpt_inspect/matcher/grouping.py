@@ -1,0 +1,142 @@
+"""Give each tensor a role, and group the tensors into layers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from ..checkpoint import Tensor
+from ..ops.fitting import squeezed
+from . import vocabulary, words
+from .layer import Layer
+from .words import Path
+
+_RECURRENT = re.compile(r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?")
+_ENDING = re.compile(rf"(.+?)_({'|'.join(vocabulary.ROLE_ENDINGS)})")
+_GRAPH_NAME = re.compile(r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})")
+# What Keras 3 means by vars/0, vars/1, ..., from which of them are matrices (m) and vectors (v).
+_POSITIONAL = {
+    "m": ("kernel",),
+    "mv": ("kernel", "bias"),
+    "v": ("gamma",),
+    "vv": ("gamma", "beta"),
+    "vvv": ("beta", "moving_mean", "moving_variance"),
+    "vvvv": ("gamma", "beta", "moving_mean", "moving_variance"),
+}
+
+
+def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
+    """Layers in the order of their first tensor. A tensor of no known role is its own layer."""
+    modules: dict[Path, list[tuple[str, Tensor, int]]] = {}
+    for position, (name, tensor) in enumerate(tensors):
+        *parts, leaf = re.split(r"[./]+", re.sub(r":[0-9]+$", "", name))
+        while parts and leaf.lower() in vocabulary.STORAGE_PARTS:
+            leaf = parts.pop()
+        modules.setdefault(words.segments(parts), []).append((leaf, tensor, position))
+    layers = [layer for path, members in modules.items() for layer in _layers_of(path, members)]
+    return sorted(_with_graph_weights(layers), key=lambda layer: layer.position)
+
+
+def _layers_of(path: Path, members: list[tuple[str, Tensor, int]]) -> Iterator[Layer]:
+    if path[-1:] == ("vars",):
+        path, members = path[:-1], _named_by_position(members)
+    layers: dict[Path, Layer] = {}
+    for leaf, tensor, position in _spelled_out(members):
+        inner, role = _read_leaf(leaf)
+        if inner in layers and role in layers[inner].tensors:
+            inner, role = (leaf, *(f"copy{position}",) * ((leaf,) in layers)), "weight"
+        layer = layers.setdefault(inner, Layer((*path, *inner), {}, position))
+        layer.tensors[role] = tensor
+        if role in ("weight", "table"):
+            layer.leaf, layer.position = leaf.lower(), position
+    for layer in layers.values():
+        yield from _with_plain_roles(layer)
+
+
+@lru_cache(maxsize=1 << 14)
+def _read_leaf(leaf: str) -> tuple[Path, str]:
+    """The part of the last name that still belongs to the path, and the role."""
+    lower = leaf.lower()
+    if lower in vocabulary.ROLES:
+        return (), vocabulary.ROLES[lower]
+    if found := _RECURRENT.fullmatch(lower):
+        return tuple(part for part in found.group(3, 4, 2) if part), found[1]
+    if found := _ENDING.fullmatch(lower):
+        return words.segments([leaf[: found.end(1)]]), vocabulary.ROLES[found[2]]
+    return words.segments([leaf]), "weight"
+
+
+def _named_by_position(members: list[tuple[str, Tensor, int]]) -> list[tuple[str, Tensor, int]]:
+    members = sorted(members, key=lambda member: (len(member[0]), member[0]))
+    ranks = [len(tensor.shape) for _, tensor, _ in members]
+    form = "".join("m" if rank > 1 else "v" for rank in ranks)
+    leaves = _POSITIONAL.get(form, ())
+    if form.startswith("mm") and len(form) < 4:
+        if ranks[0] == 2:
+            leaves = ("kernel", "recurrent_kernel", "bias")
+        elif ranks[0] == ranks[1]:
+            leaves = ("depthwise_kernel", "pointwise_kernel", "bias")
+        else:
+            leaves = ("kernel", "bias")
+    if len(leaves) < len(members):
+        return members
+    return [(leaf, *member[1:]) for leaf, member in zip(leaves, members, strict=False)]
+
+
+def _spelled_out(members: list[tuple[str, Tensor, int]]) -> list[tuple[str, Tensor, int]]:
+    """Where one module holds two kernels, name which of them its bias belongs to."""
+    leaves = {leaf for leaf, _, _ in members}
+    renamed = {}
+    if "recurrent_kernel" in leaves:
+        renamed = {"kernel": "ih_kernel", "recurrent_kernel": "hh_kernel", "bias": "ih_bias"}
+    elif "pointwise_kernel" in leaves:
+        renamed = {"bias": "pointwise_bias"}
+    elif "depthwise_kernel" in leaves:
+        renamed = {"bias": "depthwise_bias"}
+    elif "weight_v" in leaves:
+        renamed = {"bias": "direction_bias", "weight_v": "direction_weight"}
+    return [(renamed.get(leaf, leaf), *rest) for leaf, *rest in members]  # type: ignore[misc]
+
+
+def _with_plain_roles(layer: Layer) -> Iterator[Layer]:
+    """A scale and a table are weights. A module that holds a kernel and a norm is two layers."""
+    tensors = layer.tensors
+    if "table" in tensors and "weight" in tensors:
+        table = {"weight": tensors.pop("table")}
+        yield Layer((*layer.path, "embedding"), table, layer.position, "embedding")
+    elif "table" in tensors:
+        tensors["weight"] = tensors.pop("table")
+        layer.path = (*layer.path, "embedding")
+    has_kernel = "weight" in tensors and len(tensors["weight"].shape) > 1
+    if ("weight" in tensors and "scale" in tensors) or (has_kernel and "mean" in tensors):
+        moved = ("scale", "bias", "mean", "variance") if "mean" in tensors else ("scale",)
+        norm = {role: tensors.pop(role) for role in moved if role in tensors}
+        inner = "norm" if "mean" in norm else "scale"
+        yield from _with_plain_roles(Layer((*layer.path, inner), norm, layer.position + 0.5))
+    elif "scale" in tensors:
+        tensors["weight"] = tensors.pop("scale")
+    if list(tensors) == ["bias"] and len(squeezed(tensors["bias"].shape)) > 1:
+        tensors["weight"] = tensors.pop("bias")
+        layer.path = (*layer.path, "bias")
+    yield layer
+
+
+def _with_graph_weights(layers: list[Layer]) -> list[Layer]:
+    """An exported graph keeps a dense layer's name only on its bias; the kernel gets a number."""
+    numbered = [
+        (int(found[1]), layer)
+        for layer in layers
+        if len(layer.main.shape) == 2 and (found := _GRAPH_NAME.fullmatch(layer.main.name))
+    ]
+    kernels = [layer for _, layer in sorted(numbered, key=lambda item: item[0])]
+    biases = [layer for layer in layers if list(layer.tensors) == ["bias"]]
+    for kernel in kernels:
+        kernel.leaf = "matmul" if "MatMul" in kernel.main.name or biases else kernel.leaf
+    widths = [kernel.main.shape[1] for kernel in kernels[: len(biases)]]
+    if not biases or widths != [bias.main.size for bias in biases]:
+        return layers
+    for kernel, bias in zip(kernels, biases, strict=False):
+        bias.tensors["weight"], bias.leaf = kernel.main, "matmul"
+    joined = set(kernels[: len(biases)])
+    return [layer for layer in layers if layer not in joined]

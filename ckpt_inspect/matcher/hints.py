@@ -1,0 +1,106 @@
+"""What people already know: renamings, and which source tensors to look at."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..checkpoint import Checkpoint
+from ..errors import CheckpointError, MappingError, nearest
+from ..naming.patterns import Pattern, matching
+from ..text import read_text
+
+Renames = Mapping[str, str] | str | os.PathLike[str]
+Patterns = str | Iterable[str]
+_SOURCE_HEADS = {"source", "sources", "from", "old", "src", "source name", "old name"}
+_TARGET_HEADS = {"target", "to", "new", "dst", "target name", "new name"}
+
+
+def selected(source: Checkpoint, include: Patterns | None, exclude: Patterns | None) -> Checkpoint:
+    if include is None and exclude is None:
+        return source
+    names = set(source) if include is None else _matched(source, include)
+    names -= _matched(source, exclude or ())
+    tensors = (tensor for tensor in source.values() if tensor.name in names)
+    return Checkpoint(tensors, label=source.label, framework=source.framework)
+
+
+def _matched(source: Checkpoint, patterns: Patterns) -> set[str]:
+    names: set[str] = set()
+    for text in [patterns] if isinstance(patterns, str) else patterns:
+        found = matching(source, text) or [
+            n for end in _endings(text) for n in matching(source, end)
+        ]
+        if not found:
+            raise CheckpointError(
+                f"No tensor of {source.label} matches {text!r}.{nearest(text, source)}"
+            )
+        names.update(found)
+    return names
+
+
+def _endings(prefix: str) -> list[str]:
+    """A prefix covers whole parts of a name: `layer1` is not the start of `layer10`."""
+    return [f"{prefix}*"] if prefix[-1:] in "./_" else [f"{prefix}.*", f"{prefix}/*"]
+
+
+def aliases(source: Checkpoint, rename: Renames | None) -> dict[str, str]:
+    """The new name of each source tensor that a rule covers. The first rule to cover it wins."""
+    if rename is None:
+        return {}
+    if isinstance(rename, Mapping):
+        label, rules = "rename", [("", str(old), str(new)) for old, new in rename.items()]
+    else:
+        label, rules = str(rename), _read_table(Path(rename).expanduser())
+    found: dict[str, str] = {}
+    problems = []
+    for where, old, new in rules:
+        renamed = {old: new} if old in source else _by_pattern(source, old, new)
+        if not renamed:
+            problems.append(
+                f"{where}the source has no {old!r}.{nearest(old, source) if len(problems) < 20 else ''}"
+            )
+        found.update({k: v for k, v in renamed.items() if k not in found})
+    if problems:
+        raise MappingError(f"{label} does not fit {source.label}:", problems)
+    return found
+
+
+def _by_pattern(source: Checkpoint, old: str, new: str) -> dict[str, str]:
+    ways = [(old, new), *((end, new + (end[len(old) :] if new else "*")) for end in _endings(old))]
+    found = {}
+    for before, after in ((Pattern(a), Pattern(b)) for a, b in ways):
+        for name in source:
+            if name not in found and (renamed := before.rewrite(name, after)):
+                found[name] = renamed
+    return found
+
+
+def _read_table(path: Path) -> list[tuple[str, str, str]]:
+    from ..tables import records
+
+    rows = [
+        (line, [cell.strip() for cell in cells])
+        for line, cells in records(read_text(path), str(path))
+    ]
+    columns = (0, 1)
+    for index, (_, cells) in enumerate(rows[:10]):
+        heads = [cell.lower() for cell in cells]
+        found = [
+            [i for i, head in enumerate(heads) if head in known]
+            for known in (_SOURCE_HEADS, _TARGET_HEADS)
+        ]
+        if all(found):
+            columns, rows = (found[0][0], found[1][0]), rows[index + 1 :]
+            break
+    rules, problems = [], []
+    for line, cells in rows:
+        names = [cells[column] for column in columns if column < len(cells) and cells[column]]
+        if len(names) == 2:
+            rules.append((f"line {line}: ", names[0], names[1]))
+        elif any(cells):
+            problems.append(f"line {line}: a row needs a source name and a target name.")
+    if problems or not rules:
+        raise MappingError(f"{path} is not a table of source and target names:", problems)
+    return rules

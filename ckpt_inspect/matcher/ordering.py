@@ -1,0 +1,93 @@
+"""Put each side's layers in the order in which they most likely run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array
+from . import settings, vocabulary, words
+from .layer import Layer, Side
+
+_ANYWHERE = 50
+
+
+def put_in_order(source: Side, target: Side) -> None:
+    """Of the file's order and the order of the names, take those that line up best."""
+    options = [_orders(side) for side in (source, target)]
+    classes = {shape: i for i, shape in enumerate({x.shape_class for x in source.layers})}
+
+    def agreement(choice: Sequence[tuple[list[Layer], bool]]) -> float:
+        ours, theirs = ([classes.get(x.shape_class, -1) for x in layers] for layers, _ in choice)
+        same = np.equal.outer(ours, theirs).astype(np.float32)
+        total = 0.0
+        for kept in sequences(choice[0][0], choice[1][0])[1:]:
+            part = same[np.ix_(*kept)]
+            total += float(best_alignments(part).max(initial=0))
+        return total + sum(in_run_order for _, in_run_order in choice) * 0.5
+
+    choices = list(product(*options))
+    best = choices[0] if len(choices) == 1 else max(choices, key=agreement)
+    for side, (layers, in_run_order) in zip((source, target), best, strict=True):
+        side.layers, side.in_run_order = layers, in_run_order
+
+
+def _orders(side: Side) -> list[tuple[list[Layer], bool]]:
+    if side.was_run:
+        return [(side.layers, True)]
+    by_name = sorted(side.layers, key=_run_key)
+    if _is_sorted(side.layers):
+        return [(by_name, False)]
+    return [(side.layers, True), (by_name, False)]
+
+
+def _is_sorted(layers: Sequence[Layer]) -> bool:
+    names = list(dict.fromkeys(layer.main.name for layer in layers))
+    ascending = sum(one < other for one, other in pairwise(names))
+    return len(names) > 2 and ascending >= settings.SORTED_SHARE * (len(names) - 1)
+
+
+def _run_key(layer: Layer) -> tuple[Any, ...]:
+    key = []
+    for segment in layer.path:
+        known = [vocabulary.RUN_ORDER.get(concept) for concept in words.concepts(segment)]
+        stages = [stage for stage in known if stage is not None]
+        if "head" in words.concepts(segment) and "attention" not in words.concepts(segment):
+            stages = [vocabulary.RUN_ORDER["head"]]
+        key.append((stages or [_ANYWHERE], words.numbers(segment) or (0,), segment))
+    if layer.fused_in and layer.rows and not layer.stacked:
+        key[-1] = ([_ANYWHERE], (layer.rows.start,), "")
+    if len(key) > 0 and layer.kind == "vector":  # a norm runs after the kernel of its number
+        key[-1] = (*key[-1][:2], "~" + key[-1][2])
+    return tuple(key)
+
+
+def sequences(rows: Sequence[Layer], columns: Sequence[Layer]) -> list[tuple[Array, Array]]:
+    """All layers, then the kernels, then the vectors: authors list norms in different places."""
+    is_vector = [np.array([x.kind == "vector" for x in side], bool) for side in (rows, columns)]
+    masks = ([np.ones_like(v) for v in is_vector], [~v for v in is_vector], is_vector)
+    return [(np.flatnonzero(one), np.flatnonzero(other)) for one, other in masks]
+
+
+def best_alignments(reward: Array) -> Array:
+    """For each pair, the most that an order-keeping alignment ending in it can collect."""
+    ending = np.full(reward.shape, -np.inf, np.float32)
+    before = np.zeros(reward.shape[1] + 1, np.float32)
+    last = np.full(reward.shape[1] + 1, -np.inf, np.float32)
+    last[0] = 0
+    gains = np.where(reward > 0, reward, -np.inf).astype(np.float32)
+    for row, gain in enumerate(gains):
+        ending[row] = gain + np.maximum(before[:-1], last[:-1] + settings.RUN_BONUS)
+        last[0], last[1:] = -np.inf, ending[row]
+        before = np.maximum.accumulate(np.maximum(before, last))
+    return ending
+
+
+def on_best_alignment(reward: Array) -> Array:
+    """1 for a pair on a best alignment, falling with what an alignment through it loses."""
+    through = best_alignments(reward) + best_alignments(reward[::-1, ::-1])[::-1, ::-1] - reward
+    best = through.max(initial=0)
+    return 1 / (1 + (best - through) / 2)

@@ -1,0 +1,148 @@
+"""Run the matcher's stages in order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..checkpoint import Checkpoint
+from ..mapping import Candidate, Entry, Mapping
+from ..opening import open as open_checkpoint
+from ..ops.fitting import plain_fits
+from . import corrections, followers, hints
+from .advisor import PairAdvisor
+from .entries import Writer, by_target
+from .layer import Pair, Side
+from .leftovers import Leftovers
+from .orientation import settle_orientations
+from .pairing import pair_layers
+from .reading import read_sides
+
+
+def propose(
+    source: Any,
+    target: Any,
+    *,
+    start: Mapping | str | os.PathLike[str] | None = None,
+    rename: hints.Renames | None = None,
+    include: hints.Patterns | None = None,
+    exclude: hints.Patterns | None = None,
+    order: tuple[Sequence[str], Sequence[str]] | None = None,
+    values: bool | None = None,
+) -> Mapping:
+    """Propose where each target tensor comes from. Both sides are anything that `open` takes.
+
+    start: a mapping whose confirmed and kept entries stay, and teach the rest. It can be one
+        made for a smaller model of the same kind.
+    rename: source names, prefixes or patterns (`layers.{i}.*`) with the target's for them, as a
+        dict or a CSV file of two columns.
+    include, exclude: names, prefixes or patterns of the source tensors to use or to pass over.
+    order: the source's and the target's tensor names in the order in which they run.
+    values: whether to compare values, for two sides that hold the same trained weights. By
+        default a few small tensors are read to find out.
+    """
+    whole, target = open_checkpoint(source), open_checkpoint(target)
+    if start is not None and not isinstance(start, Mapping):
+        start = Mapping.load(start)
+    source = hints.selected(whole, include, exclude)
+    aliases = hints.aliases(source, rename)
+    settled = corrections.settled_entries(start, whole, target) if start is not None else {}
+    ours, theirs = read_sides(target, source, aliases, order)
+
+    hinted = _hinted(aliases, source, target)
+    pins = corrections.pins_from([*_as_weights(settled, theirs), *hinted.values()], ours, theirs)
+    pairs = _pair(ours, theirs, pins, settled)
+    settle_orientations(pairs, ours, theirs, pins.turned)
+
+    layers, writer = by_target(pairs, ours), Writer(ours, theirs)
+    for pieces in layers.values() if settled else ():
+        writer.learn(pieces, settled)
+    entries = {
+        entry.target: entry for pieces in layers.values() for entry in writer.entries(pieces)
+    }
+    entries |= {
+        name: e
+        for name, e in hinted.items()
+        if name not in entries or entries[name].sources != e.sources and e.status == "review"
+    }
+    entries |= settled
+    entries |= {
+        entry.target: entry for entry in list(Leftovers(ours, theirs, pairs, entries).fill())
+    }
+    followers.choose_copy(entries, ours, theirs, settled)
+    corrections.spread(entries, settled, whole)
+    entries |= {entry.target: entry for entry in list(followers.follow(ours, theirs, entries))}
+
+    others: dict[str, list[Candidate]] = {}
+    return Mapping(
+        (entries[name] for name in target),
+        source_tensors=whole,
+        reasons=_reasons(whole, theirs, pairs),
+        source_framework=whole.framework,
+        target_framework=target.framework,
+        advisor=PairAdvisor(ours, theirs, layers, writer.questions, others),
+    )
+
+
+def _hinted(aliases: dict[str, str], source: Checkpoint, target: Checkpoint) -> dict[str, Entry]:
+    """Entries for renamings that name a target exactly. They stand where the layers do not agree."""
+    found = {}
+    for old, new in aliases.items():
+        if new in target and (ways := plain_fits([source[old].shape], target[new].shape)):
+            wanted = target[new]
+            is_plain = len(ways) == 1
+            why = "Your renaming names it." + ("" if is_plain else " More than one layout fits.")
+            found[new] = Entry(
+                new,
+                wanted.shape,
+                wanted.dtype,
+                (old,),
+                ways[0],
+                "sure" if is_plain else "review",
+                why,
+            )
+    return found
+
+
+def _as_weights(settled: dict[str, Entry], source: Side) -> list[Entry]:
+    """A choice of an average says as much about the layers as a choice of the weight would."""
+    owners = {name: part.owner for name, part in source.parts.items() if part.owner}
+    return [
+        replace(e, sources=tuple(owners.get(n, n) for n in e.sources)) for e in settled.values()
+    ]
+
+
+def _pair(
+    target: Side, source: Side, pins: corrections.Pins, settled: dict[str, Entry]
+) -> list[Pair]:
+    given = {layer for layer, _ in pins.given}
+    open_layers = [x for x in target.layers if x in given or x.main.name not in settled]
+    remaining = replace(target, layers=open_layers)
+    pairs = pair_layers(remaining, source, pins)
+    if len(open_layers) == len(target.layers):
+        target.layers = remaining.layers
+    target.in_run_order = remaining.in_run_order
+    if target.framework == "paddle":  # it saves a recurrent layer's tensors under two names
+        paired = {pair.target for pair in pairs}
+        again = [
+            replace(side, layers=[x for x in side.layers if x.twin and x not in paired])
+            for side in (remaining, source)
+        ]
+        pairs += pair_layers(again[0], again[1], corrections.Pins([]))
+    return pairs
+
+
+def _reasons(whole: Checkpoint, source: Side, pairs: list[Pair]) -> dict[str, str]:
+    reasons = {name: "left out by include or exclude" for name in whole if name not in source.parts}
+    reasons |= {
+        n: followers.REASONS[p.kind] for n, p in source.parts.items() if p.kind != "weights"
+    }
+    for pair in pairs:
+        for role, tensor in pair.source.tensors.items():
+            if role not in pair.target.tensors:
+                reasons[tensor.name] = (
+                    f"its layer has no {role} in the target, so outputs can differ"
+                )
+    return reasons

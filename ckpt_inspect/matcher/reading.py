@@ -1,0 +1,65 @@
+"""Read one checkpoint into a side: parts, layers, purposes and layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..checkpoint import Checkpoint
+from ..naming.parts import classify
+from . import layouts, nameless
+from .fusions import cut_fused_layers
+from .grouping import group
+from .layer import Layer, Side
+from .purposes import name_purposes
+
+
+def read_sides(
+    target: Checkpoint,
+    source: Checkpoint,
+    aliases: Mapping[str, str],
+    order: tuple[Sequence[str], Sequence[str]] | None,
+) -> tuple[Side, Side]:
+    """`aliases` are the names under which hints want some source tensors to be seen."""
+    parts = [classify(target), classify(source)]
+    both_adapt = all(any(p.kind == "adapter" for p in side.values()) for side in parts)
+    matched = ("weights", "adapter") if both_adapt else ("weights",)
+    sides = []
+    for checkpoint, found, names in zip((target, source), parts, ({}, aliases), strict=True):
+        tensors = [t for t in checkpoint.values() if found[t.name].kind in matched]
+        layers = group((names.get(tensor.name, tensor.name), tensor) for tensor in tensors)
+        sides.append(Side(checkpoint, found, checkpoint.framework, layers))
+    for side, other, run in zip(
+        sides, sides[::-1], order[::-1] if order else ((), ()), strict=True
+    ):
+        if layouts.usual_inputs_first(side) is None:
+            side.framework = layouts.guess_framework(side.layers)
+        if nameless.is_nameless(side.layers, other.layers):
+            side.layers = nameless.regroup(side.layers, side.framework, other.layers)
+        if run:
+            _put_in_run_order(side, run)
+    for side in sides:
+        name_purposes(side.layers)
+        layouts.assign_layouts(side)
+        _link_recurrent(side.layers)
+    cut_fused_layers(sides[1], sides[0])
+    return sides[0], sides[1]
+
+
+def _put_in_run_order(side: Side, run: Sequence[str]) -> None:
+    """`run` names tensors or modules. A layer that did not run stays after the one before it."""
+    step = {name: index for index, name in reversed(list(enumerate(run)))}
+    last = -1.0
+    for layer in side.layers:
+        names = [n for t in layer.tensors.values() for n in (t.name, t.name.rpartition(".")[0])]
+        last = layer.position = min(
+            (step[name] for name in names if name in step), default=last + 1e-6
+        )
+    side.layers.sort(key=lambda layer: layer.position)
+    side.was_run = True
+
+
+def _link_recurrent(layers: Sequence[Layer]) -> None:
+    inputs = {layer.path[:-1]: layer for layer in layers if layer.path[-1:] == ("ih",)}
+    for layer in layers:
+        if layer.path[-1:] == ("hh",) and (twin := inputs.get(layer.path[:-1])):
+            layer.twin, twin.twin = twin, layer

@@ -1,0 +1,40 @@
+"""Every weight and threshold of the matcher."""
+
+# The score of a pair of layers is the weighted sum of its evidence, each from 0 to 1.
+NAME = 3.0  # words in common
+SAME_PATH = 4.0  # the same path, times the share of layers that have such a twin
+NUMBER = 1.2  # the same place among its repeats
+ORDER = 1.5  # lies on the best alignment of the two sequences of layers
+FIT = 2.0  # the same tensors, in the expected layout
+CONTEXT = 2.5  # its neighbours are paired with the other's neighbours
+RENAMING = 1.5  # other layers are renamed in the same way
+TAUGHT = 6.0  # a correction pairs the two blocks, or the two kinds of layer
+CONFLICT = 2.0  # subtracted when the words exclude each other, such as q and k
+NEARNESS = 0.2  # breaks ties in favour of keeping the order
+
+LEAST_SCORE = 2.6  # below this, both layers stay without a partner
+TEMPERATURES = (0.7, 0.5, 0.35, 0.25)  # one round each; belief in the best pair hardens
+BALANCING_STEPS = 12
+RUN_BONUS = 0.5  # in the alignment, for a pair that directly follows another
+
+# How much one word in common says.
+GENERIC_WORD = 0.25
+LOOSE_WORD = 0.6
+PURPOSE_WORD = 1.5  # what a layer does, worked out from its place: is_q, norm_2
+OWN_NAME = 0.5
+OWN_NUMBER = 0.5
+ONE_SIDED_WORD = 0.3  # a word that the other side never uses
+
+# A pair is sure when each rival of the same shape is ruled out, and something speaks for it.
+NAME_MARGIN = 0.9
+NAME_SUPPORT = 0.35
+CONTEXT_SUPPORT = 0.5
+DENSE_DISTANCE = 4  # closer dense layers of one shape can be parallel, so order proves nothing
+CONV_DISTANCE = 2
+
+SORTED_SHARE = 0.9  # a file is taken as sorted by name when this share of neighbours ascends
+MOST_LAYERS = 1200  # beyond this, repeated layers are matched once for all repeats
+MOST_FUSED_PARTS = 6
+MOST_BLOCK_NORMS = 4
+CANDIDATES = 8
+VALUE_PROBES = 6  # tensors read to tell whether both sides hold the same trained weights

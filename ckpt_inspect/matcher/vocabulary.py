@@ -1,0 +1,176 @@
+"""The field's words and each framework's habits. Data only, and nothing about any one model."""
+
+from __future__ import annotations
+
+
+def _table(**groups: str) -> dict[str, str]:
+    return {word: meaning for meaning, words in groups.items() for word in words.split()}
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# The last part of a tensor's name says what the tensor does in its layer.
+ROLES = _table(
+    weight="weight weights kernel w w_0 filter filters",
+    table="embedding_table embedding_weight embeddings embedding",
+    scale="gamma scale scales g",
+    bias="bias biases b b_0 beta offset shift",
+    mean="running_mean moving_mean rolling_mean _mean mean w_1",
+    variance="running_var moving_variance moving_var rolling_variance _variance variance var w_2",
+)
+# Roles that also end a longer name, as in `in_proj_weight`. The longest come first.
+ROLE_ENDINGS = (
+    *("running_mean", "moving_mean", "running_var", "moving_variance", "weights", "weight"),
+    *("kernel", "bias", "scale", "offset", "gamma", "beta", "mean", "variance", "w", "b"),
+)
+# Parts of a path that say how a tensor was stored, not where it is in the model.
+STORAGE_PARTS = _words(
+    "params batch_stats base_layer modules_to_save default module _orig_mod attributes "
+    "variable_value _checkpoint_wrapped_module _fsdp_wrapped_module state_dict model_state_dict "
+    "parametrizations"
+)
+
+CHANNELS_LAST = _words("tensorflow keras flax")
+INPUTS_FIRST = CHANNELS_LAST | {"paddle"}  # a dense kernel is [in, out]
+OUTPUTS_FIRST = _words("torch mindspore darknet gguf onnx")
+# The order of a batch norm's tensors, for files without names.
+NORM_ORDERS = {
+    "mindspore": ("mean", "variance", "weight", "bias"),
+    "darknet": ("bias", "weight", "mean", "variance"),
+}
+USUAL_NORM_ORDER = ("weight", "bias", "mean", "variance")
+# The gates of a recurrent layer, by their number, where a framework differs from the usual.
+USUAL_GATES = {4: "ifgo", 3: "rzn"}
+GATES = {
+    "keras": {3: "zrn"},
+    "tensorflow": {3: "zrn"},
+    "onnx": {4: "iofg", 3: "zrn"},
+}
+OTHER_GATES = {4: ("igfo", "iofg", "ifog"), 3: ("zrn", "rzn")}
+
+# Several words that mean one thing, rewritten before the words are looked up.
+PHRASES = (
+    (r"(layer|batch|group|instance|rms)_?norm(alization)?(_[123]_d)?", "norm"),
+    (r"(conv(?:olution)?)_[123]_d", "conv"),
+    (r"conv_transpose(_[123]_d)?|trans_conv|conv_t|upconv", "deconv"),
+    (r"multi_?head_dot_product_attention|multi_?head_attention|multi_head_att", "attention"),
+    (r"multihead_attn|enc(oder)?_(dec(oder)?_)?att(n|ention)|src_attn", "cross_attention"),
+    (r"crossattention|xattn|x_attn", "cross_attention"),
+    (r"feed_?forward|dense_relu_dense|block_sparse_moe|channel_mix(ing|er)?", "ffn"),
+    (r"query_key_value|w_?qkv|w_pack", "qkv"),
+    (r"key_value", "kv"),
+    (r"gate_up|gate_hidden|w_12|gating_einsum", "gateup"),
+    (r"h_to_4_h|c_fc", "up"),
+    (r"4_h_to_h", "down"),
+    (r"down_?sampl(e|er|ers|ing)(_layers?)?", "downsample"),
+    (r"up_?sampl(e|er|ers|ing)", "upsample"),
+    (r"short_cut|skip_connection|nin_shortcut|res_conv", "shortcut"),
+    (r"token_types?|tokentype", "segment"),
+    (r"(cls|class)_(token|embedding|emb)s?", "clstoken"),
+    (r"seq_relationship|next_sent(ence)?|sentence_order", "nsp"),
+    (r"mask(ed)?_lm|mlmloss", "mlm"),
+    (r"squeeze_excit(e|ation)", "se"),
+    (r"layer_scale", "layerscale"),
+    (r"ada_?ln", "modulation"),
+    (r"pre_logits|pre_classifier", "prelogits"),
+    (r"depth_wise", "depthwise"),
+    (r"weight_g|original_0", "magnitude"),
+    (r"weight_v|original_1", "direction"),
+)
+
+CONCEPTS = _table(
+    attention="attention attentions attn att atten mha sa msa mhsa selfattention selfattn",
+    q="q query queries wq",
+    k="k key keys wk",
+    v="v value values wv",
+    ffn="ffn ff mlp ffw ffd moe",
+    up="up intermediate wi expand expansion mapping",
+    down="down reduce squeeze",
+    gate="gate gating",
+    router="router",
+    expert="expert experts exps",
+    shared="shared shexp",
+    norm="norm norms ln bn gn lnorm batch normalization layernorm normalize",
+    conv="conv convs convolution cv",
+    dense="dense linear lin fc affine matmul",
+    proj="proj projection project projections",
+    depthwise="depthwise dw dwconv",
+    pointwise="pointwise pw pwl pwconv",
+    deconv="deconv transpose transposed",
+    shortcut="shortcut short skip downsample identity",
+    embed="embed embedding embeddings embedder emb embd embeds lookup",
+    word="word words token tokens tok vocab",
+    position="position positions positional pos",
+    segment="segment seg sent type",
+    relative="relative rel relpos",
+    patch="patch patches",
+    block="block blocks blk layer layers h stage stages resblocks level levels unit",
+    encoder="encoder encoders enc",
+    decoder="decoder decoders dec",
+    head="head heads classifier classification logits predictions preds score lm unembed",
+    mlm="mlm",
+    nsp="nsp nsploss sop",
+    pooler="pooler pooled",
+    aux="aux auxiliary auxlogits",
+    stem="stem init first",
+    inward="in input inputs inp",
+    outward="out output outputs o wo",
+    pre="pre before",
+    post="post after",
+    final="final last f",
+    vision="vision visual img image images",
+    text="text txt context ctx add added language",
+    backward="backward reverse bw bwd",
+    forward="forward fw fwd",
+    time="time timestep temb",
+    middle="mid middle",
+    modulation="modulation mod",
+    layerscale="ls lambda",
+    ih="ih",
+    hh="hh recurrent",
+    recurrent="lstm gru rnn cell bidirectional",
+    clstoken="clstoken",
+)
+# Short words that stand for two concepts.
+COMPOUNDS = {
+    "wte": ("word", "embed"),
+    "wpe": ("position", "embed"),
+    "posembed": ("position", "embed"),
+    "encoderblock": ("encoder", "block"),
+    "pembed": ("position", "embed"),
+}
+# Concepts that so many layers have, or use so loosely, that they say little.
+GENERIC = _words("block dense proj conv norm to w c model net features self cell")
+LOOSE = _words("inward outward final pre post embed head encoder up down stem ffn attention")
+# A layer has at most one concept of each group, so two different ones speak against a pair.
+EXCLUSIVE = (
+    _words("is_q is_k is_v is_o is_up is_gate is_down is_router pooler is_head"),
+    _words("word position segment patch clstoken"),
+    _words("vision text"),
+    _words("ih hh"),
+    _words("in_encoder in_decoder"),
+    _words("mlm nsp pooler"),
+    _words("magnitude direction"),
+    _words("norm_1 norm_2 norm_3 norm_4"),
+    _words("q k v"),
+)
+# Concepts whose absence means the opposite, when both sides use them.
+MARKED = _words("cross backward aux shared expert relative")
+# Layers that exist for pretraining or one task, and seldom move to a layer of another name.
+TASK_BOUND = _words("nsp mlm aux prelogits")
+
+# Where a part of a model usually runs, for files that are sorted by name. Others count as 50.
+RUN_ORDER = {
+    **{"clstoken": 5, "stem": 10, "patch": 10, "word": 10, "position": 11, "segment": 12},
+    **{"embed": 13, "time": 14, "pre": 20, "inward": 20, "encoder": 30, "forward": 30},
+    **{"qkv": 31, "q": 31, "k": 32, "v": 33, "attention": 35, "cross": 52, "middle": 53},
+    **{"backward": 55, "decoder": 55, "shortcut": 58, "gate": 59, "ffn": 60, "post": 65},
+    **{"outward": 70, "final": 80, "pooler": 85, "head": 90},
+}
+# The order in which a fused layer holds its parts.
+FUSED_ORDER = ("is_q", "is_k", "is_v", "is_gate", "is_up")
+FUSED_WORDS = _words("qkv kv gateup is_qkv")
+# Fused attention layers with these names hold q, k and v as three blocks. Others may interleave.
+BLOCKWISE_QKV = _words("c_attn in_proj to_qkv to_kv")

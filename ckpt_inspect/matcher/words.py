@@ -1,0 +1,58 @@
+"""Cut a path into segments, and a segment into numbers and concepts."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from . import vocabulary
+
+Path = tuple[str, ...]
+
+_AFTER_NUMBER = re.compile(r"(?<=[0-9])_(?=[A-Za-z0-9])(?!h_to|h$)")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W\d_A-Za-z]+")
+# A kernel size (3x3) or a rank (conv2d) is part of a word. A letter after a number counts on.
+_NUMBER = re.compile(
+    r"(?<![0-9])(?<![0-9]x)([0-9]{1,9})(?![0-9]|x[0-9]|h)(?!(?<=[vml][123])[dD])([a-w]$)?"
+)
+_PHRASES = [
+    (re.compile(rf"(?<![^_])(?:{pattern})(?![^_])"), word) for pattern, word in vocabulary.PHRASES
+]
+
+
+def segments(parts: list[str]) -> Path:
+    """`encoder_layer_0_ffn` is two segments, and a name that Keras writes twice is one."""
+    if len(parts) > 1 and parts[0] == parts[1] and not parts[0].isdigit():
+        parts = parts[1:]
+    return tuple(piece for part in parts for piece in _pieces(part))
+
+
+@lru_cache(maxsize=1 << 16)
+def _pieces(part: str) -> Path:
+    return () if part.lower() in vocabulary.STORAGE_PARTS else tuple(_AFTER_NUMBER.split(part))
+
+
+@lru_cache(maxsize=1 << 16)
+def numbers(segment: str) -> tuple[int, ...]:
+    found: list[int] = []
+    for digits, letter in _NUMBER.findall(segment):
+        found += [int(digits), ord(letter) - ord("a") + 1] if letter else [int(digits)]
+    return tuple(found)
+
+
+@lru_cache(maxsize=1 << 16)
+def template(segment: str) -> str:
+    """The segment without its numbers. Keras numbers `dense`, `dense_1`: they have one template."""
+    return _NUMBER.sub("", segment).strip("_").lower()
+
+
+@lru_cache(maxsize=1 << 16)
+def concepts(segment: str) -> tuple[str, ...]:
+    text = "_".join(_WORD.findall(segment)).lower()
+    for pattern, word in _PHRASES:
+        text = pattern.sub(word, text)
+    found: list[str] = []
+    for word in text.split("_"):
+        if word and not word.isdigit():
+            found += vocabulary.COMPOUNDS.get(word, (vocabulary.CONCEPTS.get(word, word),))
+    return (*found, *re.findall(r"[0-9]+x[0-9]+", segment))
