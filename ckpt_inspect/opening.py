@@ -60,9 +60,11 @@ def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
         from .formats.remote import locate
 
         folder, name = locate(address, progress)
-        if name:
-            return locating.read_name(folder, name, options)
-        return locating.read_folder(folder, options)
+        checkpoint = locating.read_name(folder, name, options)
+        checkpoint.label = f"{folder.label}/{name}".rstrip(
+            "/"
+        )  # not the name of its copy in the cache
+        return checkpoint
     if not address or "\0" in address:
         raise CheckpointError(f"{address!r} is not a path. Name a checkpoint file or folder.")
     path = Path(os.path.expanduser(address))  # noqa: PTH111 (Path's own raises on ~nobody)

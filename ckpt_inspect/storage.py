@@ -6,7 +6,6 @@ Everything here can be pickled and used from several threads at once.
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,11 +14,13 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from .dtypes import Array
 from .errors import CheckpointError
 
 CHUNK_BYTES = 8 << 20
+_CACHED_BYTES = 1 << 20  # stays in the processor's cache between reading and summing
 
 
 class ByteSource(Protocol):
@@ -114,16 +115,17 @@ class Checksum:
     source: ByteSource
     extent: Extent
     expected: int
-    update: Callable[[memoryview, int], int] = zlib.crc32
+    update: Callable[[memoryview, int], int] = crc32
     _passed: list[bool] = field(default_factory=list, init=False, repr=False, compare=False)
 
-    def verify(self) -> None:
-        """Read the range and compare, unless it has passed before."""
+    def verify(self, each_piece: Callable[[], None] = lambda: None) -> None:
+        """Read the range and compare, unless it has passed before. `each_piece` may cancel."""
         if self._passed:
             return
         offset, left = self.extent
-        buffer, value = memoryview(bytearray(min(left, CHUNK_BYTES))), 0
+        buffer, value = memoryview(bytearray(min(left, _CACHED_BYTES))), 0
         while left:
+            each_piece()
             piece = buffer[: min(left, len(buffer))]
             self.source.read_into(offset, piece)
             value = self.update(piece, value)

@@ -26,6 +26,8 @@ _CHOICES_SHOWN = 8
 
 
 def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
+    if not name:
+        return read_folder(folder, options)
     if (source := folder.file(name)) is not None:
         return registry.read(Candidate(source, name, folder, options))
     names = folder.names()

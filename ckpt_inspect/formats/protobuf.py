@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
+import numpy as np
+
+from ..checkpoint import Tensor
+from ..dtypes import Array, Shape, numpy_dtype
 from ..storage import damaged
 from . import limits
 from .cursor import Cursor
-from .regions import Region
+from .regions import InMemory, Region, derived_tensor, raw_tensor
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
@@ -85,5 +90,34 @@ class Message:
         """An absent message reads as an empty one."""
         return Message(self._cursor, *[(0, 0), *self._spans(number)][-1])
 
+    def fixed_tensor(self, number: int, name: str, shape: Shape, dtype: str) -> Tensor:
+        """Values in a bytes field, or in a repeated float or double."""
+        nothing = Region(self._cursor.source, 0, 0)
+        return raw_tensor(name, shape, dtype, *(self.regions(number) or [nothing]))
+
+    def varint_tensor(self, number: int, name: str, shape: Shape, dtype: str) -> Tensor:
+        """Values in a repeated integer. Small floats are given as their bits."""
+        if pieces := self.regions(number):
+            packed = raw_tensor(name, (sum(piece.size for piece in pieces),), "uint8", *pieces)
+            return derived_tensor(name, shape, dtype, partial(_unpack, dtype), packed)
+        data = _narrow(np.array(self.integers(number), np.int64), dtype).tobytes()
+        return raw_tensor(name, shape, dtype, Region.of(InMemory(data, self._cursor.label)))
+
     def _spans(self, number: int) -> list[tuple[int, int]]:
         return [value for value in self._fields.get(number, ()) if isinstance(value, tuple)]
+
+
+def _unpack(dtype: str, data: Array) -> Array:
+    ends = np.flatnonzero(data < 0x80)
+    lengths = np.diff(ends, prepend=-1)
+    values = np.zeros(len(ends), np.uint64)
+    for i in range(10):
+        longer = lengths > i
+        digits = data[ends[longer] - lengths[longer] + 1 + i] & 0x7F
+        values[longer] |= digits.astype(np.uint64) << np.uint64(7 * i)
+    return _narrow(values, dtype)
+
+
+def _narrow(values: Array, dtype: str) -> Array:
+    element = numpy_dtype(dtype)
+    return values.astype(f"u{element.itemsize}").view(element)

@@ -82,6 +82,12 @@ class Region:
         limits.HEADER.check(self.size, self.label)
         return read_bytes(self, 0, self.size)
 
+    def unpacked(self) -> Region:
+        """The same bytes where they can be read at any offset: in memory, if they were packed."""
+        if not self.packed:
+            return self
+        return Region.of(InMemory(read_bytes(self, 0, self.size), self.label))
+
     def array(self, dtype: np.dtype[Any]) -> Array:
         values = np.empty(self.size // dtype.itemsize, dtype)
         self.read_into(0, byte_view(values))

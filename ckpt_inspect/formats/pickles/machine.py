@@ -170,7 +170,7 @@ class _Machine:
         if call.path.startswith(_HOSTILE) or (call.path == "builtins.eval" and args[0] != "data"):
             raise CheckpointError(
                 f"{self.cursor.label} asks to run {call.path}, which no checkpoint needs. Nothing "
-                "was run. Do not load this file with any other tool; get it from a source you trust."
+                "was run. Do not load this file with another tool; get it from a source you trust."
             )
         return call
 

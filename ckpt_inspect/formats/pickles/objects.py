@@ -33,7 +33,7 @@ def is_array(node: Any) -> bool:
 
 def interpret(name: str, node: Any, label: str) -> Any:
     """One record as a value that `tree.flatten` can walk."""
-    if isinstance(node, dict | list | tuple):
+    if isinstance(node, dict | list | tuple | Tensor | Opaque):
         return node
     if isinstance(node, Global):
         return node.path

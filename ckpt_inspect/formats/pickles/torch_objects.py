@@ -18,7 +18,6 @@ from ..cursor import Cursor
 from ..regions import (
     DEQUANTIZE,
     UNSUPPORTED,
-    InMemory,
     Region,
     derived_tensor,
     listed_tensor,
@@ -154,9 +153,7 @@ class TorchObjects:
         if isinstance(node, Call) and node.path == "torch.storage._load_from_bytes":
             # pickle.dump of a tensor embeds a whole legacy file.
             embedded = objects.stored_bytes(node.args[0], self.label)
-            if embedded.packed:
-                embedded = Region.of(InMemory(embedded.read_header(), self.label))
-            root, storages = load_legacy(embedded)
+            root, storages = load_legacy(embedded.unpacked())
             return root.id, storages[root.id[2]]
         if not _is_storage(node.id):
             raise damaged(self.label, "a tensor has no storage")

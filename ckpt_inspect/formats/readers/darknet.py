@@ -1,0 +1,108 @@
+"""Darknet's .weights: a short header, then bare float32 without names or shapes."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+import warnings
+
+import numpy as np
+
+from ...checkpoint import Checkpoint, Tensor
+from ...errors import CheckpointError
+from ...storage import ByteSource, LocalFile
+from ...text import decode
+from .. import darknet_layers, limits
+from ..candidate import Candidate
+from ..darknet_layers import Layer
+from ..regions import Region, raw_tensor
+
+SUFFIXES = (".weights",)
+GUESSES = True
+_VERSION = re.compile(rb"(\0\0\0\0[\x01\x02]|\x01\0\0\0\0)\0\0\0[\0-\x20]\0\0\0")
+# What `darknet partial` writes: darknet53.conv.74 is the first 74 layers.
+_BACKBONE = re.compile(r"\.conv\.\d+$")
+_LONGEST_CFG = limits.Limit(1 << 20, "bytes in a .cfg")
+
+
+def recognises(file: Candidate) -> bool:
+    # The oldest files give version 0.0, which alone would match any blank file.
+    is_oldest = file.name.endswith(".weights") and file.head.startswith(bytes(8))
+    return file.source.size >= 16 and (is_oldest or bool(_VERSION.match(file.head)))
+
+
+def read(file: Candidate) -> Checkpoint:
+    version = struct.unpack_from("<3i", file.head)
+    header = struct.Struct("<3iQ" if version[:2] >= (0, 2) else "<3iI")
+    fields = zip(("major", "minor", "revision", "seen"), header.unpack_from(file.head), strict=True)
+    body = file.whole.part(header.size, file.source.size - header.size)
+    layers, guide = _layers(file)
+    tensors, used = [], 0
+    for layer in layers:
+        if used == body.size and used and (file.options.partial or _BACKBONE.search(file.name)):
+            break
+        for name, sizes in layer.items():
+            size = 4 * math.prod(limits.checked_shape(sizes, name, guide))
+            if used + size > body.size:
+                raise _mismatch(file, guide, layers, body, f"it ends before {name!r} is complete")
+            tensors.append(raw_tensor(name, sizes, "float32", body.part(used, size)))
+            used += size
+    if left := body.size - used:
+        if not file.options.partial or left % 4:
+            raise _mismatch(file, guide, layers, body, f"{left:,} bytes are left over")
+        tensors.append(raw_tensor("remainder", (left // 4,), "float32", body.part(used, left)))
+    _check_variances(tensors, file.label, guide)
+    return file.checkpoint(tensors, "darknet", "darknet", dict(fields))
+
+
+def _layers(file: Candidate) -> tuple[list[Layer], str]:
+    """The layers, and in words where they came from."""
+    like = file.options.like
+    cfg = _cfg(file)
+    if cfg is not None:
+        _LONGEST_CFG.check(cfg.size, cfg.label)
+        text = decode(Region.of(cfg).read_header(), cfg.label)
+        return darknet_layers.from_cfg(text, cfg.label), cfg.label
+    if like is None:
+        raise CheckpointError(
+            f"{file.label} holds Darknet weights, which carry no names or shapes. Put the model's "
+            ".cfg beside it under the same name, or give cfg=PATH, or like=TARGET."
+        )
+    channels_last = like.framework in ("tensorflow", "keras", "flax")
+    return darknet_layers.from_target(like, channels_last, file.label), f"the target {like.label}"
+
+
+def _cfg(file: Candidate) -> ByteSource | None:
+    if file.options.cfg is not None:
+        file.companions.append(LocalFile.at(file.options.cfg))
+        return file.companions[-1]
+    stem = (
+        _BACKBONE.sub("", file.name) if _BACKBONE.search(file.name) else file.name.rsplit(".", 1)[0]
+    )
+    # Training saves yolov3_final.weights and yolov3_10000.weights from yolov3.cfg.
+    trained_from = re.sub(r"_(final|last|best|ema|\d+)$", "", stem)
+    return file.companion(f"{stem}.cfg") or file.companion(f"{trained_from}.cfg")
+
+
+def _mismatch(
+    file: Candidate, guide: str, layers: list[Layer], body: Region, fault: str
+) -> CheckpointError:
+    needed = sum(4 * math.prod(shape) for layer in layers for shape in layer.values())
+    return CheckpointError(
+        f"{file.label} does not fit {guide}: {fault} (it has {body.size:,} bytes of weights, and "
+        f"the layers take {needed:,}). It is cut short or belongs to another model. If one of the "
+        "two is only the first layers of the other, open it with partial=True (--partial)."
+    )
+
+
+def _check_variances(tensors: list[Tensor], label: str, guide: str) -> None:
+    """Where equal totals hide a wrong cut, other values land in a variance."""
+    for tensor in tensors:
+        if tensor.name.endswith("rolling_variance") and np.any(tensor.read() < 0):
+            warnings.warn(
+                f"{label}: {tensor.name!r} has negative values, which no variance has. The layers "
+                f"of {guide} are probably not those of the file, or not in its order.",
+                stacklevel=1,
+            )
+            return
