@@ -35,6 +35,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         parser.exit(2, parser.format_help())
     # Unlike a subparser, this lets an option stand between SOURCE and TARGET.
     command = commands.choices[argv[0]]
+    if any(word.partition("=")[0] == "--key" for word in argv):  # argparse would repeat the key
+        command.error(f"other users can see arguments. Use --key-file or ${KEY_VARIABLE}")
     if argv[0] != "lab":
         options: argparse.Namespace = command.parse_intermixed_args(argv[1:])
     else:

@@ -27,6 +27,9 @@ _READERS: dict[str, tuple[Function, tuple[str, ...]]] = {
     "mindspore": (parts.read_mindspore, (".ckpt",)),
     "paddle": (parts.read_paddle, (".pdparams",)),
     "tensorflow": (parts.read_tensorflow, (".index",)),
+    "flax": (parts.read_flax, (".msgpack",)),
+    "onnx": (parts.read_onnx, (".onnx",)),
+    "gguf": (parts.read_gguf, (".gguf",)),
 }
 _SCRIPT = '''"""Convert a checkpoint of {count}. Exported by ckpt-inspect, which it does not need.
 
@@ -76,8 +79,8 @@ def _readers(framework: str) -> dict[str, Function]:
     if framework in _READERS:
         read, suffixes = _READERS[framework]
         return _ANY_FRAMEWORK | dict.fromkeys((*suffixes, ""), read)
-    every = {suffix: read for read, suffixes in _READERS.values() for suffix in suffixes}
-    return _ANY_FRAMEWORK | every
+    common = (_READERS[name] for name in ("torch", "mindspore") if framework == "unknown")
+    return _ANY_FRAMEWORK | {suffix: read for read, suffixes in common for suffix in suffixes}
 
 
 def _statements(mapping: Mapping, helpers: list[Function]) -> Iterator[str]:

@@ -78,7 +78,30 @@ def read_tensorflow(path: Path) -> Arrays:
     import tensorflow as tf
 
     reader = tf.train.load_checkpoint(str(path).removesuffix(".index"))
-    return dict(flattened({n: reader.get_tensor(n) for n in reader.get_variable_to_shape_map()}))
+    arrays = flattened({key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()})
+    return {key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"): array for key, array in arrays}
+
+
+def read_flax(path: Path) -> Arrays:
+    from flax.serialization import msgpack_restore
+
+    return dict(flattened(msgpack_restore(path.read_bytes())))
+
+
+def read_onnx(path: Path) -> Arrays:
+    import onnx
+
+    tensors = onnx.load(path).graph.initializer
+    return {tensor.name: as_array(onnx.numpy_helper.to_array(tensor)) for tensor in tensors}
+
+
+def read_gguf(path: Path) -> Arrays:
+    import gguf
+
+    return {
+        t.name: gguf.dequantize(t.data, t.tensor_type) if t.data.dtype == np.uint8 else t.data
+        for t in gguf.GGUFReader(path).tensors
+    }
 
 
 def read(path: Path, readers: dict[str, Callable[[Path], Arrays]]) -> Arrays:
@@ -94,8 +117,11 @@ def read(path: Path, readers: dict[str, Callable[[Path], Arrays]]) -> Arrays:
     for file in files:
         reader = readers.get(file.suffix, readers.get(""))
         if reader is None:
-            sys.exit(f"This script reads {', '.join(readers)}, not {file}.")
-        arrays |= reader(file)
+            raise ValueError(f"this script reads only {', '.join(readers)}")
+        found = reader(file)
+        if found.keys() & arrays.keys():
+            sys.exit(f"{path} holds several checkpoints. Name one.")
+        arrays |= found
     return arrays
 
 
@@ -201,8 +227,12 @@ def main(
         sys.exit(f"{out} exists. Pass --force to replace it.")
     try:
         made = list(tensors(read(source, readers)))
-    except KeyError as missing:
-        sys.exit(f"{source} has no tensor {missing}.")
+    except (KeyError, OSError, ValueError, RuntimeError, pickle.UnpicklingError) as error:
+        cause = f"it has no tensor {error}" if isinstance(error, KeyError) else error
+        sys.exit(
+            f"Cannot convert {source}: {cause}\nIf it is the right file, make a plain copy of it "
+            "first: ckpt-inspect convert SOURCE -o source.safetensors"
+        )
     arrays = {entry[0]: checked(*entry) for entry in made}
     partial = out.with_name(f".partial-{out.name}")
     try:

@@ -111,7 +111,7 @@ def _column(heading: str) -> str:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not any(cells[1:])
+    return cells[0].startswith(("#", "```")) and not any(cells[1:])
 
 
 def _below_header(rows: list[Record], label: str) -> tuple[list[str], list[Record]]:
