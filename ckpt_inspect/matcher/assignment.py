@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +30,17 @@ class Assignment:
     context: Array
     taught: Array
 
+    def chosen(self, matrix: Array) -> Array:
+        return matrix[self.rows, self.columns]
+
+    @cached_property
+    def targets(self) -> list[Layer]:
+        return [self.target.layers[row] for row in self.rows]
+
+    @cached_property
+    def sources(self) -> list[Layer]:
+        return [self.source.layers[column] for column in self.columns]
+
 
 def assign(target: Side, source: Side, taught: Array) -> Assignment:
     """`taught` is infinite for pairs that are given, and from 0 to 1 for what they suggest."""
@@ -45,6 +57,7 @@ def assign(target: Side, source: Side, taught: Array) -> Assignment:
         + settings.FIT * fit
         + settings.TAUGHT * np.minimum(taught, 3)
         - settings.CONFLICT * (names.conflict & ~same_path)
+        - settings.OTHER_TASK * ~likeness.equal(targets, sources, _is_task_bound)
         - settings.NEARNESS * _apart(targets, sources)
     ).astype(np.float32)
     prior += settings.ORDER * _order(targets, sources, np.where(fit > 0, prior.clip(0.5) / 4, 0))
@@ -61,14 +74,13 @@ def assign(target: Side, source: Side, taught: Array) -> Assignment:
         )
         scores = prior + settings.CONTEXT * context + settings.RENAMING * renaming
     rows, columns = _best_pairs(scores)
-    kept = [
-        np.isinf(taught[row, column])
-        or not _is_stray(targets[row], sources[column], context[row, column])
-        for row, column in zip(rows, columns, strict=True)
-    ]
-    chosen = (rows[np.array(kept, bool)], columns[np.array(kept, bool)])
+    for _ in range(settings.MOST_STRAY_ROUNDS):
+        strays = _strays(targets, sources, rows, columns) & ~np.isinf(taught[rows, columns])
+        if strays.any():
+            scores[rows[strays], columns[strays]] = -np.inf
+            rows, columns = _best_pairs(scores)
     return Assignment(
-        target, source, *chosen, scores, fit, names, repeats, same_path, context, taught
+        target, source, rows, columns, scores, fit, names, repeats, same_path, context, taught
     )
 
 
@@ -152,7 +164,15 @@ def _best_pairs(scores: Array) -> tuple[Array, Array]:
     return rows[kept], columns[kept]
 
 
-def _is_stray(target: Layer, source: Layer, context: float) -> bool:
-    """A head made for one task fits another's by chance more often than by design."""
-    tasks = [layer.concepts & vocabulary.TASK_BOUND for layer in (target, source)]
-    return bool(tasks[0]) != bool(tasks[1]) and context < settings.CONTEXT_SUPPORT
+def _is_task_bound(layer: Layer) -> bool:
+    return layer.has(*vocabulary.TASK_BOUND)
+
+
+def _strays(targets: Layers, sources: Layers, rows: Array, columns: Array) -> Array:
+    """One layer of a pretraining head fits another task's by chance, if its fellows stay behind."""
+    strays = np.zeros(len(rows), bool)
+    ours, theirs = (np.array([*map(_is_task_bound, x)], bool) for x in (targets, sources))
+    for bound, chosen, partners in ((ours, rows, theirs[columns]), (theirs, columns, ours[rows])):
+        if bound[chosen].sum() <= bound.sum() / 2:
+            strays |= bound[chosen] & ~partners
+    return strays

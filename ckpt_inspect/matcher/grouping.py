@@ -34,8 +34,26 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
         while parts and leaf.lower() in vocabulary.STORAGE_PARTS:
             leaf = parts.pop()
         modules.setdefault(words.segments(parts), []).append((leaf, tensor, position))
-    layers = [layer for path, members in modules.items() for layer in _layers_of(path, members)]
+    plain = _version_numbers(modules)
+    layers = [
+        layer
+        for path, members in modules.items()
+        for layer in _layers_of(tuple(plain.get(part, part) for part in path), members)
+    ]
     return sorted(_with_graph_weights(layers), key=lambda layer: layer.position)
+
+
+def _version_numbers(paths: Iterable[Path]) -> dict[str, str]:
+    """Segments whose number counts nothing, as in a model's name, each without that number."""
+    spellings: dict[str, set[str]] = {}
+    for segment in {segment for path in paths for segment in path[:3]}:
+        spellings.setdefault(words.template(segment), set()).add(segment)
+    alone = ((stem, min(found)) for stem, found in spellings.items() if stem and len(found) == 1)
+    return {s: stem for stem, s in alone if words.numbers(s) > (1,) and not _is_usual(stem)}
+
+
+def _is_usual(stem: str) -> bool:
+    return not set(words.concepts(stem)).isdisjoint(vocabulary.CONCEPTS.values())
 
 
 def _layers_of(path: Path, members: list[tuple[str, Tensor, int]]) -> Iterator[Layer]:

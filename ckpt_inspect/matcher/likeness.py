@@ -124,7 +124,7 @@ def fit(targets: Layers, sources: Layers) -> Array:
     forms: list[dict[Hashable, dict[Hashable, list[int]]]] = [{}, {}]
     for side, found in zip((targets, sources), forms, strict=True):
         for index, x in enumerate(side):
-            form = (x.shape, x.kind, x.oriented_by, frozenset(x.tensors))
+            form = (x.shape, x.kind, x.oriented_by, frozenset(x.tensors), x.main.shape, _upsamples(x))
             found.setdefault(x.shape_class, {}).setdefault(form, []).append(index)
     for shape_class, target_forms in forms[0].items():
         for rows in target_forms.values():
@@ -143,6 +143,8 @@ def fit_of(target: Layer, source: Layer) -> float:
     if ("mean" in ours) != ("mean" in theirs) or not ours & theirs:
         roles = 0.4
     kinds = {target.kind, source.kind}
+    if kinds == {"vector"} and len(target.main.shape) != len(source.main.shape):
+        roles *= 0.7
     if "vector" in kinds and kinds & {"dense", "conv", "table"}:
         return 0.3 * (len(ours | theirs) == 1)
     kind = 1 if len(kinds) == 1 or "other" in kinds else 0.9 if kinds == {"dense", "conv"} else 0.7
@@ -161,12 +163,15 @@ def _layout_fit(target: Layer, source: Layer) -> float:
     if ours[:2] == theirs[:2] or (1 in ours[:2] and len(ours) > 2):
         return 1
     if target.kind == source.kind == "conv":
-        is_transposed = target.has("deconv", "upsample") or source.has("deconv", "upsample")
-        return 0.5 * is_transposed
+        return 0.5 * (_upsamples(target) or _upsamples(source))
     fixed = [
         x.kind == "conv" or x.oriented_by in ("its bias", "its heads") for x in (target, source)
     ]
     return 0 if all(fixed) else 0.5
+
+
+def _upsamples(layer: Layer) -> bool:
+    return layer.kind == "conv" and layer.has("deconv", "upsample")
 
 
 def same_path(targets: Layers, sources: Layers) -> Array:

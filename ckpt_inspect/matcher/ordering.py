@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 
 from ..dtypes import Array
+from ..naming.families import natural_key
 from . import settings, vocabulary, words
 from .layer import Layer, Side
 
@@ -39,15 +41,17 @@ def _orders(side: Side) -> list[tuple[list[Layer], bool]]:
     if side.was_run:
         return [(side.layers, True)]
     by_name = sorted(side.layers, key=_run_key)
-    if _is_sorted(side.layers):
+    if _is_sorted(side):
         return [(by_name, False)]
     return [(side.layers, True), (by_name, False)]
 
 
-def _is_sorted(layers: Sequence[Layer]) -> bool:
-    names = list(dict.fromkeys(layer.main.name for layer in layers))
-    ascending = sum(one < other for one, other in pairwise(names))
-    return len(names) > 2 and ascending >= settings.SORTED_SHARE * (len(names) - 1)
+def _is_sorted(side: Side) -> bool:
+    """A few falls are allowed, since some formats sort by dtype first."""
+    names = [name for name in side.checkpoint if side.parts[name].kind == "weights"][:2000]
+    keys: tuple[Callable[[str], Any], ...] = (str, natural_key, re.compile("[./]").split)
+    falls = min(sum(a > b for a, b in pairwise(map(key, names))) for key in keys)
+    return len(names) > 2 and falls <= settings.SORTED_FALLS * len(names)
 
 
 def _run_key(layer: Layer) -> tuple[Any, ...]:

@@ -28,6 +28,8 @@ def name_purposes(layers: Sequence[Layer]) -> None:
     for layer in layers:
         if layer.has("decoder", "encoder") and layer.indices:
             layer.purposes.add("in_decoder" if layer.has("decoder") else "in_encoder")
+        if layer.own_concepts == {"cls"} and len(layer.main.shape) > 2:
+            layer.purposes.add("clstoken")
     _number_norms(layers)
 
 
@@ -86,7 +88,8 @@ def _number_norms(layers: Sequence[Layer]) -> None:
     norms = [
         layer
         for layer in layers
-        if len(layer.main.shape) == 1 and "mean" not in layer.tensors and layer.has("norm")
+        if len(layer.main.shape) == 1 and "mean" not in layer.tensors
+        if layer.has("norm") or len(layer.tensors) == 2
         if not layer.own_concepts & {"q", "k", "v", "kv"}
     ]
     below: dict[tuple[Path, int], list[Layer]] = {}

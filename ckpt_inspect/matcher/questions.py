@@ -55,10 +55,9 @@ class Questions:
     def __init__(self, target: Side, source: Side) -> None:
         self._target, self._source = target, source
         layers = list({x.family: x for side in (target, source) for x in side.layers}.values())
-        self._sees_pixels = any(x.kind == "conv" and len(x.shape) > 3 for x in layers)
         has_positions = any(x.has("position", "relative", "cross") for x in layers)
-        has_words = any(x.kind == "table" for x in layers)
-        self._may_rotate = has_words and not has_positions
+        self._reads_text = any(x.kind == "table" and not x.has("position", "relative") for x in layers)
+        self._may_rotate = self._reads_text and not has_positions
         self._channels_last = [layouts.stores_channels_last(side) for side in (target, source)]
         self._flattened = _after_flatten(target) if len(set(self._channels_last)) > 1 else {}
         widths = [x.shape[0] for x in layers if x.has("is_k") and x.kind == "dense"]
@@ -129,7 +128,7 @@ class Questions:
     def _is_blockwise(self, fused: Layer) -> bool:
         if fused.own_name in vocabulary.BLOCKWISE_QKV:
             return True
-        return self._sees_pixels and fused.kind == "dense" and fused.own_name in ("qkv", "kv")
+        return not self._reads_text and fused.kind == "dense" and fused.own_name in ("qkv", "kv")
 
     def _fused_order(self, target: Layer, is_cut: bool) -> Question:
         answers = {AS_IT_IS: Answer()}

@@ -10,11 +10,13 @@ CONTEXT = 2.5  # its neighbours are paired with the other's neighbours
 RENAMING = 1.5  # other layers are renamed in the same way
 TAUGHT = 6.0  # a correction pairs the two blocks, or the two kinds of layer
 CONFLICT = 2.0  # subtracted when the words exclude each other, such as q and k
+OTHER_TASK = 0.7  # subtracted when only one of the two is made for a certain task
 NEARNESS = 0.2  # breaks ties in favour of keeping the order
 
 LEAST_SCORE = 2.6  # below this, both layers stay without a partner
 TEMPERATURES = (0.7, 0.5, 0.35, 0.25)  # one round each; belief in the best pair hardens
 BALANCING_STEPS = 12
+MOST_STRAY_ROUNDS = 4
 RUN_BONUS = 0.5  # in the alignment, for a pair that directly follows another
 
 # How much one word in common says.
@@ -29,10 +31,12 @@ ONE_SIDED_WORD = 0.3  # a word that the other side never uses
 NAME_MARGIN = 0.9
 NAME_SUPPORT = 0.35
 CONTEXT_SUPPORT = 0.5
+FIT_SUPPORT = 0.45
+RIVAL_FIT = 0.75  # of the chosen pair's fit; what fits worse is no rival
 DENSE_DISTANCE = 4  # closer dense layers of one shape can be parallel, so order proves nothing
 CONV_DISTANCE = 2
 
-SORTED_SHARE = 0.9  # a file is taken as sorted by name when this share of neighbours ascends
+SORTED_FALLS = 0.03  # a file counts as sorted if at most this share of its names is out of order
 MOST_LAYERS = 1200  # beyond this, repeated layers are matched once for all repeats
 MOST_FUSED_PARTS = 6
 MOST_BLOCK_NORMS = 4

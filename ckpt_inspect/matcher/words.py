@@ -29,7 +29,12 @@ def segments(parts: list[str]) -> Path:
 
 @lru_cache(maxsize=1 << 16)
 def _pieces(part: str) -> Path:
-    return () if part.lower() in vocabulary.STORAGE_PARTS else tuple(_AFTER_NUMBER.split(part))
+    if part.lower() in vocabulary.STORAGE_PARTS:
+        return ()
+    *pieces, last = _AFTER_NUMBER.split(part)
+    if len(pieces) > 1 and pieces[-1].isdigit():  # `block1_3_conv` is `conv3` of its block
+        last = f"{pieces.pop()}_{last}"
+    return (*pieces, last)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -1,0 +1,83 @@
+"""How layers lie to each other: in the tree of their names, and in the order of the two sides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..dtypes import Array
+from . import ordering
+from .assignment import Assignment, ancestors
+from .layer import Layer, Side
+from .likeness import codes
+
+
+class Places:
+    """Matrices over any two layers of one side."""
+
+    def __init__(self, side: Side) -> None:
+        layers = side.layers
+        square = (len(layers), len(layers))
+        self.depth = np.zeros(square, np.int8)  # of their closest common ancestor
+        self.numbered = np.zeros(square, bool)  # their paths part at a number
+        together = np.ones(square, bool)
+        for depth, level in enumerate(ancestors(layers)[:100]):
+            (stems,) = codes(x.templates[depth : depth + 1] or i for i, x in enumerate(layers))
+            same = np.equal.outer(level, level)
+            self.numbered |= together & ~same & np.equal.outer(stems, stems)
+            together &= same
+            self.depth += together
+        parent = np.array([len(x.path) - 1 for x in layers])
+        self.siblings = (self.depth >= parent[:, None]) & (self.depth >= parent)
+        self.ordered = self.numbered | side.in_run_order
+        if len({x.origin.templates[:1] for x in layers}) == 1 and _is_flat(layers):
+            self.numbered[:] = False  # one running number for everything is only an order
+        kernels = np.cumsum([x.kind != "vector" for x in layers])
+        self.distance = np.abs(np.subtract.outer(kernels, kernels)).astype(np.int16)
+
+
+def _is_flat(layers: Sequence[Layer]) -> bool:
+    return len({x.origin.templates for x in layers}) <= 2 and all(len(x.numbers) == 1 for x in layers)
+
+
+class Steps:
+    """For each chosen pair, whether the pairs around it are its neighbours on both sides."""
+
+    def __init__(self, found: Assignment) -> None:
+        everything, *by_kind = ordering.sequences(found.target.layers, found.source.layers)
+        before, after = (
+            np.maximum(*(_neighbours(found, kept, step) for kept in by_kind)) for step in (-1, 1)
+        )
+        follows = _neighbours(found, everything, -1)
+        is_vector = np.array([layer.kind == "vector" for layer in found.targets], bool)
+        sides = ((found.target, found.rows), (found.source, found.columns))
+        is_clear = np.logical_and(*([_has_one_kernel(s, i) for i in at] for s, at in sides))
+        follows = np.where(is_vector & ~is_clear, -1, follows)
+        self.continues = before >= 0
+        self.in_step = np.where(is_vector, follows >= 0, (before >= 0) & (after >= 0))
+        self.has_neighbour = (before >= 0) | (after >= 0) | (follows >= 0)
+        self.normalises = np.where(is_vector & (follows >= 0) & ~is_vector[follows], follows, -1)
+
+
+def _has_one_kernel(side: Side, index: int) -> bool:
+    """A norm that follows two kernels of its width could belong to either."""
+    norm, earlier = side.layers[index], side.layers[max(index - 2, 0) : index]
+    is_wide = [x.kind == "conv" and x.shape[:1] == norm.shape for x in earlier]
+    return len(earlier) < 2 or not all(is_wide) or earlier[0].path[:-1] != earlier[1].path[:-1]
+
+
+def _neighbours(found: Assignment, kept: tuple[Array, Array], step: int) -> Array:
+    """The pair that is `step` away on both sides; the pair itself at an end; otherwise -1."""
+    row_at, column_at = ({int(x): i for i, x in enumerate(side)} for side in kept)
+    pairs = {
+        (row_at[row], column_at[column]): index
+        for index, (row, column) in enumerate(zip(found.rows, found.columns, strict=True))
+        if row in row_at and column in column_at
+    }
+    result = np.full(len(found.rows), -1)
+    for (row, column), index in pairs.items():
+        ends = (not 0 <= row + step < len(row_at), not 0 <= column + step < len(column_at))
+        is_end = all(ends) or (any(ends) and (row - step, column - step) in pairs)
+        result[index] = index if is_end else pairs.get((row + step, column + step), -1)
+    return result

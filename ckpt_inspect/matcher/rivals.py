@@ -1,0 +1,123 @@
+"""What else each chosen pair could have been, for all that names, numbers and order say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..dtypes import Array
+from . import settings, vocabulary
+from .assignment import Assignment
+from .layer import Layer
+from .likeness import codes
+from .places import Places, Steps
+
+
+@dataclass
+class Spares:
+    """The layers of one side that have no partner. `open[pair, spare]`: it could step in."""
+
+    layers: Array
+    open: Array
+
+
+class Rivals:
+    """`swaps[i, j]` says that two pairs could trade sources."""
+
+    def __init__(self, found: Assignment) -> None:
+        self._found = found
+        self.places = (Places(found.target), Places(found.source))
+        self.steps = Steps(found)
+        self._said = (
+            found.names.shared
+            + 2 * found.same_path
+            + 2 * np.minimum(found.taught, 2)
+            - settings.NAME_MARGIN * found.names.conflict
+        )
+        self._least_fit = settings.RIVAL_FIT * found.chosen(found.fit)[:, None]
+        self.swaps = self._swaps()
+        self.spares = [self._spares(side) for side in (0, 1)]
+
+    def remain(self) -> Array:
+        return self.swaps.any(1) | self.spares[0].open.any(1) | self.spares[1].open.any(1)
+
+    def clear(self, index: int) -> None:
+        self.swaps[index] = self.spares[0].open[index] = self.spares[1].open[index] = False
+
+    def _among_pairs(self, name: str) -> tuple[Array, Array]:
+        rows, columns = self._found.rows, self._found.columns
+        ours, theirs = (getattr(places, name) for places in self.places)
+        return ours[np.ix_(rows, rows)], theirs[np.ix_(columns, columns)]
+
+    def _swaps(self) -> Array:
+        found = self._found
+        cells = np.ix_(found.rows, found.columns)
+        fits = found.fit[cells] >= self._least_fit
+        said = self._said[cells]
+        margin = np.add.outer(np.diag(said), np.diag(said)) - said - said.T
+        keeps_order = np.equal(*(np.greater.outer(at, at) for at in (found.rows, found.columns)))
+
+        least = np.array([_least_distance(layer) for layer in found.targets])
+        by_order = np.logical_and(*self._among_pairs("ordered"))
+        by_order &= np.minimum(*self._among_pairs("distance")) >= least[:, None]
+        by_order &= np.outer(self.steps.in_step, self.steps.in_step)
+
+        numbered = np.logical_and(*self._among_pairs("numbered"))
+        is_branch = [_may_be_branch(layer) for layer in found.targets]
+        by_number = numbered & ~(self._among_pairs("siblings")[0] & is_branch)
+        same_index = found.chosen(found.repeats.same_index)
+        (indices,) = codes(layer.indices for layer in found.targets)
+        by_index = numbered & np.outer(same_index, same_index) & np.not_equal.outer(indices, indices)
+
+        by_place = ((by_order | by_number) & keeps_order) | by_index
+        return fits & fits.T & ~_ruled_out(margin, by_place) & ~np.eye(len(fits), dtype=bool)
+
+    def _spares(self, side: int) -> Spares:
+        found, steps = self._found, self.steps
+        ours, theirs = (found.rows, found.columns)[:: 1 if side == 0 else -1]
+        layers = (found.target, found.source)[side].layers
+        spare = np.setdiff1d(np.arange(len(layers)), ours)
+
+        def instead(matrix: Array) -> Array:
+            return (matrix.T if side == 0 else matrix)[np.ix_(theirs, spare)]
+
+        def only_here(matrix: Array) -> Array:
+            return found.chosen(matrix)[:, None] & ~instead(matrix)
+
+        margin = found.chosen(self._said)[:, None] - instead(self._said)
+        is_bound = [layers[index].has(*vocabulary.TASK_BOUND) for index in (*ours, *spare)]
+        margin += np.outer(np.logical_not(is_bound[: len(ours)]), is_bound[len(ours) :])
+
+        numbered = self.places[side].numbered[np.ix_(ours, spare)]
+        is_repeated = np.array([bool(layer.indices) for layer in found.targets])[:, None]
+        by_index = only_here(found.repeats.same_index) & numbered
+        by_count = only_here(found.repeats.same_place) & is_repeated & ~numbered
+        # What lies past the end of all that the two sides share is another part of the model.
+        is_kernel = np.array([layer.kind != "vector" for layer in found.targets])
+        last = max(ours[steps.continues & is_kernel], default=len(layers))
+        beyond = np.outer(steps.continues, spare > last) & self.places[side].ordered[np.ix_(ours, spare)]
+
+        fits = instead(found.fit) >= self._least_fit
+        return Spares(spare, fits & ~_ruled_out(margin, by_index | by_count | beyond))
+
+
+def _ruled_out(margin: Array, by_place: Array) -> Array:
+    """The names decide; where they say little either way, the place does."""
+    return (margin >= settings.NAME_MARGIN) | (by_place & (margin > -settings.NAME_MARGIN))
+
+
+def _least_distance(layer: Layer) -> int:
+    """Kernels of one shape that lie close together can be parallel, and listed in any order."""
+    if layer.kind == "vector":
+        return 0
+    is_square = layer.shape[:1] == layer.shape[1:2]
+    if layer.kind == "conv" and max(layer.shape[2:]) > 1 and is_square:
+        return 0  # one feeds the other
+    is_conv = layer.kind == "conv" and not is_square
+    return settings.CONV_DISTANCE if is_conv else settings.DENSE_DISTANCE
+
+
+def _may_be_branch(layer: Layer) -> bool:
+    """Two numbered dense layers that widen alike are a gate and its partner, in either order."""
+    return layer.kind == "dense" and layer.shape[0] != layer.shape[1] and bool(layer.own_numbers)
