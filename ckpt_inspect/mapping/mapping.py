@@ -12,16 +12,15 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..atomic import write_text
 from ..checkpoint import Checkpoint, Tensor
 from ..errors import PROBLEMS_SHOWN, MappingError, UnknownNameError, nearest
 from ..naming.families import Family, families, family_of
 from ..naming.patterns import Pattern, matching
 from ..ops import OpError, Ops, OpsLike, describe, parse_ops
 from ..ops.fitting import fits, plain_fits
-from ..text import read_text
 from . import file
 from .entry import STATUSES, Candidate, Entry, Status
+from .inversion import inverted
 from .siblings import repeat, with_ops_of
 
 if TYPE_CHECKING:
@@ -81,6 +80,11 @@ class Mapping(abc.Mapping[str, Entry]):
     def __repr__(self) -> str:
         counts = ", ".join(f"{n:,} {status}" for status, n in self.counts().items() if n)
         return f"<Mapping of {len(self):,} targets: {counts}; {len(self.unused):,} sources unused>"
+
+    def _repr_html_(self) -> str:
+        from ..render import mapping_html
+
+        return mapping_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_advisor": None}
@@ -254,6 +258,19 @@ class Mapping(abc.Mapping[str, Entry]):
             )
         return self.with_entries(edited)
 
+    def invert(self) -> Mapping:
+        """The way back. What cannot be restored is `unmapped`, and its `why` says what was lost."""
+        entries = self.entries
+        if any(name not in self._sources for entry in entries for name in entry.sources):
+            raise MappingError("Inverting needs the source: use mapping.with_source(source).")
+        self.check(Checkpoint(self._sources.values(), label="its source"))
+        return Mapping(
+            inverted(entries, self._sources),
+            source_tensors={e.target: Tensor(e.target, e.shape, e.dtype) for e in entries},
+            source_framework=self.target_framework,
+            target_framework=self.source_framework,
+        )
+
     def _chosen(self, targets: Sequence[str], siblings: bool) -> list[Entry]:
         if not targets:
             raise MappingError('Name the targets, or give a pattern; "*" means all of them.')
@@ -303,8 +320,10 @@ class Mapping(abc.Mapping[str, Entry]):
         return file.dumps(self)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the mapping file, whole or not at all."""
-        return write_text(Path(path).expanduser(), self.dumps())
+        """Write the mapping file, or by suffix a `.csv` table, `.html` report or `.py` script."""
+        from ..exports import export
+
+        return export(self, path)
 
     @classmethod
     def loads(cls, text: str, label: str = "The mapping") -> Mapping:
@@ -312,7 +331,10 @@ class Mapping(abc.Mapping[str, Entry]):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Mapping:
-        return cls.loads(read_text(Path(path).expanduser()), str(path))
+        """Read a mapping file, or a table that `save` wrote."""
+        from ..exports import load
+
+        return load(path)
 
 
 class _FamilyIndex:

@@ -73,6 +73,9 @@ def assign(target: Side, source: Side, taught: Array) -> Assignment:
             kinds[0]
         )
         scores = prior + settings.CONTEXT * context + settings.RENAMING * renaming
+        if target.in_run_order and source.in_run_order:
+            scores[1:, 1:] += settings.STEP * belief[:-1, :-1]
+            scores[:-1, :-1] += settings.STEP * belief[1:, 1:]
     rows, columns = _best_pairs(scores)
     for _ in range(settings.MOST_STRAY_ROUNDS):
         strays = _strays(targets, sources, rows, columns) & ~np.isinf(taught[rows, columns])

@@ -68,9 +68,13 @@ def _norm_doubt(found: Assignment, index: int) -> str:
         return [other for other in sides[side].layers if other.indices == layer.indices]
 
     runs_after = any(x.has("norm_1") and x.has("outward", "post") for x in block(named, 1 - first))
-    inside = [x for x in block(numbered, first) if x.path[: len(numbered.path) - 1] == numbered.path[:-1]]
+    inside = [
+        x for x in block(numbered, first) if x.path[: len(numbered.path) - 1] == numbered.path[:-1]
+    ]
     if runs_after and sides[first].in_run_order and inside[0].has("numbered_norm"):
-        return "One side numbers its norms, and the numbers need not be the order in which they run."
+        return (
+            "One side numbers its norms, and the numbers need not be the order in which they run."
+        )
     return ""
 
 

@@ -55,7 +55,7 @@ class Writer:
         for role, entry in known:
             if question is None or question.topic in self._chosen or role not in question.roles:
                 continue
-            shapes = [self._source.checkpoint[name].shape for name in entry.sources]
+            shapes = tuple(self._source.checkpoint[name].shape for name in entry.sources)
             for label, answer in question.answers.items():
                 way = answered(pairs, role, answer)
                 if way and way.sources == entry.sources and agree(shapes, way.ops, entry.ops):

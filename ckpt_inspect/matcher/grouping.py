@@ -12,6 +12,8 @@ from . import vocabulary, words
 from .layer import Layer
 from .words import Path
 
+Members = list[tuple[str, Tensor, int]]  # last name, tensor, place in the file
+
 _RECURRENT = re.compile(r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?")
 _ENDING = re.compile(rf"(.+?)_({'|'.join(vocabulary.ROLE_ENDINGS)})")
 _GRAPH_NAME = re.compile(r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})")
@@ -28,12 +30,13 @@ _POSITIONAL = {
 
 def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
     """Layers in the order of their first tensor. A tensor of no known role is its own layer."""
-    modules: dict[Path, list[tuple[str, Tensor, int]]] = {}
+    modules: dict[Path, Members] = {}
     for position, (name, tensor) in enumerate(tensors):
         *parts, leaf = re.split(r"[./]+", re.sub(r":[0-9]+$", "", name))
         while parts and leaf.lower() in vocabulary.STORAGE_PARTS:
             leaf = parts.pop()
         modules.setdefault(words.segments(parts), []).append((leaf, tensor, position))
+    modules = _unmangled(modules)
     plain = _version_numbers(modules)
     layers = [
         layer
@@ -41,6 +44,24 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
         for layer in _layers_of(tuple(plain.get(part, part) for part in path), members)
     ]
     return sorted(_with_graph_weights(layers), key=lambda layer: layer.position)
+
+
+def _unmangled(modules: dict[Path, Members]) -> dict[Path, Members]:
+    """MindSpore can save block `2.x` as `0.inner.2.x`, where the first block is plain `0.x`."""
+    starts = {path[:depth] for path in modules for depth in range(1, min(len(path), 5))}
+    kinds = {tuple(map(words.template, path)) for path in modules}
+
+    def plain(path: Path) -> Path:
+        first = path.index("0") if "0" in path[:3] else len(path)
+        for at in range(first + 2, min(first + 5, len(path) - 1)):
+            if path[at].isdigit() and (*path[:first], path[at]) not in starts:
+                shorter = path[:first] + path[at:]
+                if tuple(map(words.template, shorter)) in kinds:
+                    return shorter
+        return path
+
+    renamed = {plain(path): members for path, members in modules.items()}
+    return renamed if len(renamed) == len(modules) else modules
 
 
 def _version_numbers(paths: Iterable[Path]) -> dict[str, str]:
@@ -56,7 +77,7 @@ def _is_usual(stem: str) -> bool:
     return not set(words.concepts(stem)).isdisjoint(vocabulary.CONCEPTS.values())
 
 
-def _layers_of(path: Path, members: list[tuple[str, Tensor, int]]) -> Iterator[Layer]:
+def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
     if path[-1:] == ("vars",):
         path, members = path[:-1], _named_by_position(members)
     layers: dict[Path, Layer] = {}
@@ -85,7 +106,7 @@ def _read_leaf(leaf: str) -> tuple[Path, str]:
     return words.segments([leaf]), "weight"
 
 
-def _named_by_position(members: list[tuple[str, Tensor, int]]) -> list[tuple[str, Tensor, int]]:
+def _named_by_position(members: Members) -> Members:
     members = sorted(members, key=lambda member: (len(member[0]), member[0]))
     ranks = [len(tensor.shape) for _, tensor, _ in members]
     form = "".join("m" if rank > 1 else "v" for rank in ranks)
@@ -102,7 +123,7 @@ def _named_by_position(members: list[tuple[str, Tensor, int]]) -> list[tuple[str
     return [(leaf, *member[1:]) for leaf, member in zip(leaves, members, strict=False)]
 
 
-def _spelled_out(members: list[tuple[str, Tensor, int]]) -> list[tuple[str, Tensor, int]]:
+def _spelled_out(members: Members) -> Members:
     """Where one module holds two kernels, name which of them its bias belongs to."""
     leaves = {leaf for leaf, _, _ in members}
     renamed = {}

@@ -170,8 +170,7 @@ def _orient_by_evidence(layer: Layer, width: int) -> None:
         orient(layer, outputs == second, "its bias")
     elif width in (first, second) and layer.has(*_READS_THE_STREAM, *_WRITES_THE_STREAM):
         reads = layer.has(*_READS_THE_STREAM)
-        is_context = layer.has("is_k", "is_v") and max(first, second) != width
-        if not is_context:  # a cross-attention's keys read another stream
+        if not layer.has("is_k", "is_v"):  # a cross-attention's keys read another stream
             orient(layer, (first == width) == reads, "the model's width")
 
 

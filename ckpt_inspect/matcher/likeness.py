@@ -124,7 +124,14 @@ def fit(targets: Layers, sources: Layers) -> Array:
     forms: list[dict[Hashable, dict[Hashable, list[int]]]] = [{}, {}]
     for side, found in zip((targets, sources), forms, strict=True):
         for index, x in enumerate(side):
-            form = (x.shape, x.kind, x.oriented_by, frozenset(x.tensors), x.main.shape, _upsamples(x))
+            form = (
+                x.shape,
+                x.kind,
+                x.oriented_by,
+                frozenset(x.tensors),
+                x.main.shape,
+                _upsamples(x),
+            )
             found.setdefault(x.shape_class, {}).setdefault(form, []).append(index)
     for shape_class, target_forms in forms[0].items():
         for rows in target_forms.values():

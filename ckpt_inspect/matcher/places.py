@@ -38,7 +38,9 @@ class Places:
 
 
 def _is_flat(layers: Sequence[Layer]) -> bool:
-    return len({x.origin.templates for x in layers}) <= 2 and all(len(x.numbers) == 1 for x in layers)
+    return len({x.origin.templates for x in layers}) <= 2 and all(
+        len(x.numbers) == 1 for x in layers
+    )
 
 
 class Steps:

@@ -43,7 +43,8 @@ def propose(
     values: whether to compare values, for two sides that hold the same trained weights. By
         default a few small tensors are read to find out.
     """
-    whole, target = open_checkpoint(source), open_checkpoint(target)
+    target = open_checkpoint(target)
+    whole = open_checkpoint(source, like=target)
     if start is not None and not isinstance(start, Mapping):
         start = Mapping.load(start)
     source = hints.selected(whole, include, exclude)

@@ -56,7 +56,9 @@ class Questions:
         self._target, self._source = target, source
         layers = list({x.family: x for side in (target, source) for x in side.layers}.values())
         has_positions = any(x.has("position", "relative", "cross") for x in layers)
-        self._reads_text = any(x.kind == "table" and not x.has("position", "relative") for x in layers)
+        self._reads_text = any(
+            x.kind == "table" and not x.has("position", "relative") for x in layers
+        )
         self._may_rotate = self._reads_text and not has_positions
         self._channels_last = [layouts.stores_channels_last(side) for side in (target, source)]
         self._flattened = _after_flatten(target) if len(set(self._channels_last)) > 1 else {}

@@ -68,7 +68,9 @@ class Rivals:
         by_number = numbered & ~(self._among_pairs("siblings")[0] & is_branch)
         same_index = found.chosen(found.repeats.same_index)
         (indices,) = codes(layer.indices for layer in found.targets)
-        by_index = numbered & np.outer(same_index, same_index) & np.not_equal.outer(indices, indices)
+        by_index = (
+            numbered & np.outer(same_index, same_index) & np.not_equal.outer(indices, indices)
+        )
 
         by_place = ((by_order | by_number) & keeps_order) | by_index
         return fits & fits.T & ~_ruled_out(margin, by_place) & ~np.eye(len(fits), dtype=bool)
@@ -96,7 +98,9 @@ class Rivals:
         # What lies past the end of all that the two sides share is another part of the model.
         is_kernel = np.array([layer.kind != "vector" for layer in found.targets])
         last = max(ours[steps.continues & is_kernel], default=len(layers))
-        beyond = np.outer(steps.continues, spare > last) & self.places[side].ordered[np.ix_(ours, spare)]
+        beyond = (
+            np.outer(steps.continues, spare > last) & self.places[side].ordered[np.ix_(ours, spare)]
+        )
 
         fits = instead(found.fit) >= self._least_fit
         return Spares(spare, fits & ~_ruled_out(margin, by_index | by_count | beyond))

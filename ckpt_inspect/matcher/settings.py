@@ -7,6 +7,7 @@ NUMBER = 1.2  # the same place among its repeats
 ORDER = 1.5  # lies on the best alignment of the two sequences of layers
 FIT = 2.0  # the same tensors, in the expected layout
 CONTEXT = 2.5  # its neighbours are paired with the other's neighbours
+STEP = 0.5  # the layers before, or after, are a pair
 RENAMING = 1.5  # other layers are renamed in the same way
 TAUGHT = 6.0  # a correction pairs the two blocks, or the two kinds of layer
 CONFLICT = 2.0  # subtracted when the words exclude each other, such as q and k

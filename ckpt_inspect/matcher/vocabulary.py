@@ -14,7 +14,7 @@ def _words(text: str) -> frozenset[str]:
 # The last part of a tensor's name says what the tensor does in its layer.
 ROLES = _table(
     weight="weight weights kernel w w_0 filter filters",
-    table="embedding_table embedding_weight embeddings embedding",
+    table="embedding_table embeddings_table embedding_weight embeddings embedding",
     scale="gamma scale scales g",
     bias="bias biases b b_0 beta offset shift",
     mean="running_mean moving_mean rolling_mean _mean mean w_1",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +12,7 @@ from .chain import KINDS, evaluate, result_shape
 from .fitting import squeezed
 from .op import Op, OpError, Ops
 
-MOST_COMPARED = 1 << 23  # elements; larger chains agree only if they are written alike
+MOST_COMPARED = 1 << 25  # elements; larger chains agree only if they are written alike
 
 
 @lru_cache(maxsize=4096)
@@ -56,7 +55,8 @@ def _step(shape: Shape, ops: Ops) -> Ops | None:
     return None
 
 
-def agree(shapes: Sequence[Shape], one: Ops, other: Ops) -> bool:
+@lru_cache(maxsize=4096)
+def agree(shapes: tuple[Shape, ...], one: Ops, other: Ops) -> bool:
     """Whether two chains of layout ops take every element from the same place."""
     sizes = [math.prod(shape) for shape in shapes]
     if one == other or any(KINDS[op.name].changes_values for op in (*one, *other)):
