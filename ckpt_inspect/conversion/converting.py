@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections import abc
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from ..dtypes import NAMES, dtype_name, is_float
 from ..errors import CheckpointError, MappingError
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
-from .extras import SideFiles, choose_metadata, find_side_files
+from .extras import Metadata, SideFiles, choose_metadata, find_side_files, with_counters_set
 from .output import Output
 from .progress import Callback, Progress
 from .recipe import mapped
@@ -34,7 +33,7 @@ def convert(
     allow_unmapped: bool = False,
     allow_overflow: bool = False,
     force: bool = False,
-    metadata: bool | abc.Mapping[str, Any] | None = None,
+    metadata: Metadata = None,
     side_files: SideFiles = False,
     shard_size: int | str | None = None,
     crc: bool = False,
@@ -72,10 +71,11 @@ def convert(
     source = open_checkpoint(source, like=target)
     mapping, mapping_files = _resolved(mapping, source)
     mapping = mapping if dtype is None else _with_floats_as(dtype_name(dtype), mapping)
+    mapping, metadata = with_counters_set(mapping.with_source(source), metadata)
     _check(source, mapping, accept_review, allow_unmapped)
     result = mapped(source, mapping, target, allow_overflow=allow_overflow)
     tensors, unfit = output.fitting(result)
-    values, left_behind = choose_metadata(metadata, result, output.writer)
+    values, left_behind = choose_metadata(metadata, source, mapping, output.writer)
     copies = find_side_files(side_files, source, output.destination.path)
     plan = output.plan(tensors, values, result.framework)
     total = sum(len(part) for parts in plan.layouts for part in parts)
@@ -86,7 +86,7 @@ def convert(
         files=written.files,
         nbytes=total,
         seconds=time.monotonic() - began,
-        mapping=mapping.with_source(source),
+        mapping=mapping,
         written=tuple(tensor.name for tensor in tensors),
         left_out=_left_out(mapping, tensors, unfit),
         losses={t.name: written.losses[t.name] for t in tensors if t.name in written.losses},

@@ -137,6 +137,8 @@ class Destination:
         new_index = self._staged_text(index)
         if self.index.exists() and any(map(os.path.lexists, staged)):
             self._move_old_set_aside()
+        for path in staged:  # all at once, since a full series of shards opens without an index
+            path.unlink(missing_ok=True)
         for path, shard in staged.items():
             try:  # a second name, so that an interrupted run still finds its shards
                 os.link(shard, link := self.temporary())

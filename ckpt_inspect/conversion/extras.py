@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections import abc
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,11 @@ import numpy as np
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..formats.writers.layout import Writer
+from ..mapping import Mapping
+from ..ops import parse_ops
+from ..ops.op import NUMBER
 
+Metadata = bool | abc.Mapping[str, Any] | None
 SideFiles = bool | str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # These describe the source's file, and would be false of the new one.
@@ -27,34 +34,56 @@ _SIDE_FILES = (
 )
 
 
+def with_counters_set(mapping: Mapping, asked: Metadata) -> tuple[Mapping, Metadata]:
+    """MindSpore keeps numbers such as the step as tensors, so setting one changes its entry."""
+    if not isinstance(asked, abc.Mapping):
+        return mapping, asked
+    edited = {
+        name: replace(entry, sources=(), ops=parse_ops(fill), status="confirmed", why="Set.")
+        for name, value in asked.items()
+        if (entry := mapping.get(name)) and entry.size == 1 and NUMBER.accepts(value)
+        for fill in [{"op": "fill", "value": value, "shape": entry.shape}]
+    }
+    rest = {name: value for name, value in asked.items() if name not in edited}
+    return mapping.with_entries(edited.values()), rest
+
+
 def choose_metadata(
-    asked: bool | Mapping[str, Any] | None, tensors: Checkpoint, writer: Writer
+    asked: Metadata, source: Checkpoint, mapping: Mapping, writer: Writer
 ) -> tuple[dict[str, Any], list[str]]:
     """The values to write, and the names of the source's that stay behind."""
-    own = {k: v for k, v in tensors.metadata.items() if k not in _ABOUT_THE_FILE}
-    own = {name: value for name, value in own.items() if name not in tensors}
-    chosen = {}
-    if isinstance(asked, Mapping):
-        for name, value in asked.items():
-            if name in tensors or not isinstance(name, str):
-                raise CheckpointError(
-                    f"The metadata key {name!r} must be text, and no tensor's name. Rename it."
-                )
-            try:
-                chosen[name] = _plain(value)
-            except (TypeError, ValueError) as error:
-                raise CheckpointError(
-                    f"The metadata {name!r} is not a number, text, or a list or dict of those."
-                ) from error
-    elif asked is not None and not isinstance(asked, bool):
+    own = {k: v for k, v in source.metadata.items() if k not in _ABOUT_THE_FILE}
+    if asked is True and source.framework == "mindspore":
+        appended = (name for name in mapping.unused if not source[name].shape and "." not in name)
+        own |= {name: source[name].read() for name in appended}
+    own = {name: value for name, value in own.items() if name not in mapping}
+    if isinstance(asked, abc.Mapping):
+        chosen = {
+            name: _checked(name, value, mapping)
+            for name, value in asked.items()
+            if name not in _ABOUT_THE_FILE or value is not source.metadata.get(name)
+        }
+    elif asked is None or isinstance(asked, bool):
+        chosen = {}
+        for name in own if (writer.has_header if asked is None else asked) else ():
+            with suppress(TypeError, ValueError):  # the report names it
+                chosen |= _plain({name: own[name]})
+    else:
         raise CheckpointError('metadata is True, False or a dict such as {"epoch": 3}.')
-    elif writer.has_header if asked is None else asked:
-        for name, value in own.items():
-            try:
-                chosen[name] = _plain(value)
-            except (TypeError, ValueError):
-                continue  # the report names it
     return chosen, [name for name in own if name not in chosen]
+
+
+def _checked(name: object, value: Any, mapping: Mapping) -> Any:
+    if not isinstance(name, str) or name in mapping:
+        raise CheckpointError(
+            f"The metadata key {name!r} must be text, and no tensor's name. Rename it."
+        )
+    try:
+        return _plain({name: value})[name]
+    except (TypeError, ValueError) as error:
+        raise CheckpointError(
+            f"The metadata {name!r} is not a number, text, or a list or dict of those."
+        ) from error
 
 
 def _plain(value: Any) -> Any:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import threading
-import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
@@ -19,18 +18,19 @@ from ..checkpoint import Tensor
 from ..errors import CancelledError
 from ..formats.writers.encryption import Encryption
 from ..formats.writers.layout import Crc32, Part
-from ..storage import Checksum
 from . import spans
 from .casting import Losses
 from .leaves import Scratch
 from .planning import view_of
 from .sink import PAGE, Sink, aligned_buffer
 from .spans import Span, spans_of
+from .views import View
 
 # Some wait for the disk while others compute. Each has a buffer, so this also bounds memory.
 THREADS = 4
 
 Advance = Callable[[int], None]
+T = TypeVar("T")
 
 
 def write_file(
@@ -45,7 +45,7 @@ def write_file(
     with closing(Sink(path, 0 if encryption else size)) as sink, closing(_Crew(advance)) as crew:
         sink.reserve(size)
         if encryption:  # without scratch files, which would put plain values on the disk
-            plain = crew.run(partial(_in_memory, crew), crew.spans(parts, None))
+            plain = crew.run(partial(_in_memory, crew), crew.spans(parts, None), ahead=2)
             offset = 0
             for block in encryption.blocks(plain):
                 sink.write(offset, block)
@@ -65,7 +65,6 @@ class _Crew:
         self._advance = advance
         self._makers, self._checker = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(1)
         self._checks: deque[Future[None]] = deque()
-        self._checked: set[int] = set()
         self._stopped = threading.Event()
         self._own = threading.local()
 
@@ -79,21 +78,18 @@ class _Crew:
         return self._own.buffer
 
     def spans(self, parts: Sequence[Part], scratch: Scratch | None) -> Iterator[Span]:
-        def view_and_check(tensor: Tensor) -> Any:
+        def view_and_check(tensor: Tensor) -> View:
             for checksum in tensor.checksums:
-                if id(checksum) not in self._checked:
-                    self._checked.add(id(checksum))
-                    self._checks.append(self._checker.submit(self._verify, checksum))
+                self._checks.append(self._checker.submit(checksum.verify, self.check))
             return view_of(tensor, self.losses, scratch)
 
         return spans_of(parts, view_and_check)
 
-    def run(self, make: Callable[[Span], Any], todo: Iterable[Span], ahead: int = 0) -> Any:
-        """The results in order. A failed checksum is raised before the last one is."""
-        running: deque[tuple[int, Future[Any]]] = deque()
-        todo = iter(todo)
+    def run(self, make: Callable[[Span], T], todo: Iterator[Span], ahead: int) -> Iterator[T]:
+        """The results in order. It ends only once every checksum has passed."""
+        running: deque[tuple[int, Future[T]]] = deque()
         while True:
-            while len(running) < (ahead or 2) and (span := next(todo, None)):
+            while len(running) < ahead and (span := next(todo, None)):
                 running.append((span.length, self._makers.submit(make, span)))
             if not running:
                 break
@@ -104,13 +100,6 @@ class _Crew:
             yield future.result()
             self._advance(length)
         self._finish_checks()
-
-    def _verify(self, checksum: Checksum) -> None:
-        def update(data: memoryview, value: int) -> int:
-            self.check()
-            return (crc32 if checksum.update is zlib.crc32 else checksum.update)(data, value)
-
-        replace(checksum, update=update).verify()
 
     def _wait(self, future: Future[Any]) -> None:
         while not wait([future], timeout=0.05).done:
