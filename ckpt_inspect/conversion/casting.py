@@ -9,8 +9,10 @@ import numpy as np
 
 from ..dtypes import Array, is_integer, numpy_dtype
 from ..errors import CheckpointError
+from .halving import CHUNK, halve
+from .workspace import workspace
 
-_CHUNK = 1 << 17  # elements; the several passes over them stay in the processor's cache
+_FLOAT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4}
 
 
 @dataclass(frozen=True)
@@ -61,21 +63,27 @@ class Cast:
         dtype = numpy_dtype(self.dtype)
         if values.dtype == dtype:
             return values
+        if dtype.kind == "f" and _FLOAT_BYTES.get(values.dtype.name, 99) < dtype.itemsize:
+            return values.astype(dtype)
         flat = values.reshape(-1)
         result = np.empty(flat.size, dtype)
         with np.errstate(all="ignore"):
-            for start in range(0, flat.size, _CHUNK):
-                self._chunk(flat[start : start + _CHUNK], result[start : start + _CHUNK])
+            for start in range(0, flat.size, CHUNK):
+                loss = self._chunk(flat[start : start + CHUNK], result[start : start + CHUNK])
+                self.losses.add(self.name, loss)
         return result.reshape(values.shape)
 
-    def _chunk(self, values: Array, out: Array) -> None:
+    def _chunk(self, values: Array, out: Array) -> Loss:
         if values.dtype.kind == "c" and out.dtype.kind != "c":
-            self.losses.add(self.name, _rounding(values, values.real))
-            values = values.real
-        elif values.itemsize < 4 and not is_integer(values.dtype.name):
-            values = values.astype(np.float32)  # exact, and NumPy's loops for it are fast
+            return _rounding(values, values.real) + self._chunk(values.real, out)
+        if values.itemsize < 4 and not is_integer(values.dtype.name):
+            np.copyto(wide := workspace("wide", values.shape, np.float32), values, "unsafe")
+            values = wide  # exact, and NumPy's loops for it are fast
         elif values.dtype.kind == "V":
             values = values.astype(np.int8)
+        halves = values.dtype == np.float32 and _FLOAT_BYTES.get(self.dtype) == 2
+        if halves and (errors := halve(values, out)) is not None:
+            return _halving_loss(values, out, errors)
         np.copyto(out, values, casting="unsafe")
         compare = _to_integer if is_integer(self.dtype) else _to_float
         loss, outside = compare(values, out)
@@ -86,7 +94,7 @@ class Cast:
             )
         if is_integer(self.dtype) and loss.changed and not self.asked:
             raise CheckpointError(f"{self.name}: {needs_cast_op('fractional', self.dtype)}")
-        self.losses.add(self.name, loss + Loss(outside.size, overflowed=outside.size))
+        return loss + Loss(outside.size, overflowed=outside.size)
 
 
 def needs_cast_op(have: str, want: str) -> str:
@@ -94,6 +102,14 @@ def needs_cast_op(have: str, want: str) -> str:
         f"it would turn {have} values into {want}. If that is meant, "
         f'add the op {{"op": "cast", "dtype": "{want}"}} to its entry.'
     )
+
+
+def _halving_loss(values: Array, out: Array, errors: Array) -> Loss:
+    changed = int(np.count_nonzero(errors.view(np.uint32)))
+    zeroed = out.size - int(np.count_nonzero(out.view(np.uint16) & np.uint16(0x7FFF)))
+    if zeroed:
+        zeroed -= int(np.count_nonzero(values == 0))
+    return Loss(changed, zeroed, 0, float(errors.max()))
 
 
 def _to_float(values: Array, out: Array) -> tuple[Loss, Array]:

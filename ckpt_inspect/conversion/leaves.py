@@ -16,12 +16,14 @@ import numpy as np
 from ..dtypes import Array, Shape
 from ..storage import byte_view
 from .views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
+from .workspace import workspace
 
 READ_BYTES = 1 << 20  # read at once, to stay in the processor's cache
 TILE_BYTES = 2 << 20  # cast and transposed at once
 CALL_BYTES = 128 << 10  # reading this many needless bytes costs as much as one more call
 MOST_PASSES = 8  # beyond this many passes over a tensor, regrouping it on disk is cheaper
 REGROUP_BYTES = 32 << 20
+_CACHE_BYTES = 32 << 10
 
 ReadInto = Callable[[int, memoryview], None]
 
@@ -72,7 +74,7 @@ class Stored(View):
             regrouped.fill(box, out, steps)
         else:
             for tile, part in _tiles(box, out, self._dtype.itemsize):
-                _place(self._gather(tile, np.empty(part.shape, self._dtype)), part, steps)
+                _place(self._gather(tile, workspace("tile", part.shape, self._dtype)), part, steps)
 
     def _gather(self, box: Box, out: Array) -> Array:
         if (start := run_start(self.shape, box)) is not None:
@@ -89,7 +91,7 @@ class Stored(View):
         full = (*box[: axis + 1], *whole_box(self.shape[axis + 1 :]))
         for i in range(0, rows, step := READ_BYTES // row_bytes):
             band = with_side(full, axis, first + i, first + min(i + step, rows))
-            values = self._gather(band, np.empty(shape_of(band), self._dtype))
+            values = self._gather(band, workspace("band", shape_of(band), self._dtype))
             along(out, axis, i, i + step)[...] = values[(..., *box[axis + 1 :])]
         return out
 
@@ -118,10 +120,11 @@ class Stored(View):
         strips = [(at, min(at + width, length)) for at in range(0, length, width)]
         rows = self.shape[axis]
         slab = math.prod(self.shape) // length // rows * self._dtype.itemsize
+        memory = np.empty(shape_of(with_side(everything, axis, 0, min(step, rows))), self._dtype)
         for row in range(0, rows, step):
             scratch.check()
             band = with_side(everything, axis, row, min(row + step, rows))
-            values = self._gather(band, np.empty(shape_of(band), self._dtype))
+            values = self._gather(band, along(memory, axis, 0, rows - row))
             for start, stop in strips:
                 offset = (start * rows + row * (stop - start)) * slab
                 file.write(offset, np.ascontiguousarray(along(values, thin, start, stop)))
@@ -174,4 +177,20 @@ def _place(values: Array, out: Array, steps: Steps) -> None:
         values = step(values)
     # As plain integers, the types of ml_dtypes take NumPy's fast loops too.
     bits = np.dtype(f"u{out.itemsize}") if out.itemsize <= 8 else out.dtype
-    out.view(bits)[...] = values.astype(out.dtype, copy=False).view(bits)
+    values = values.astype(out.dtype, copy=False).view(bits)
+    out.view(bits)[...] = _staggered(values, out) if out.nbytes > _CACHE_BYTES else values
+
+
+def _staggered(values: Array, out: Array) -> Array:
+    """The values with a gap after each row, if they are about to be read down the columns.
+
+    Rows whose length is a multiple of 256 bytes compete for the same few cache lines.
+    """
+    axis = min(range(out.ndim), key=lambda a: (out.shape[a] == 1, abs(out.strides[a])))
+    row = math.prod(values.shape[axis + 1 :])
+    if row * values.itemsize % 256:
+        return values
+    padded = workspace("padded", (values.size // row, row + 64 // values.itemsize), values.dtype)
+    staggered = padded[:, :row].reshape(values.shape)
+    staggered[...] = values
+    return staggered

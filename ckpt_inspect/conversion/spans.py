@@ -13,7 +13,7 @@ from ..formats.writers.layout import Part, Values
 from .views import View
 
 SPAN_BYTES = 4 << 20
-PANEL_BYTES = 44 << 20  # for a transposed tensor, where each span costs a pass over the source
+PANEL_BYTES = 36 << 20  # for a transposed tensor, where each span costs a pass over the source
 
 
 @dataclass(frozen=True)
