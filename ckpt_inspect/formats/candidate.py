@@ -82,7 +82,7 @@ class Candidate:
     @cached_property
     def json(self) -> Any:
         """The content of a JSON object or array in any encoding; None for any other file."""
-        text = self.head[:256].lstrip(b"\xef\xbb\xbf\xff\xfe")
+        text = self.head.lstrip(b"\xef\xbb\xbf\xff\xfe")
         narrow = text.replace(b"\0", b"") if b"\0" * 4 not in text else b""
         if narrow.lstrip()[:1] not in (b"{", b"[") or min(narrow) < ord("\t"):
             return None

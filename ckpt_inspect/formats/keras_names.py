@@ -1,13 +1,16 @@
-"""Readable names for Keras 3 weights, which are stored as layers/<class>_<n>/vars/<number>."""
+"""Names and order for Keras 3 weights, which are stored as layers/<class>_<n>/vars/<number>."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from ..dtypes import Shape
+from .shards import natural_order
 
+_COUNTER = re.compile(r"_\d+(?=/|$)")
+_LISTS = ("layers", "_layer_checkpoint_dependencies")
 # A class, the ranks its variables must have, and their names. Any other layer keeps its numbers.
 _VARIABLES = (
     (r"batch_?norm(alization)?", r"1111", "gamma beta moving_mean moving_variance"),
@@ -17,8 +20,23 @@ _VARIABLES = (
     (r"conv\d_?d(_transpose)?", r"[345]1?", "kernel bias"),
     (r"dense", r"21?|[34][123]?", "kernel bias"),
     (r"embedding", r"2", "embeddings"),
-    (r"(lstm|gru|rnn)_cell", r"22[12]?", "kernel recurrent_kernel bias"),
+    (r"cell", r"22[12]?", "kernel recurrent_kernel bias"),
 )
+
+
+def in_model_order(offsets: Mapping[str, int]) -> list[str]:
+    """HDF5 sorts names, so layers go by where their values lie. HDF5 fills gaps, which can move a
+    small layer past one of another class; within a class the numbers keep the order exact."""
+    layers = defaultdict(list)
+    for path in sorted(offsets, key=natural_order):
+        layers[path.rpartition("/")[0]].append(path)
+    classes: dict[str, deque[str]] = defaultdict(deque)
+    for layer in sorted(layers, key=lambda layer: natural_order(layer.replace("/", " "))):
+        classes[_COUNTER.sub("", layer)].append(layer)
+    written = sorted(layers, key=lambda layer: max(offsets[path] for path in layers[layer]))
+    return [
+        path for layer in written for path in layers[classes[_COUNTER.sub("", layer)].popleft()]
+    ]
 
 
 def readable(shapes: Mapping[str, Shape], layer_names: Mapping[str, str]) -> dict[str, str]:
@@ -41,7 +59,7 @@ def readable(shapes: Mapping[str, Shape], layer_names: Mapping[str, str]) -> dic
 def _variable_names(layer: str, given: str, ranks: str) -> list[str]:
     *parents, last = layer.split("/")
     # In a list a layer is stored under its class. An attribute's class shows only in its names.
-    clues = (last,) if parents[-1:] == ["layers"] else (given, last)
+    clues = (last,) if parents and parents[-1] in _LISTS else (given, last)
     for kind, pattern, words in _VARIABLES:
         is_kind = any(re.fullmatch(rf"(.*_)?{kind}(_\d+)?", clue) for clue in clues)
         if is_kind and re.fullmatch(pattern, ranks):
@@ -54,7 +72,7 @@ def _layer_path(layer: str, layer_names: Mapping[str, str]) -> str:
     path: list[str] = []
     for depth, part in enumerate(parts, 1):
         given = layer_names.get("/".join(parts[:depth]))
-        if given and depth > 1 and parts[depth - 2] == "layers":
+        if given and depth > 1 and parts[depth - 2] in _LISTS:
             path[-1] = given
         else:
             path.append(part)

@@ -31,6 +31,10 @@ def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
     if (source := folder.file(name)) is not None:
         return registry.read(Candidate(source, name, folder, options))
     names = folder.names()
+    if name in names:
+        raise CheckpointError(
+            f"{name} in {folder.label} is a broken link or not a regular file. Fetch it again."
+        )
     if f"{name}/" in names:
         return read_folder(folder.inside(name), options)
     # A web server cannot be listed, so only the two kinds of index are tried there.
@@ -76,8 +80,6 @@ def _read_only_one(folder: Folder, names: list[str], options: Options) -> Checkp
         raise CheckpointError(
             f"{folder.label} holds {len(names)} checkpoints ({shown}). Name the one to open."
         )
-    if folder.file(names[0]) is None:
-        raise CheckpointError(f"{names[0]} in {folder.label} is a broken link. Fetch it again.")
     return read_name(folder, names[0], options)
 
 
@@ -100,7 +102,7 @@ def _read_arrays(folder: Folder, names: list[str], options: Options) -> Checkpoi
     limits.TENSORS.check(len(names), folder.label)
     tensors, metadata, files, kinds = [], {}, [], set()
     for name in names:
-        part = _read_only_one(folder, [name], options)
+        part = read_name(folder, name, options)
         stem = name.removesuffix(".npy")
         alone = list(part) + list(part.metadata) == [stem.rpartition("/")[2]]
         tensors += [replace(t, name=stem if alone else f"{stem}.{n}") for n, t in part.items()]

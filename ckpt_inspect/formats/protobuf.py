@@ -31,7 +31,7 @@ class Message:
         while tell() < end:
             number, wire = divmod(varint(), 8)
             value: int | tuple[int, int]
-            if wire == _VARINT:
+            if wire == _VARINT and number:
                 value = varint()
             else:
                 length = varint() if wire == _DELIMITED else _FIXED_WIDTHS.get(wire)

@@ -33,11 +33,18 @@ def series_of(name: str) -> list[str]:
         return [name]
     start, number, of, total, end = match.groups()
     first = min(int(number), 1)
-    return [f"{start}{first + i:0{len(number)}}{of}{total}{end}" for i in range(int(total))]
+    return [
+        f"{start}{first + i:0{len(number)}}{of}{total}{end}"
+        for i in range(max(int(total), int(number)))
+    ]
 
 
 def read_series(folder: Folder, names: Sequence[str], options: Options) -> Checkpoint:
-    parts = [read_shard(folder, name, options, folder.label) for name in series_of(min(names))]
+    parts = []
+    for name in series_of(min(names)):
+        parts.append(read_shard(folder, name, options, folder.label))
+        if parts[0].format.startswith("sharded"):  # the first file brought the others along
+            return parts[0]
     return join(parts, [tensor for part in parts for tensor in part.values()], folder.label)
 
 

@@ -37,7 +37,9 @@ class _Walk:
         self._interpret = interpret
         self._label = label
         self._ancestors: set[int] = set()
-        self._barren: dict[int, Any] = {}  # holds each node, so that its id is not reused
+        self._seen: dict[int, Any] = {}  # holds each node, so that its id is not reused
+        self._barren: set[int] = set()
+        self._repeats = 0
         self._visits = 0
         self._name_characters = 0
 
@@ -49,6 +51,10 @@ class _Walk:
         if id(node) in self._ancestors or (not keep_plain and id(node) in self._barren):
             return
         value = node if type(node) in _PLAIN else self._interpret(name or "tensor", node)
+        if type(value) not in _PLAIN and value:
+            self._repeats += id(node) in self._seen
+            self._seen[id(node)] = node
+            limits.REPEATS.check(self._repeats, self._label)
         if isinstance(value, Tensor):
             self.tensors.append(value)
             limits.TENSORS.check(len(self.tensors), self._label)
@@ -70,8 +76,8 @@ class _Walk:
         for key, part in parts:
             self.visit(f"{name}.{key}" if name and key != "" else f"{name}{key}", part, plain)
         self._ancestors.remove(id(node))
-        if len(self.tensors) == before:
-            self._barren[id(node)] = node
+        if len(self.tensors) == before and id(node) in self._seen:
+            self._barren.add(id(node))
         return len(self.tensors) > before
 
     def _is_long_and_plain(self, items: list[Any] | tuple[Any, ...]) -> bool:

@@ -41,6 +41,8 @@ def interpret(name: str, node: Any, label: str) -> Any:
         return Opaque(f"{node.region.size:,} bytes of text")
     if not isinstance(node, Call):
         return Opaque("bytes" if isinstance(node, Region | bytes) else "object")
+    if node.path == "_codecs.encode":
+        return Opaque("bytes")
     if is_array(node):
         return _array(name, node, label)
     if node.path == "numpy.core.multiarray.scalar":

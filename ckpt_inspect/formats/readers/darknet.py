@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 import struct
-import warnings
 
 import numpy as np
 
@@ -37,7 +36,8 @@ def read(file: Candidate) -> Checkpoint:
     header = struct.Struct("<3iQ" if version[:2] >= (0, 2) else "<3iI")
     fields = zip(("major", "minor", "revision", "seen"), header.unpack_from(file.head), strict=True)
     body = file.whole.part(header.size, file.source.size - header.size)
-    layers, guide = _layers(file)
+    cfg = _cfg(file)
+    layers, guide = _layers(file, cfg)
     tensors, used = [], 0
     for layer in layers:
         if used == body.size and used and (file.options.partial or _BACKBONE.search(file.name)):
@@ -52,14 +52,14 @@ def read(file: Candidate) -> Checkpoint:
         if not file.options.partial or left % 4:
             raise _mismatch(file, guide, layers, body, f"{left:,} bytes are left over")
         tensors.append(raw_tensor("remainder", (left // 4,), "float32", body.part(used, left)))
-    _check_variances(tensors, file.label, guide)
+    if cfg is None:
+        _check_variances(tensors, file.label, guide)
     return file.checkpoint(tensors, "darknet", "darknet", dict(fields))
 
 
-def _layers(file: Candidate) -> tuple[list[Layer], str]:
+def _layers(file: Candidate, cfg: ByteSource | None) -> tuple[list[Layer], str]:
     """The layers, and in words where they came from."""
     like = file.options.like
-    cfg = _cfg(file)
     if cfg is not None:
         _LONGEST_CFG.check(cfg.size, cfg.label)
         text = decode(Region.of(cfg).read_header(), cfg.label)
@@ -97,12 +97,10 @@ def _mismatch(
 
 
 def _check_variances(tensors: list[Tensor], label: str, guide: str) -> None:
-    """Where equal totals hide a wrong cut, other values land in a variance."""
+    """Layers in another order take the same bytes, but then other values land in a variance."""
     for tensor in tensors:
         if tensor.name.endswith("rolling_variance") and np.any(tensor.read() < 0):
-            warnings.warn(
-                f"{label}: {tensor.name!r} has negative values, which no variance has. The layers "
-                f"of {guide} are probably not those of the file, or not in its order.",
-                stacklevel=1,
+            raise CheckpointError(
+                f"{label} does not fit {guide}: {tensor.name!r} would be negative, so the layers "
+                "are not those of the file, or not in its order. Give the model's .cfg with cfg=."
             )
-            return

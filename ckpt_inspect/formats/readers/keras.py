@@ -92,10 +92,8 @@ class _Contents:
                     self.layer_names[path.removesuffix("/vars")] = name
             elif isinstance(node, h5py.Dataset) and (tensor := _tensor(path, node, region)):
                 found[path] = (node.id.get_offset() or region.size, tensor)
-        # HDF5 sorts names. Old Keras lists the model's order; otherwise go by order of writing.
-        order = {path: number for number, path in enumerate(listed)}
-        paths = sorted(found, key=lambda path: (order.get(path, len(order)), found[path][0]))
-        self.tensors += [found[path][1] for path in paths]
+        rest = keras_names.in_model_order({path: offset for path, (offset, _) in found.items()})
+        self.tensors += [found[path][1] for path in dict.fromkeys(listed + rest) if path in found]
         self.is_keras |= bool(listed)
         for key in ("keras_version", "backend"):
             if key in root.attrs:
@@ -127,6 +125,7 @@ def _points_elsewhere(name: str, label: str) -> CheckpointError:
 
 
 def _listed_weights(path: str, group: Any) -> Iterator[str]:
+    """Before Keras 3 the model's order was kept in attributes."""
     for layer in _names(group, "layer_names"):
         for weight in _names(group[layer], "weight_names"):
             yield f"{path}/{layer}/{weight}".lstrip("/")

@@ -14,7 +14,7 @@ from ...storage import Checksum, Extent, damaged, read_bytes
 from .. import encryption, limits
 from ..candidate import Candidate
 from ..protobuf import Message
-from ..regions import UNSUPPORTED, Region, listed_tensor, raw_tensor
+from ..regions import Region, raw_tensor
 
 SUFFIXES = (".ckpt",)
 _CRC_MARK, _CRC_TRAILER = b"crc_num", 17
@@ -95,12 +95,10 @@ def _tensor(slices: list[_Record]) -> Tensor:
     """A large tensor is several adjacent records, each with the whole shape."""
     name, dims, kind, first = slices[0]
     pieces = [piece.data for piece in slices]
-    dtype = dtype_name(kind)
+    dtype = "int8" if kind == "Int4" else dtype_name(kind)  # two values a byte, as asnumpy() gives
     if dims == [0] and first.size:  # how scalars are written
         dims = []
     shape = limits.checked_shape(dims, name, first.label)
-    if dtype == "int4":
-        return listed_tensor(name, shape, "qint4x2", UNSUPPORTED)
     if dtype not in NAMES:
         raise damaged(first.label, f"{name!r} has the unknown type {kind[:40]!r}")
     if len(slices) > 1 and (

@@ -57,7 +57,10 @@ def _array(name: str, stored: Region) -> Any:
     descr, fortran, shape = _describe(header, name, stored.label)
     data = stored.part(len(header), stored.size - len(header))
     if descr == "|O":
-        return machine.load(Cursor(data.unpacked()))
+        records = machine.load(Cursor(data.unpacked()))
+        if not objects.is_array(records):
+            raise damaged(stored.label, f"the pickle of {name!r} holds no array")
+        return records
     # NumPy keeps no name for bfloat16, and no other two-byte type is saved like this.
     dtype = "bfloat16" if descr[1:] == "V2" else ""
     if re.fullmatch(r"[<>|=][biufc](1|2|4|8|16)", descr):

@@ -63,8 +63,8 @@ def _status(error: Exception) -> int:
 def _failed(label: str, error: Exception) -> CheckpointError:
     if _status(error) < 500:
         return CheckpointError(
-            f"{label} was not found or is closed to you (HTTP {_status(error)}). Check the name and "
-            "revision; for a private or gated model, accept its terms and run: hf auth login"
+            f"{label} was not found or is closed to you (HTTP {_status(error)}). Check the name "
+            "and revision; for a private or gated model, accept its terms and run: hf auth login"
         )
     cause = getattr(error, "strerror", None) or type(error).__name__
     return CheckpointError(

@@ -22,7 +22,7 @@ class WebFolder:
 
     @property
     def label(self) -> str:
-        return shown(self.url.geturl())
+        return shown(self.url.geturl()).rstrip("/")
 
     def names(self) -> list[str]:
         return []

@@ -1,0 +1,100 @@
+import math
+import struct
+
+import numpy as np
+import pytest
+
+import ckpt_inspect as ci
+from tests.formats.builders import assert_holds, darknet_file, written
+
+CFG = """
+[convolutional] # 8x8
+batch_normalize=1
+filters=4
+size=3
+pad=1
+[maxpool]
+size=2
+stride=2
+[route]
+layers=-1
+groups=2
+[upsample]
+[route]
+layers = -1, 0
+[convolutional]
+filters=2
+size=3
+stride=2
+[connected]
+output=5
+batch_normalize=1
+"""
+NORM = ("scales", "rolling_mean", "rolling_variance")
+SHAPES = {
+    **{f"0.{name}": (4,) for name in ("biases", *NORM)},
+    **{"0.weights": (4, 3, 3, 3), "5.biases": (2,), "5.weights": (2, 6, 3, 3)},
+    **{"6.biases": (5,), "6.weights": (5, 18), **{f"6.{name}": (5,) for name in NORM}},
+}
+ARRAYS = {
+    name: np.arange(math.prod(shape), dtype=np.float32).reshape(shape) + 1000 * number
+    for number, (name, shape) in enumerate(SHAPES.items())
+}
+FIRST_LAYER = dict(list(ARRAYS.items())[:5])
+BACKBONE = {"conv.weight": np.ones((4, 3, 3, 3)), "bn.steps": np.array(0)}
+BACKBONE |= {
+    f"bn.{name}": np.ones(4) for name in ("moving_mean", "moving_variance", "gamma", "beta")
+}
+
+
+def test_cut_by_the_cfg(tmp_path):
+    checkpoint = ci.open(darknet_file(tmp_path / "m.weights", CFG, *ARRAYS.values()))
+    assert_holds(checkpoint, ARRAYS)
+    assert (checkpoint.framework, checkpoint.metadata["seen"]) == ("darknet", 9)
+
+
+def test_an_old_header_and_a_cfg_elsewhere(tmp_path):
+    body = darknet_file(tmp_path / "m.weights", CFG, *ARRAYS.values()).read_bytes()[20:]
+    path = written(tmp_path / "old", struct.pack("<4i", 0, 1, 0, 7) + body)
+    with pytest.raises(ci.CheckpointError, match="cfg=PATH, or like=TARGET"):
+        ci.open(path)
+    assert_holds(ci.open(path, cfg=tmp_path / "m.cfg"), ARRAYS)
+
+
+def test_a_backbone_is_accepted_only_by_its_name_or_on_request(tmp_path):
+    path = darknet_file(tmp_path / "m.weights", CFG, *FIRST_LAYER.values())
+    with pytest.raises(ci.CheckpointError, match=r"ends before '5\.biases'.*partial=True"):
+        ci.open(path)
+    assert_holds(ci.open(path, partial=True), FIRST_LAYER)
+    assert_holds(ci.open(path.rename(tmp_path / "m.conv.5")), FIRST_LAYER)
+
+
+def test_cut_by_a_target_with_every_byte_accounted_for(tmp_path):
+    exact = darknet_file(tmp_path / "a", None, *FIRST_LAYER.values())
+    assert_holds(ci.open(exact, like=BACKBONE), FIRST_LAYER)
+    keras = ci.open(BACKBONE | {"conv.weight": np.ones((3, 3, 3, 4))}, framework="keras")
+    assert_holds(ci.open(exact, like=keras), FIRST_LAYER)
+    longer = darknet_file(tmp_path / "b", None, *FIRST_LAYER.values(), ARRAYS["5.biases"])
+    with pytest.raises(ci.CheckpointError, match="8 bytes are left over"):
+        ci.open(longer, like=BACKBONE)
+    expected = FIRST_LAYER | {"remainder": ARRAYS["5.biases"]}
+    assert_holds(ci.open(longer, like=BACKBONE, partial=True), expected)
+
+
+def test_a_wrong_cut_of_the_right_length_shows_in_the_variances(tmp_path):
+    path = darknet_file(tmp_path / "a", None, *(-array for array in FIRST_LAYER.values()))
+    with pytest.raises(ci.CheckpointError, match="rolling_variance' would be negative"):
+        ci.open(path, like=BACKBONE)
+
+
+@pytest.mark.parametrize(
+    ("cfg", "cause"),
+    [
+        ("[convolutional]\nfilters=many", "line 5: .*whole number for filters"),
+        ("[route]\nlayers=-4", "line 5: there is no earlier layer -4"),
+        ("[mystery]", r"line 5: .*\[mystery\]"),
+    ],
+)
+def test_a_mistake_in_the_cfg_gets_its_line(cfg, cause, tmp_path):
+    with pytest.raises(ci.CheckpointError, match=cause):
+        ci.open(darknet_file(tmp_path / "m.weights", cfg))

@@ -1,0 +1,154 @@
+"""TensorFlow and Keras. The last tests use the real ones, where they are installed."""
+
+import json
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import ckpt_inspect as ci
+from tests.formats.builders import (
+    WEIGHTS,
+    assert_holds,
+    field,
+    hdf5_file,
+    tf_bundle,
+    values,
+    written,
+    zipped,
+)
+
+KERNEL, BIAS = WEIGHTS.values()
+VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+@pytest.mark.parametrize(
+    "name", ["", "checkpoint", "m-2", "m-2.index", "m-2.meta", "m-2.data-00000-of-00001"]
+)
+def test_by_prefix_folder_or_any_file(name, tmp_path):
+    tf_bundle(tmp_path / "m-1", {"old": BIAS})
+    tf_bundle(tmp_path / "m-2")
+    written(tmp_path / "m-2.meta", b"\n\x03abc")
+    written(tmp_path / "checkpoint", 'model_checkpoint_path: "/trained/elsewhere/m-2"\n')
+    assert_holds(ci.open(tmp_path / name), WEIGHTS)
+
+
+def test_a_saved_model(tmp_path):
+    tf_bundle(tmp_path / "variables" / "variables")
+    written(tmp_path / "saved_model.pb", b"\x08\x01\x12\x00")
+    assert_holds(ci.open(tmp_path), WEIGHTS)
+
+
+def test_a_missing_data_file(tmp_path):
+    index = tf_bundle(tmp_path / "m")
+    (tmp_path / "m.data-00000-of-00001").unlink()
+    with pytest.raises(ci.CheckpointError, match=r"m\.data-00000-of-00001', which is missing"):
+        ci.open(index)
+
+
+def test_object_paths_become_variable_names(tmp_path):
+    cases = [
+        ("layer_with_weights-2/kernel", "stem/kernel", "stem/kernel"),
+        ("layer_with_weights-10/kernel", "same/kernel", "layer_with_weights-10/kernel"),
+        ("layer_with_weights-11/kernel", "same/kernel", "layer_with_weights-11/kernel"),
+        ("model/layers/0/w", "dense_7/kernel", "model/layers/0/w"),
+        ("optimizer/_trainable_variables/0", "net/head/kernel", "net/head/kernel"),
+        ("optimizer/_variables/2", "adam/head_momentum", "optimizer/adam/head_momentum"),
+    ]
+    graph = b"".join(field(1, field(2, field(2, own), field(3, p + VALUE))) for p, own, _ in cases)
+    stored = {path + VALUE: BIAS for path, _, _ in sorted(cases)}
+    stored |= {"_CHECKPOINTABLE_OBJECT_GRAPH": graph, "label" + VALUE: b"tiny"}
+    checkpoint = ci.open(tf_bundle(tmp_path / "m", stored))
+    assert list(checkpoint) == [name for _, _, name in cases]
+    assert checkpoint.metadata == {"label": "tiny"}
+
+
+def test_old_keras_keeps_the_order_of_the_model(tmp_path):
+    names = ["z/z/kernel:0", "z/z/bias:0", "a/a/kernel:0"]
+    attributes = {
+        "model_weights": {"layer_names0": [b"z"], "layer_names1": [b"a"]},
+        "model_weights/z": {"weight_names": [b"z/kernel:0", b"z/bias:0"]},
+        "model_weights/a": {"weight_names": [b"a/kernel:0"]},
+    }
+    arrays = {f"model_weights/{name}": BIAS for name in sorted(names)}
+    checkpoint = ci.open(hdf5_file(tmp_path / "m.h5", arrays, attributes))
+    assert (list(checkpoint), checkpoint.framework) == (names, "keras")
+
+
+KERAS_3 = {
+    "layers/conv2d/vars/0": KERNEL,
+    "layers/conv2d/vars/1": BIAS,
+    **{f"layers/batch_normalization/vars/{number}": BIAS + number for number in range(3)},
+}
+LAYER_NAMES = {
+    "layers/conv2d/vars": {"name": "stem"},
+    "layers/batch_normalization/vars": {"name": "bn"},
+}
+# Three variables could lack either gamma or beta, so they keep their numbers.
+READABLE = {
+    "stem/kernel": KERNEL,
+    "stem/bias": BIAS,
+    **{f"bn/vars/{n}": BIAS + n for n in range(3)},
+}
+
+
+@pytest.mark.parametrize("compression", [None, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_keras_3_names(compression, tmp_path):
+    path = hdf5_file(tmp_path / "m.weights.h5", KERAS_3, LAYER_NAMES)
+    if compression is not None:
+        path = written(
+            tmp_path / "m.keras", zipped({"model.weights.h5": path.read_bytes()}, compression)
+        )
+    assert_holds(ci.open(path), READABLE)
+
+
+def test_keras_3_shards(tmp_path):
+    for group in LAYER_NAMES:
+        arrays = {name: array for name, array in KERAS_3.items() if name.startswith(group)}
+        hdf5_file(tmp_path / f"{len(arrays)}.h5", arrays, {group: LAYER_NAMES[group]})
+    homes = dict(zip((f"/{group}" for group in LAYER_NAMES), (["2.h5"], "3.h5"), strict=True))
+    assert_holds(ci.open(written(tmp_path / "m.json", json.dumps({"weight_map": homes}))), READABLE)
+
+
+def test_layers_of_one_class_go_by_their_numbers(tmp_path):
+    arrays = {f"layers/dense{end}/vars/0": np.eye(2) for end in ("_10", "", "_2")}
+    assert list(ci.open(hdf5_file(tmp_path / "m.h5", arrays))) == [
+        f"layers/dense{end}/kernel" for end in ("", "_2", "_10")
+    ]
+
+
+@pytest.mark.parametrize("options", [{"compression": "gzip"}, {"dtype": ">f4"}])
+def test_compressed_or_big_endian_hdf5(options, tmp_path):
+    assert_holds(ci.open(hdf5_file(tmp_path / "m.h5", {"w": KERNEL}, **options)), {"w": KERNEL})
+
+
+def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
+    path = hdf5_file(tmp_path / "m.h5")
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(ci.CheckpointError, match=r"pip install .*\[keras\]"):
+        ci.open(path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_real_tensorflow_with_partitions(version, tmp_path):
+    tf = pytest.importorskip("tensorflow").compat.v1
+    plain = {"half": np.array([1.5, -2], "f2"), "int": np.array([-5, 2**40]), "on": np.array(True)}
+    with tf.Graph().as_default(), tf.Session() as session:
+        rows = tf.get_variable("rows", (20_000, 3), partitioner=tf.fixed_size_partitioner(3))
+        for name, array in plain.items():
+            tf.Variable(array, name=name)
+        session.run(tf.global_variables_initializer())
+        expected = plain | {"rows": session.run(tf.convert_to_tensor(rows))}
+        tf.train.Saver(write_version=version).save(session, str(tmp_path / "m.ckpt"))
+    assert_holds(ci.open(tmp_path), expected)
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5"])
+def test_real_keras(name, tmp_path):
+    keras = pytest.importorskip("keras", minversion="3.6")
+    layers = [keras.layers.Conv2D(2, 3, name="stem"), keras.layers.BatchNormalization(name="bn")]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *layers], name="net")
+    (model.save if name == "m.keras" else model.save_weights)(tmp_path / name)
+    expected = {weight.path.removeprefix("net/"): weight.numpy() for weight in model.weights}
+    np.testing.assert_equal(values(ci.open(tmp_path / name)), expected)
