@@ -42,5 +42,5 @@ def _without_annotations(source: str) -> str:
     for argument in (*node.args.args, *node.args.kwonlyargs):
         argument.annotation = None
     body = "\n".join(source.splitlines()[node.body[0].lineno - 1 :])
-    body = re.sub(r"(?m)^( +\w+): \w+ = ", r"\1 = ", body)
+    body = re.sub(r"(?m)^( +\w+): [\w\[\]]+ = ", r"\1 = ", body)
     return f"def {node.name}({ast.unparse(node.args)}):\n{body}"

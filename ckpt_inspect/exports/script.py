@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
 
 from ..errors import MappingError
 from ..mapping import Entry, Mapping
@@ -15,7 +15,9 @@ from . import script_parts as parts
 from .borrowing import Function, borrowed
 from .expressions import expression, literal
 
+Loops = tuple[int | None, ...]  # for each index of a name, its counter's value, if it has one
 WIDTH = 100
+_COUNTERS = "ijk"
 _PLAIN_NAME = re.compile(r"[\w./:-]+", re.ASCII)
 _ANY_FRAMEWORK: dict[str, Function] = {
     ".safetensors": parts.read_safetensors,
@@ -28,6 +30,7 @@ _READERS: dict[str, tuple[Function, tuple[str, ...]]] = {
     "paddle": (parts.read_paddle, (".pdparams",)),
     "tensorflow": (parts.read_tensorflow, (".index",)),
     "flax": (parts.read_flax, (".msgpack",)),
+    "keras": (parts.read_keras, (".h5",)),
     "onnx": (parts.read_onnx, (".onnx",)),
     "gguf": (parts.read_gguf, (".gguf",)),
 }
@@ -59,7 +62,7 @@ if __name__ == "__main__":
 
 def script_text(mapping: Mapping) -> str:
     helpers: list[Function] = []
-    body = [*_statements(mapping, helpers), *_unused(mapping)]
+    body = [*_statements(mapping.entries, (), helpers), *_unused(mapping)]
     if not any(entry.is_filled for entry in mapping.entries):
         body.append("return []")
     readers = _readers(mapping.source_framework)
@@ -83,66 +86,82 @@ def _readers(framework: str) -> dict[str, Function]:
     return _ANY_FRAMEWORK | {suffix: read for read, suffixes in common for suffix in suffixes}
 
 
-def _statements(mapping: Mapping, helpers: list[Function]) -> Iterator[str]:
-    """In target order, with a loop wherever consecutive blocks are made alike."""
-    blocks = [(key, list(group)) for key, group in groupby(mapping.entries, _block)]
-    looped = [
-        None if key is None else (key[1] - position, _lines(entries, key[1], helpers))
-        for position, (key, entries) in enumerate(blocks)
-    ]
-    for loop, positions in groupby(range(len(blocks)), looped.__getitem__):
-        run = list(positions)
-        if loop is None or len(run) == 1:
-            for position in run:
-                yield from _lines(blocks[position][1], None, helpers)
-            continue
-        start, stop = loop[0] + run[0], loop[0] + run[-1] + 1
-        yield f"for i in range({start}, {stop}):" if start else f"for i in range({stop}):"
-        yield from (f"    {line}" for line in loop[1])
-
-
-def _block(entry: Entry) -> tuple[str, int] | None:
-    """The text before a target's first block index, and that index."""
-    texts, indices = split_indices(entry.target)
-    return (texts[0], indices[0]) if indices else None
-
-
-def _lines(entries: list[Entry], index: int | None, helpers: list[Function]) -> list[str]:
-    lines = []
-    for entry in entries:
-        if not entry.is_filled:
-            name = _name(entry.target, index)
-            lines.append(f"# {entry.status.upper()}, so left out: {name.removeprefix('f')}")
-            continue
-        if entry.status == "review":
-            why = entry.why if index is None else re.sub(rf"(?<=[./_]){index}\b", "{i}", entry.why)
-            lines.append(f"# REVIEW: {shortened(why, 300)}")
-        sources = [f"source[{_name(name, index)}]" for name in entry.sources]
-        try:
-            values = expression(sources, entry.ops, helpers)
-        except OpError as error:
-            raise MappingError(f"{entry.target}: {error}.") from None
-        head = f"{_name(entry.target, index)}, {entry.shape}, {literal(entry.dtype)},"
-        if len(f"        yield {head} {values}") <= WIDTH:
-            lines.append(f"yield {head} {values}")
+def _statements(entries: Sequence[Entry], loops: Loops, helpers: list[Function]) -> list[str]:
+    """In target order, with a loop wherever neighbouring blocks come out as the same code."""
+    level, lines = len(loops), []
+    blocks = []
+    for key, members in groupby(entries, lambda entry: _block(entry.target, level)):
+        group = list(members)
+        body = None if key is None else _statements(group, (*loops, key[1]), helpers)
+        blocks.append((key and key[1], group, body))
+    for body, alike in groupby(blocks, lambda block: block[2]):
+        indices, groups, _ = zip(*alike, strict=True)
+        if body is None:
+            lines += [line for entry in chain(*groups) for line in _lines(entry, loops, helpers)]
+        elif len(groups) == 1:
+            lines += _statements(groups[0], (*loops, None), helpers)
         else:
-            lines += [f"yield {head} (", f"    {values}", ")"]
-    if index is not None and all(line.startswith("#") for line in lines):
-        lines.append("pass")
+            filled = any(entry.is_filled for entry in groups[0])
+            lines.append(f"for {_COUNTERS[level]} in {_sequence(indices)}:")
+            lines += [f"    {line}" for line in body + ["pass"] * (not filled)]
     return lines
 
 
-def _name(name: str, index: int | None) -> str:
-    """A name as code. In the loop over blocks, its first index follows `i`."""
+def _block(name: str, level: int) -> tuple[tuple[str, ...], int] | None:
+    """The text before a name's index at this level, and that index."""
     texts, indices = split_indices(name)
-    if index is None or not indices or not _PLAIN_NAME.fullmatch(name):
+    is_counted = level < min(len(indices), len(_COUNTERS))
+    return (texts[: level + 1], indices[level]) if is_counted else None
+
+
+def _sequence(numbers: tuple[int, ...]) -> str:
+    start, stop = numbers[0], numbers[0] + len(numbers)
+    if numbers != tuple(range(start, stop)):
+        return str(numbers)
+    return f"range({start}, {stop})" if start else f"range({stop})"
+
+
+def _lines(entry: Entry, loops: Loops, helpers: list[Function]) -> Iterator[str]:
+    target = _name(entry.target, loops)
+    if not entry.is_filled:
+        yield f"# {entry.status.upper()}, so left out: {target.removeprefix('f')}"
+        return
+    if entry.status == "review":
+        why = entry.why
+        for counter, index in zip(_COUNTERS, loops, strict=False):
+            why = (
+                re.sub(rf"(?<=[./_]){index}\b", f"{{{counter}}}", why) if index is not None else why
+            )
+        yield f"# REVIEW: {shortened(why, 300)}"
+    sources = [f"source[{_name(name, loops)}]" for name in entry.sources]
+    try:
+        values = expression(sources, entry.ops, helpers)
+    except OpError as error:
+        raise MappingError(f"{entry.target}: {error}.") from None
+    head = f"yield {target}, {entry.shape}, {literal(entry.dtype)},"
+    if len(f"        {head} {values}") <= WIDTH:
+        yield f"{head} {values}"
+    else:
+        yield from (f"{head} (", f"    {values}", ")")
+
+
+def _name(name: str, loops: Loops) -> str:
+    """A name as code, whose indices follow the counters of the loops around it."""
+    texts, indices = split_indices(name)
+    fields = list(map(str, indices))
+    # Leading zeros would be lost in a counter.
+    if not _PLAIN_NAME.fullmatch(name) or _interleaved(texts, fields) != name:
         return literal(name)
-    number = f"{texts[0]}{indices[0]}"
-    if not name.startswith(number + texts[1][:1]) or name[len(number) :][:1].isdigit():
-        return literal(name)  # written with leading zeros
-    shift = indices[0] - index
-    field = f"i {'+-'[shift < 0]} {abs(shift)}" if shift else "i"
-    return f'f"{texts[0]}{{{field}}}{name[len(number) :]}"'
+    for level, (index, now) in enumerate(zip(indices, loops, strict=False)):
+        if now is not None:
+            shift = f" {'+-'[index < now]} {abs(index - now)}" * (index != now)
+            fields[level] = f"{{{_COUNTERS[level]}{shift}}}"
+    text = _interleaved(texts, fields)
+    return literal(name) if text == name else f'f"{text}"'
+
+
+def _interleaved(texts: Sequence[str], fields: Sequence[str]) -> str:
+    return "".join(text + field for text, field in zip(texts, [*fields, ""], strict=True))
 
 
 def _unused(mapping: Mapping) -> Iterator[str]:

@@ -82,6 +82,15 @@ def read_tensorflow(path: Path) -> Arrays:
     return {key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"): array for key, array in arrays}
 
 
+def read_keras(path: Path) -> Arrays:
+    import h5py
+
+    with h5py.File(path) as file:
+        names: list[str] = []
+        file.visit(names.append)
+        return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
+
+
 def read_flax(path: Path) -> Arrays:
     from flax.serialization import msgpack_restore
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ..naming.families import families, family_of, folded, split_indices
-from ..ops import describe
 from .markup import COLOURS, bar, section, table, text, view
 from .units import plural, shape_text
 
@@ -86,6 +85,8 @@ def _entries(
 
 
 def _row(group: list[Entry], mapping: Mapping) -> Sequence[str]:
+    from ..ops import describe  # `show` uses this package too, and has no time for the ops
+
     entry = group[0]
     sign, colour = _LOOKS[entry.status]
     times = f", {len(group):,} times" if len(group) > 1 else ""

@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..checkpoint import Checkpoint, Tensor
+from ..dtypes import Shape
 from ..naming.families import folded
 from ..naming.parts import classify
 from .units import count_text, plural, shape_text, size_text
 
+Row = tuple[tuple[str, ...], Shape, str]  # the parts of a name that are left, a shape and a dtype
+Rows = tuple[Row, ...]
 DEPTH = 24  # deeper names stay whole below this level
 _PART = re.compile(r"[^./]*(?:/\.ATTRIBUTES/VARIABLE_VALUE$|[./])|[^./]+")
 _NUMBER = re.compile(r"[0-9]{1,9}")
@@ -62,7 +65,7 @@ class Node:
     label: str
     amount: Amount
     children: tuple[Node, ...] = ()
-    form: tuple[tuple[int, ...], str] | None = None  # a tensor's shape and dtype
+    form: tuple[Shape, str] | None = None  # a tensor's shape and dtype
 
     @property
     def contents(self) -> str:
@@ -78,40 +81,42 @@ class Node:
 
 
 def tree(checkpoint: Checkpoint) -> tuple[Node, ...]:
-    return _nodes([(_parts(tensor.name), tensor) for tensor in checkpoint.values()], 0)
+    rows = tuple((_parts(t.name), t.shape, t.dtype) for t in checkpoint.values())
+    return _nodes(rows, {})
 
 
-def _parts(name: str) -> list[str]:
-    parts = _PART.findall(name)
-    return [*parts[:DEPTH], "".join(parts[DEPTH:])] if len(parts) > DEPTH else parts or [""]
+def _parts(name: str) -> tuple[str, ...]:
+    parts = _PART.findall(name) or [""]
+    return (*parts[:DEPTH], "".join(parts[DEPTH:])) if len(parts) > DEPTH else tuple(parts)
 
 
-def _nodes(named: list[tuple[list[str], Tensor]], depth: int) -> tuple[Node, ...]:
-    branches: dict[tuple[str, bool], list[tuple[list[str], Tensor]]] = {}
-    for parts, tensor in named:
-        branches.setdefault((parts[depth], len(parts) == depth + 1), []).append((parts, tensor))
-    alike: dict[object, list[Node]] = {}
-    for (label, is_leaf), members in branches.items():
-        tensor = members[0][1]
+def _nodes(rows: Rows, built: dict[Rows, tuple[Node, ...]]) -> tuple[Node, ...]:
+    """`built` spares making each of a thousand equal experts."""
+    if rows in built:
+        return built[rows]
+    branches: dict[tuple[str, bool], list[Row]] = {}
+    for parts, shape, dtype in rows:
+        branches.setdefault((parts[0], len(parts) > 1), []).append((parts[1:], shape, dtype))
+    alike: dict[tuple[tuple[str, ...], Rows], list[str]] = {}
+    for (label, _), below in branches.items():
+        alike.setdefault((tuple(_NUMBER.split(label, maxsplit=1)), tuple(below)), []).append(label)
+    built[rows] = tuple(_node(labels, below, built) for (_, below), labels in alike.items())
+    return built[rows]
+
+
+def _node(labels: list[str], below: Rows, built: dict[Rows, tuple[Node, ...]]) -> Node:
+    parts, shape, dtype = below[0]
+    if not parts:
+        node = Node("", amount([Tensor("", shape, dtype)]), form=(shape, dtype))
+    elif len(children := _nodes(below, built)) == 1:
+        node = children[0]
+    else:
         node = Node(
-            label,
-            amount(tensor for _, tensor in members),
-            () if is_leaf else _nodes(members, depth + 1),
-            (tensor.shape, tensor.dtype) if is_leaf else None,
+            "", Amount(*map(sum, zip(*(c.amount for c in children), strict=True))), children
         )
-        around = tuple(_NUMBER.split(label, maxsplit=1))
-        alike.setdefault((around, node.children, node.form), []).append(node)
-    return tuple(map(_merged, alike.values()))
-
-
-def _merged(repeats: list[Node]) -> Node:
-    node = repeats[0]
     # `folded` reads a number as an index only if the name goes on for two more parts.
-    label = folded([f"{repeat.label}.." for repeat in repeats])[:-2]
-    if len(node.children) == 1:
-        node = node.children[0]
-        label += node.label
-    return replace(_times(node, len(repeats)), label=label)
+    label = folded([f"{label}.." for label in labels])[:-2]
+    return replace(_times(node, len(labels)), label=label + node.label)
 
 
 def _times(node: Node, count: int) -> Node:

@@ -80,6 +80,13 @@ def test_repeated_blocks_become_one_loop():
     assert "# REVIEW: Pairs may be neighbours." in text
 
 
+def test_experts_become_a_loop_within_the_loop():
+    names = sorted(f"h.{i}.experts.{j}.up.weight" for i in range(12) for j in range(4))
+    text = exports.dumps(ci.Mapping(entry(name, (), name) for name in names), ".py")
+    assert "for i in (0, 1, 10, 11, 2, 3, 4, 5, 6, 7, 8, 9):\n        for j in range(4):" in text
+    assert text.count("up.weight") == 2
+
+
 @pytest.mark.parametrize(
     "pairs",
     [
@@ -89,6 +96,8 @@ def test_repeated_blocks_become_one_loop():
         [(f"h.{i:02}.w", f"l.{i:03}.w") for i in range(12)],
         [(f"h.{i}.{{i}}", f'l.{i}."\n{{exit()}}\\权') for i in range(3)],
         [(f"h.{i}.w", "l.0.w") for i in range(3)],
+        [(f"h.{i}.e.{j}.up.w", f"l.{i}.x.{j + i}.up.w") for i in range(3) for j in range(2 + i)],
+        [(f"h.{i}.e.{j}.up.w", f"l.{j}.x.{i}.up.w") for i in range(3) for j in range(3)],
     ],
 )
 def test_loops_and_odd_names_keep_every_pair(pairs):
