@@ -11,10 +11,12 @@ from typing import Any
 import ipywidgets as widgets
 
 from ..checkpoint import Checkpoint
+from ..conversion import Report
 from ..errors import CheckpointError
 from ..mapping import Mapping
 from ..ops import OpsLike
 from ..render import checkpoint_html, mapping_html
+from ..verification.result import Result
 from .analysis_panes import DiffPane, DriftPane
 from .board import Board
 from .checkpoint_pane import CheckpointPane
@@ -160,11 +162,11 @@ class Workbench(Inspector):
         with self._editing():
             self._files.load(path)
 
-    def convert(self, out: PathLike, **options: Any) -> Any:
+    def convert(self, out: PathLike, **options: Any) -> Report:
         """`ci.convert` with this source, mapping and target. Returns its report."""
         return self._files.convert(out, **options)
 
-    def verify(self) -> Any:
+    def verify(self) -> Result:
         """`ci.verify` on the current mapping. Selects the guilty row and returns the result."""
         return self._proving().verify()
 

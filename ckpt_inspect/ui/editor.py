@@ -12,6 +12,7 @@ from ..mapping import Candidate, Entry, Mapping
 from ..ops import Ops, describe, result_shape
 from ..ops.recipes import Recipe
 from .choices import choices
+from .mapping_rows import joined
 from .ops_text import read_ops, write_ops
 from .outline import searcher
 from .pane import Data, form_of
@@ -100,7 +101,7 @@ class Draft:
     def _option(self, option: Candidate, unused: dict[str, str]) -> Data:
         current = option.sources == self.entry.sources
         return {
-            "name": " + ".join(option.sources) or "no source",
+            "name": joined(option.sources) if option.sources else "no source",
             "form": form_of(self._source[n] for n in option.sources) if option.sources else "",
             "ops": describe(option.ops),
             "why": option.why,

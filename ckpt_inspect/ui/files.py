@@ -10,6 +10,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from .. import exports
+from ..conversion import Report, convert
 from ..errors import CheckpointError
 from ..mapping import OPEN_STATUSES
 from ..render.units import plural
@@ -62,9 +63,7 @@ class Files(widgets.HBox):
         self._session.adopt(exports.load(path), f"Imported {Path(path).name}, which changed")
         self._own.add(Path(path).expanduser().absolute())
 
-    def convert(self, out: Any, **options: Any) -> Any:
-        from ..conversion import convert
-
+    def convert(self, out: Any, **options: Any) -> Report:
         session = self._session
         session.settle()
         report = convert(session.source, session.mapping, out, target=session.target, **options)

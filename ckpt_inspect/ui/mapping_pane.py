@@ -51,6 +51,8 @@ class MappingPane(MappingView):
         text = f"{step.label} {self._subject(step.edited)}.{self._remark}"
         if step.pending:
             text += " Proposing the rest again…"
+        elif step.failure:
+            text += f" The rest could not be proposed again: {step.failure}"
         elif step.followed:
             text += f" Proposing again changed {len(step.followed):,} more."
         if step.followed or len(step.edited) > 1:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from itertools import takewhile
 
 from ..mapping import STATUSES, Entry, Mapping
 from ..naming.families import family_of, folded, split_indices
 from ..ops import describe
 from ..render.units import plural
-from .outline import Row, split_by
+from .outline import Row, name_parts, split_by
 from .pane import Data, form_of
 
 _MOST_URGENT_FIRST = ("unmapped", "review", "sure", "confirmed", "keep")
-_SOURCES_NAMED = 3
+_SOURCES_NAMED = 4
 
 
 def alike(mapping: Mapping, names: list[str]) -> list[list[str]]:
@@ -51,17 +52,36 @@ def describe_row(mapping: Mapping, row: Row) -> Data:
         return {"badge": status, "note": tally(entries), "cells": []}
     first, known = entries[0], mapping.source_tensors
     columns = list(zip(*(entry.sources for entry in entries), strict=True))
-    named = " + ".join(folded(column) for column in columns[:_SOURCES_NAMED])
-    more = f" + {len(columns) - _SOURCES_NAMED} more" if len(columns) > _SOURCES_NAMED else ""
     source = {"text": "keeps its own value" if first.status == "keep" else "no source"}
     if columns:
         form = form_of(known[name] for column in columns for name in column)
-        source = {"name": named + more, "note": form}
+        source = {"name": joined([folded(column) for column in columns]), "note": form}
     return {
         "badge": first.status,
         "note": form_of(entries),
         "cells": [source, {"text": describe(first.ops)}],
     }
+
+
+def joined(names: Sequence[str]) -> str:
+    """The sources of a fusion, with what they share written once: `attn.{q + k + v}.weight`."""
+    if len(set(names)) == 1:
+        return " + ".join(names[:_SOURCES_NAMED])
+    parts = [name_parts(name) for name in names]
+    start = _shared(parts)
+    end = _shared([each[start:][::-1] for each in parts])
+    own = ["".join(each[start : len(each) - end]) for each in parts]
+    last = own[0][-1:] if end else ""  # the separator before what follows
+    own = [text.removesuffix(last) for text in own]
+    shown = own if len(own) <= _SOURCES_NAMED else [own[0], "…", own[-1]]
+    before, after = parts[0][:start], parts[0][len(parts[0]) - end :]
+    return "".join([*before, "{", " + ".join(shown), "}", last, *after])
+
+
+def _shared(parts: list[list[str]]) -> int:
+    """How many leading parts all have in common, leaving each at least one."""
+    columns = zip(*(each[:-1] for each in parts), strict=False)
+    return len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
 
 
 def tally(entries: Sequence[Entry]) -> str:

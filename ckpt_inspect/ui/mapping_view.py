@@ -165,7 +165,9 @@ class MappingView(Pane):
         entry = entries[0]
         others = len(self.mapping.siblings(entry.target)) - len(entries)
         if others and entry.status != "unmapped":
-            actions.append(button(f"Apply to {plural(others, 'sibling')}", "spread", "a"))
+            taken = any(offer["key"] for offer in self.board.notice.get("offers", ()))
+            label = f"Apply to {plural(others, 'sibling')}"
+            actions.append(button(label, "spread", "" if taken else "a"))
         if self.session.source.has_values or self.session.target.has_values:
             actions.append(button("Values", "toggle_values", "v", pressed=self._shows_values))
         lines = [self.guilty.get(entry.target, ""), entry.why]

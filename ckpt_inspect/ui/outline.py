@@ -36,6 +36,11 @@ class Row:
         return folded(self.names) if self.module is None else self.module
 
 
+def name_parts(label: str) -> list[str]:
+    """Each part with the separator after it. A name of absurd depth keeps its tail whole."""
+    return _AFTER_SEPARATOR.split(label, maxsplit=24)
+
+
 def split_by(key: Callable[[str], Hashable]) -> Split:
     def split(names: list[str]) -> list[list[str]]:
         groups: dict[Hashable, list[str]] = {}
@@ -105,8 +110,7 @@ class Outline:
 
     @cached_property
     def _paths(self) -> dict[Family, list[str]]:
-        labels = {key: folded(names) for key, names in self._families.items()}
-        return {key: _AFTER_SEPARATOR.split(label)[:-1] for key, label in labels.items()}
+        return {key: name_parts(folded(names))[:-1] for key, names in self._families.items()}
 
     def _unfolded(self, group: Row) -> Iterator[Row]:
         yield group

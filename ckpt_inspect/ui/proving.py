@@ -7,6 +7,8 @@ from typing import Any
 from ..errors import CheckpointError
 from ..mapping import Mapping
 from ..render.units import plural
+from ..verification import verify
+from ..verification.result import Result
 from .board import Offer
 from .mapping_pane import MappingPane
 
@@ -20,9 +22,7 @@ class Prover:
     def start(self) -> None:
         self._board.jobs.start("Verifying", self.verify, cancellable=False)
 
-    def verify(self) -> Any:
-        from ..verification import verify
-
+    def verify(self) -> Result:
         self._session.settle()
         tested = self._session.mapping
         result = verify(*self._models, self._inputs, tested)
@@ -30,7 +30,8 @@ class Prover:
             if self._session.mapping is tested:
                 self._show(result, tested)
             else:
-                self._board.say("info", "The mapping was edited meanwhile.", self._again)
+                again = Offer("Verify again", self.start)
+                self._board.say("info", "The mapping was edited meanwhile.", again)
             self._board.publish()
         return result
 
@@ -40,32 +41,32 @@ class Prover:
         _, repaired, label = self._repair
         self._session.adopt(repaired, label)
 
-    @property
-    def _again(self) -> Offer:
-        return Offer("Verify again", self.start)
-
-    def _show(self, result: Any, tested: Mapping) -> None:
-        repaired, offers = result.repaired, []
-        changed = [] if repaired is None else repaired.changes(tested)
-        label = "The run confirmed" if result.ok else "Repaired, which changed"
-        self._repair = (tested, repaired, label) if changed else None
-        if result.ok:
-            self._pane.guilty = {}
-            if changed:
-                offers = [Offer(f"Confirm {plural(len(changed), 'proven target')}", self.repair)]
-            self._board.say("done", "Verified: the models agree on these inputs.", *offers)
-            return
-        found = result.first_divergence
-        guilty = [name for name in found.entries if name in tested]
-        self._pane.guilty = dict.fromkeys(guilty, found.cause)
-        if guilty:
-            self._board.show(self._pane)
-            self._pane.single_out(guilty[0])
-        if changed:
-            fixed = sum(
-                (tested[name].sources, tested[name].ops) != (entry.sources, entry.ops)
-                for name, entry in repaired.items()
+    def _show(self, result: Result, tested: Mapping) -> None:
+        mended, offers = result.mapping, []
+        changed = [] if mended is None else mended.changes(tested) if result.ok else result.changes
+        self._repair = None
+        if mended is not None and changed:
+            verb, label = (
+                ("Confirm", "The run confirmed") if result.ok else ("Repair", "The repair changed")
             )
-            offers = [Offer(f"Repair {plural(fixed, 'target')}", self.repair)]
-        where = found.target or "the output"
-        self._board.say("error", f"The models first differ at {where}. {found.cause}", *offers)
+            self._repair = tested, mended, label
+            offers = [Offer(f"{verb} {plural(len(changed), 'target')}", self.repair)]
+        self._pane.guilty = {
+            name: found.cause for found in result.divergences for name in found.entries
+        }
+        if guilty := next((name for name in self._pane.guilty if name in tested), None):
+            self._board.show(self._pane)
+            self._pane.single_out(guilty)
+        faults = [
+            f"The models differ at {found.target or 'their outputs'}. {found.cause}"
+            for found in result.divergences
+        ]
+        if faults and offers:
+            passes = result.repaired is not None
+            faults.append(
+                "With the repair, they agree."
+                if passes
+                else "The last fault remains after the repair."
+            )
+        lines = [*faults, *result.notes] if faults else [repr(result)]
+        self._board.say("done" if result.ok else "error", "\n".join(lines), *offers)

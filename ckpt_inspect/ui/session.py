@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from .journal import Journal
 
 UNDO_STEPS = 100
 Siblings = bool | Iterable[str]
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Step:
     edited: Sequence[str] = ()
     followed: Sequence[str] = ()
     pending: bool = False
+    failure: str = ""
     given: Mapping | None = field(default=None, repr=False)
 
 
@@ -195,17 +198,14 @@ class Session:
             while (step := self.step).pending:
                 try:
                     mapping = self._proposed_after(step)
-                except Exception:
-                    self._finish(step, step.mapping)
-                    raise
-                self._finish(step, mapping)
-
-    def _finish(self, step: Step, mapping: Mapping) -> None:
-        followed = mapping.changes(step.mapping)
-        with self.lock:
-            if self.step is step:
-                self._done[-1] = replace(step, mapping=mapping, followed=followed, pending=False)
-                self.on_change("proposal")
+                    result = replace(step, mapping=mapping, followed=mapping.changes(step.mapping))
+                except Exception as error:  # the edit stands, and must stay within reach
+                    _log.exception("Proposing again failed")
+                    result = replace(step, failure=str(error))
+                with self.lock:
+                    if self.step is step:
+                        self._done[-1] = replace(result, pending=False)
+                        self.on_change("proposal")
 
     def _proposed_after(self, step: Step) -> Mapping:
         proposed = self._propose(step.mapping)

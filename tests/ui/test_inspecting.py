@@ -80,6 +80,7 @@ def test_a_port_is_compared_through_the_mapping_as_it_is_now(bench):
     assert screen.chips == {"all": 21, "same": 21}
     screen.bench.set_ops("h.0.norm.gamma", {"op": "scale", "factor": 2})
     screen.tab("Diff")
+    screen.do("search", query="h.0.norm")
     assert screen.row("h.0.norm.gamma")["badge"] == "changed"
 
 

@@ -44,6 +44,12 @@ def test_a_folded_row_shows_both_sides_and_unfolds(screen):
     assert "h.0.attn.k.weight" not in screen.labels
 
 
+def test_the_sources_of_a_fusion_share_what_is_common(screen):
+    screen.do("filter", name="all")
+    source, _ = screen.row("h.{0..3}.mlp.both.weight")["cells"]
+    assert source["name"] == "layers.{0..3}.mlp.{gate + up}.weight"
+
+
 def test_a_sibling_with_other_ops_stands_out(bench, screen):
     entry = bench.mapping["h.2.attn.q.weight"]
     bench.mapping = bench.mapping.with_entries([replace(entry, ops=entry.ops[:1])])

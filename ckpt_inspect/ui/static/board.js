@@ -2,7 +2,7 @@
 
 import { detailPanel, valuesPanel } from "./details.js";
 import { button, field, h, number, patch, sign } from "./dom.js";
-import { helpPanel, onKey } from "./keys.js";
+import { claimKey, helpPanel, onKey } from "./keys.js";
 import { Table } from "./table.js";
 
 const PARTS = ["head", "table", "detail", "values", "notice"];
@@ -45,7 +45,10 @@ class View {
     if (focused && (!focused.isConnected || focused.disabled)) {
       this.table.element.focus({ preventScroll: true });
     }
-    if (focused && detail.rename && !this.renaming) this.focus(".ci-pattern");
+    if (focused && detail.rename && !this.renaming) {
+      this.focus(".ci-pattern");
+      document.activeElement.select();
+    }
     this.renaming = Boolean(detail.rename);
     this.table.settle(table);
   }
@@ -149,8 +152,8 @@ export default {
     const root = el.appendChild(document.createElement("div"));
     const view = new View(model, root);
     root.className = "ci-board tex2jax_ignore mathjax_ignore";
-    // Without this, Jupyter takes our keys for its own: `a` would add a cell and `m` convert one.
-    root.dataset.lmSuppressShortcuts = "true";
+    const claim = (event) => claimKey(event, root);
+    window.addEventListener("keydown", claim, true);
     root.addEventListener("keydown", (event) => onKey(event, view));
     // Shift-click in a notebook would select cells.
     root.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation());
@@ -158,6 +161,9 @@ export default {
     const resizing = new ResizeObserver(view.redraw);
     view.draw();
     resizing.observe(view.table.element);
-    return () => resizing.disconnect();
+    return () => {
+      resizing.disconnect();
+      window.removeEventListener("keydown", claim, true);
+    };
   },
 };

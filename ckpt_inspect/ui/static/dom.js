@@ -59,7 +59,7 @@ export const badge = (status) =>
 
 // The end of a name says most, so a long one is cut at its start. Ranges are set apart.
 export function name(text, title = text) {
-  const pieces = text.split(/(\{\d[\d.,…]*\})/);
+  const pieces = text.split(/(\{[^{}]+\})/);
   const marked = pieces.map((piece, index) => (index % 2 ? h("span.ci-range", {}, piece) : piece));
   return h("span.ci-name", { title }, h("bdi", { dir: "ltr" }, marked));
 }

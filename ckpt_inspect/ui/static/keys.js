@@ -30,6 +30,14 @@ export function helpPanel() {
   return h("dl.ci-help", { "aria-label": "Keys" }, keys);
 }
 
+// Jupyter would add a cell on `a` and delete this one on `d d`, unless the very element that has
+// the focus objects. Saving and running cells stay Jupyter's.
+export function claimKey({ target, key, ctrlKey, metaKey, shiftKey }, root) {
+  if (!(root.closest(".ci-workbench") ?? root).contains(target)) return;
+  const ours = ctrlKey || metaKey ? /^([ayz]|Enter)$/i.test(key) : !(shiftKey && key === "Enter");
+  target.toggleAttribute("data-lm-suppress-shortcuts", ours);
+}
+
 export function onKey(event, view) {
   if (event.isComposing || event.altKey) return;
   const inField = event.target.matches("input, textarea, select");
