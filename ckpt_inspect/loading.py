@@ -1,0 +1,165 @@
+"""Put a source's values into a live model: by exact name, and all or nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .checkpoint import Checkpoint
+from .conversion.casting import Losses
+from .conversion.recipe import mapped, recipe_of
+from .dtypes import Array, dtype_name
+from .errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
+from .frameworks import framework_of
+from .mapping import Entry, Mapping
+from .opening import open as open_checkpoint
+
+
+@dataclass(frozen=True, repr=False)
+class Loaded:
+    """What became of every tensor of the model, and of the source."""
+
+    loaded: list[str]
+    kept: list[str]
+    unused: dict[str, str]
+    let_through: list[str] = field(default_factory=list)
+    losses: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Loaded {len(self.loaded):,} tensors; {len(self.kept):,} keep the model's own values; "
+            f"{len(self.unused):,} of the source are unused."
+        ]
+        details = {
+            "let through though open": self.let_through,
+            "rounded": [f"{name} ({loss})" for name, loss in self.losses.items()],
+        }
+        for title, names in details.items():
+            if names:
+                more = ", ..." if len(names) > 5 else ""
+                lines.append(f"{len(names):,} {title}: {', '.join(names[:5])}{more}")
+        return "\n".join(lines)
+
+
+def load_into(
+    model: Any,
+    source: Any,
+    mapping: Mapping | str | os.PathLike[str],
+    *,
+    accept_review: bool = False,
+    allow_unmapped: bool = False,
+) -> Loaded:
+    """Fill a torch Module or a MindSpore Cell. If anything is wrong, the model is unchanged.
+
+    Every tensor of the model needs an entry, and every entry a tensor of exactly that name.
+    """
+    loader = Loader(model, open_checkpoint(source))
+    mapping = as_mapping(mapping).with_source(loader.source)
+    problems = loader.problems(mapping)
+    problems |= dict.fromkeys(loader.missing(mapping), "the mapping has no entry for it.")
+    waivers = {"review": "accept_review", "unmapped": "allow_unmapped"}
+    waived = {"review": accept_review, "unmapped": allow_unmapped}
+    open_entries = [entry for entry in mapping.entries if entry.status in waivers]
+    for entry in open_entries:
+        if not waived[entry.status]:
+            way_out = f"Settle it, or pass {waivers[entry.status]}=True."
+            problems.setdefault(entry.target, f"its status is {entry.status}. {way_out}")
+    if problems:
+        raise loader.refusal(problems)
+    losses = Losses()
+    with ExitStack() as undo:
+        loader.write(mapping.entries, undo, losses)
+        undo.pop_all()
+    return Loaded(
+        [entry.target for entry in mapping.entries if entry.is_filled],
+        [entry.target for entry in mapping.entries if not entry.is_filled],
+        mapping.unused,
+        [entry.target for entry in open_entries],
+        {name: str(loss) for name, loss in losses.items()},
+    )
+
+
+def as_mapping(mapping: object) -> Mapping:
+    if isinstance(mapping, str | os.PathLike):
+        return Mapping.load(mapping)
+    if not isinstance(mapping, Mapping):
+        raise CheckpointError(
+            f"A mapping or the path of one is needed, not a {type(mapping).__name__}. "
+            "ci.propose(source, target) makes one."
+        )
+    return mapping
+
+
+class Loader:
+    """Writes entries into one model, in a way that can be undone."""
+
+    def __init__(self, model: Any, source: Checkpoint) -> None:
+        self.source = source
+        self.label = type(model).__name__
+        self.framework = framework_of(model)
+        self.slots = self.framework.slots(model)
+        self._names: dict[int, list[str]] = {}
+        for name, (tensor, _) in self.slots.items():
+            self._names.setdefault(id(tensor), []).append(name)
+
+    def tied(self, name: str) -> list[str]:
+        """Every name of one tensor."""
+        return self._names[id(self.slots[name].tensor)]
+
+    def missing(self, mapping: Mapping) -> list[str]:
+        return [name for name in self.slots if not any(n in mapping for n in self.tied(name))]
+
+    def problems(self, mapping: Mapping) -> dict[str, str]:
+        """Why an entry cannot be written, by target."""
+        found: dict[str, str] = {}
+        for name, entry in mapping.items():
+            suggest = len(found) < PROBLEMS_SHOWN
+            if name not in self.slots:
+                hint = nearest(name, self.slots) if suggest else ""
+                found[name] = f"the model has no tensor of this name.{hint}"
+            elif (shape := tuple(self.slots[name].tensor.shape)) != entry.shape:
+                found[name] = f"the entry is {list(entry.shape)}, but the model has {list(shape)}."
+            elif problem := entry.problem(self.source, suggest=suggest):
+                found[name] = problem
+            elif not (self.slots[name].owners and self.framework.has_values(self.slots[name][0])):
+                found[name] = "the model has no memory for it. Build the model on a real device."
+        for names in self._names.values():
+            filled = [mapping[n] for n in names if n in mapping and n not in found]
+            filled = [entry for entry in filled if entry.is_filled]
+            for entry in filled[1:]:
+                if not self._same(filled[0], entry):
+                    clash = f"the model ties {filled[0].target} to {entry.target}, but the mapping "
+                    found[entry.target] = f"{clash}gives them different values. Keep one of them."
+        return found
+
+    def refusal(self, problems: dict[str, str]) -> MappingError:
+        lines = [f"{name}: {problem}" for name, problem in problems.items()]
+        return MappingError(f"{self.source.label} cannot be loaded into {self.label}:", lines)
+
+    def write(
+        self, entries: Iterable[Entry], undo: ExitStack, losses: Losses | None = None
+    ) -> None:
+        """Tensor by tensor; closing `undo` brings the old values back."""
+        by_tensor = {id(self.slots[e.target].tensor): e for e in entries if e.is_filled}
+        for entry in by_tensor.values():
+            values = self.values(entry, losses)
+            undo.callback(self.framework.replace(self.slots[entry.target].tensor, values))
+
+    def values(self, entry: Entry, losses: Losses | None = None) -> Array:
+        """In the model's dtype, which can differ from the one that the mapping was made for."""
+        entry = replace(entry, dtype=dtype_name(self.slots[entry.target].tensor.dtype))
+        tensor = mapped(self.source, Mapping([entry]))[entry.target]
+        if recipe := recipe_of(tensor):
+            arrays = [source.read() for source in recipe.sources]
+            return recipe.whole(arrays, Losses() if losses is None else losses)
+        return tensor.read()
+
+    def _same(self, one: Entry, other: Entry) -> bool:
+        if (one.sources, one.ops) == (other.sources, other.ops):
+            return True
+        return bool(np.array_equal(self.values(one), self.values(other)))

@@ -1,0 +1,246 @@
+"""Walk the target's run, hold each layer against its partners, and find the first divergence.
+
+Ports differ harmlessly too: a scale folded into a weight, a bias folded into the next norm. Such a
+difference is gone again by the end of a module around it, which is how it is told from a fault.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from operator import le
+
+from ..dtypes import Array
+from ..mapping import Entry
+from ..ops import KINDS
+from .closeness import MOVED, SHUFFLED
+from .outputs import paired_outputs
+from .reference import PERMUTING, Entries, Match, Reference, containers_of, layers_of
+from .trace import Call, Point, Trace
+
+NOISE_MARGIN = 3  # how far above the measured effect of rounding an error may be
+HEALED = 1e-4  # the share of a harmless difference that may be left of it
+
+
+@dataclass
+class Row:
+    """One value of the target against the source's. `before` is the largest error until here."""
+
+    point: Point
+    value: Array
+    match: Match
+    allowed: float
+    before: float
+    place: str = ""
+    absorbed: bool = False
+
+    @property
+    def error(self) -> float:
+        return self.match.error
+
+    @property
+    def agrees(self) -> bool:
+        return self.error <= self.allowed
+
+
+class Comparison:
+    """Without `entries`, layers are paired by their paths, or else by their order."""
+
+    def __init__(self, reference: Reference, trace: Trace, entries: Entries | None) -> None:
+        self.reference = reference
+        self.trace = trace
+        self.entries = entries
+        self.held = layers_of(trace, entries or ())
+        self.containers = containers_of(trace, self.held)
+        self.notes: list[str] = []
+        self.rows: list[Row] = []
+        self._walk = self._rows()
+
+    def is_layer(self, call: Call) -> bool:
+        if self.entries is None:
+            return not call.children and call.parent is not None
+        return call.path in self.held and call.path not in self.containers
+
+    def entries_of(self, call: Call, edits: Entries | None = None) -> list[Entry]:
+        entries, edits = self.entries or {}, edits or {}
+        return [edits.get(name) or entries[name] for name in self.held.get(call.path, ())]
+
+    def partners(self, call: Call, within: float, edits: Entries | None = None) -> list[Call]:
+        if self.entries is None:
+            paths = self._namesakes.get(call.path, [])
+        else:
+            paths = self.reference.partner_paths(self.entries_of(call, edits))
+        return self.reference.pair(call, self.trace.calls_at[call.path].index(call), paths, within)
+
+    def judge(
+        self, point: Point, value: Array, within: float, edits: Entries | None = None
+    ) -> Match | None:
+        """A layer's input or output against its partners'. None if it has no counterpart."""
+        call, side = point
+        partners = self.partners(call, within, edits)
+        ops = {op.name for entry in self.entries_of(call, edits) for op in entry.ops}
+        by_channel = bool(ops.intersection(PERMUTING))
+        match = self.reference.match(value, partners, side, within, by_channel=by_channel)
+        if match and match.error <= within:
+            return match
+        is_judged = match is not None and self._speaks_for(point, partners)
+        if side == "output" or not is_judged:
+            # The two layers may end at different places: one may hold its activation.
+            since = self.reference.trace.positions[Point(partners[0], "input")] if is_judged else -1
+            for other in self.reference.occurrences(value, within):
+                if self.reference.trace.positions[other.partner] > since:
+                    return other
+        return match if is_judged else None
+
+    def all_rows(self) -> list[Row]:
+        self.rows += self._walk
+        return self.rows
+
+    @cached_property
+    def first(self) -> Row | None:
+        """The first row that differs for good. The walk goes no further than it has to."""
+        for row in self._walk:
+            self.rows.append(row)
+            if not row.agrees:
+                row.absorbed = self._is_absorbed(row)
+                if not row.absorbed:
+                    return row
+        return None
+
+    def layers_before(self, point: Point) -> Iterator[Call]:
+        """The layers that had finished by then, the latest first."""
+        for earlier in self.trace.points[self.trace.positions[point] :: -1]:
+            if earlier.side == "output" and self.is_layer(earlier.call):
+                yield earlier.call
+
+    def output_rows(self, before: float, outputs: dict[str, Array] | None = None) -> list[Row]:
+        root, end = self.trace.root, Point(self.reference.trace.root, "output")
+        allowed = self._allowed(before, end)
+        has_moved = any(row.agrees and row.match.layout == MOVED for row in self.rows)
+        given = root.outputs if outputs is None else outputs
+        pairs, note = paired_outputs(given, end.call.outputs, allowed, has_moved=has_moved)
+        if note and note not in self.notes:
+            self.notes.append(note)
+        return [
+            Row(Point(root, "output"), given[place], Match(*found, end), allowed, before, place)
+            for place, found in pairs.items()
+        ]
+
+    def _rows(self) -> Iterator[Row]:
+        before = 0.0
+        for point in self.trace.points:
+            value = point.call.first(point.side)
+            if value is None or not point.call.parent or not self.is_layer(point.call):
+                continue
+            partners = self.partners(point.call, self._allowed(before))
+            allowed = max(
+                (self._allowed(before, Point(call, point.side)) for call in partners),
+                default=self._allowed(before),
+            )
+            if match := self.judge(point, value, allowed):
+                yield Row(point, value, match, allowed, before)
+                before = max(before, match.error) if match.error <= allowed else before
+        yield from self.output_rows(before)
+
+    def _allowed(self, before: float, partner: Point | None = None) -> float:
+        precision, noise = self.reference.precision, self.reference.noise
+        measured = noise.get(partner, 0.0) if noise and partner else 0.0
+        reach = max(precision.floor, precision.growth * before, NOISE_MARGIN * measured)
+        return min(reach, precision.ceiling)
+
+    def _speaks_for(self, point: Point, partners: list[Call]) -> bool:
+        """Where several layers stand for one fused module, only their ends meet its ends."""
+        sharers = [
+            path
+            for partner in partners
+            if self._is_compound(partner.path)
+            for path in self._sharers.get(partner.path, ())
+        ]
+        if len(set(sharers)) < 2:
+            return True
+        return point.call.path == sharers[0 if point.side == "input" else -1]
+
+    def _is_compound(self, path: str) -> bool:
+        weights = self.reference.trace.weights
+        held = self.reference.held.get(path, ())
+        return sum(len(weights[name].shape) > 1 for name in held if name in weights) > 1
+
+    @cached_property
+    def _sharers(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for call in filter(self.is_layer, self.trace.calls):
+            for path in self.reference.partner_paths(self.entries_of(call)):
+                found.setdefault(path, []).append(call.path)
+        return found
+
+    @cached_property
+    def _namesakes(self) -> dict[str, list[str]]:
+        ours, theirs = (
+            list(dict.fromkeys(call.path for call in trace.calls[1:] if not call.children))
+            for trace in (self.trace, self.reference.trace)
+        )
+        same = {path: [path] for path in ours if path in self.reference.trace.calls_at}
+        if len(ours) == len(theirs) and 2 * len(same) <= len(ours):
+            return {path: [other] for path, other in zip(ours, theirs, strict=True)}
+        return same
+
+    def _is_absorbed(self, row: Row) -> bool:
+        precision = self.reference.precision
+        call, side = row.point
+        if call.parent is None or self._is_certain(row):
+            return False
+        if precision.is_fine and row.error <= precision.ceiling:
+            return False  # no deliberate difference is that small
+        wide = min(precision.ceiling, max(row.allowed, 2 * precision.floor))
+        left = max(precision.growth * row.before, HEALED * min(row.error, 1.0))
+        within = min(wide, left) if precision.is_fine else row.allowed
+        for around in (call if side == "input" else call.parent).lineage():
+            if around.parent is None:
+                ends = self.output_rows(row.before)
+                is_large = row.error > 0.5  # a fault of that size could not hide in the tolerance
+                limits = [max(within, end.allowed * is_large) for end in ends]
+                return bool(ends) and all(map(le, (end.error for end in ends), limits))
+            values = [a for a in around.outputs.values() if self.reference.has_size(a.size)]
+            if around is call and values:
+                match = self.judge(Point(call, "output"), values[0], within)
+                if match and match.error <= within:
+                    return True
+            elif values and all(self._is_known_after(value, row, within) for value in values):
+                return True
+        return False
+
+    def _is_known_after(self, value: Array, row: Row, within: float) -> bool:
+        """An earlier value that is only passed on proves nothing."""
+        positions = self.reference.trace.positions
+        found = self.reference.find(value, within, shuffled=True)
+        return found is not None and positions[found.partner] >= positions[row.match.partner]
+
+    def _is_certain(self, row: Row) -> bool:
+        """Two stock layers with the same input and weights must agree, whatever comes of it."""
+        call, partner = row.point.call, row.match.partner.call
+        entries, given = self.entries_of(call), self.input_row(row)
+        taken = {name for entry in entries for name in entry.sources}
+        return (
+            given is not None
+            and given.agrees
+            and given.match.layout != SHUFFLED
+            and row.error < math.inf
+            and taken == set(self.reference.held.get(partner.path, ()))
+            and all(entry.sources for entry in entries)
+            and not any(KINDS[op.name].changes_values for entry in entries for op in entry.ops)
+            and all(
+                trace.modules[c.path].standard
+                and not c.children
+                and len(c.inputs) == len(c.outputs) == 1
+                for trace, c in ((self.trace, call), (self.reference.trace, partner))
+            )
+        )
+
+    def input_row(self, row: Row) -> Row | None:
+        """For a layer's output, how its input did."""
+        start = Point(row.point.call, "input")
+        if row.point == start:
+            return None
+        return next((other for other in reversed(self.rows) if other.point == start), None)

@@ -1,0 +1,112 @@
+"""A result in a notebook: the verdict, the faults, the plot and the table."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..ops import describe
+from ..render.figure import BLUE, ORANGE, RED, NotebookFigure, label, new_figure
+from ..render.markup import COLOURS, section, table, text, view
+from ..render.units import shape_text
+from .divergence import Divergence, named
+
+if TYPE_CHECKING:
+    from .result import Compared, Result
+
+ROWS = 400
+LOWEST, HIGHEST = 1e-9, 30.0  # where the plot puts no error at all, and no likeness at all
+_LOOKS = {"agrees": ("✓", BLUE, "o"), "cancels out": ("≈", ORANGE, "s"), "differs": ("✕", RED, "x")}
+
+
+def result_html(verdict: str, outcome: str, result: Result, rows: Sequence[Compared]) -> str:
+    sign, colour = ("✓", COLOURS[2]) if result.ok else ("✕", RED)
+    picture = base64.b64encode(error_plot(rows, result.first_divergence)._repr_png_()).decode()
+    faults = [
+        (
+            text(named(d.target), "ci-name ci-whole"),
+            text(d.arose, "ci-whole"),
+            d.fault,
+            text(d.cause),
+        )
+        for d in result.divergences
+    ]
+    return view(
+        f'<div style="font-size:15px"><b style="color:{colour}">{sign}</b> ',
+        f"<b>{text(verdict)}</b></div>",
+        table(("where", "arose", "fault", "cause"), faults) if faults else "",
+        *(f"<div>{text(line)}</div>" for line in (outcome, *result.notes) if line),
+        f'<img alt="Error by depth" style="max-width:100%" src="data:image/png;base64,{picture}">',
+        _changes(result),
+        _layers(rows, result.first_divergence),
+    )
+
+
+def _changes(result: Result) -> str:
+    if not result.changes or result.mapping is None:
+        return ""
+    entries = [result.mapping[name] for name in result.changes[:ROWS]]
+    cells = [
+        (text(e.target, "ci-name"), text(", ".join(e.sources), "ci-name"), text(describe(e.ops)))
+        for e in entries
+    ]
+    grid = table(("target", "new source", "new ops"), cells, len(result.changes) - ROWS)
+    return section(f"Changed entries ({len(result.changes):,})", grid)
+
+
+def _first_at(rows: Sequence[Compared], divergence: Divergence | None) -> int | None:
+    if divergence is None:
+        return None
+    return next((i for i, row in enumerate(rows) if row.error == divergence.error), None)
+
+
+def _layers(rows: Sequence[Compared], divergence: Divergence | None) -> str:
+    """After a fault, the table starts just before it."""
+    first = _first_at(rows, divergence)
+    start = max((first or 0) - 6, 0)
+    cells = []
+    for index, row in enumerate(rows[start : start + ROWS], start):
+        verdict = "differs" if index == first else row.verdict
+        sign, colour, _ = _LOOKS[verdict]
+        cells.append(
+            (
+                f'<span class="ci-whole"><b style="color:{colour}">{sign}</b> {verdict}</span>',
+                text(named(row.target), "ci-name"),
+                text(row.value),
+                text(named(row.source), "ci-name"),
+                text(shape_text(row.shape), "ci-whole"),
+                text(f"{row.error:.1e}", "ci-whole"),
+                text(f"{row.tolerance:.0e}", "ci-dim ci-whole"),
+                text(row.layout, "ci-dim"),
+            )
+        )
+    headings = ("", "target", "value", "source", "shape", "error", "tolerance", "layout")
+    title = f"Values compared ({len(rows):,})" + (f", from number {start + 1}" if start else "")
+    return section(
+        title, table(headings, cells, len(rows) - start - ROWS), opened=first is not None
+    )
+
+
+def error_plot(rows: Sequence[Compared], divergence: Divergence | None) -> NotebookFigure:
+    figure = new_figure(8, 2.8)
+    axes = figure.subplots()
+    depth = np.arange(1, len(rows) + 1)
+    errors = np.clip([row.error for row in rows], LOWEST, HIGHEST)
+    axes.step(
+        depth, [row.tolerance for row in rows], "--", where="mid", c="grey", label="tolerance"
+    )
+    axes.plot(depth, errors, c="lightgrey", linewidth=1, zorder=1)
+    for verdict, (_, colour, marker) in _LOOKS.items():
+        if (chosen := np.array([row.verdict == verdict for row in rows], bool)).any():
+            axes.scatter(depth[chosen], errors[chosen], 14, colour, marker=marker, label=verdict)
+    if divergence and (first := _first_at(rows, divergence)) is not None:
+        axes.axvline(first + 1, c=RED, linewidth=0.8)
+        axes.set_title(f"first divergence: {label(named(divergence.target))}", fontsize=10)
+    axes.set(yscale="log", ylim=(LOWEST / 3, HIGHEST * 3), ylabel="relative error")
+    axes.set_xlabel("inputs and outputs of layers, in the order that they ran")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return figure

@@ -1,0 +1,235 @@
+"""Say where a divergence arose and why, from two traces alone."""
+
+from __future__ import annotations
+
+import math
+from itertools import islice
+
+import numpy as np
+
+from ..dtypes import is_float
+from . import settings, signatures
+from .closeness import GROSS, SHUFFLED, align, error, numbers
+from .comparison import Comparison, Row
+from .divergence import Divergence, Fault, named
+from .gap import Gap
+from .trace import Call, Trace
+
+OPERANDS = 4  # earlier values that an activation's argument is looked for among
+_RANDOM_OR_STATEFUL = ("dropout", "droppath", "batchnorm", "stochastic")
+
+
+class Explanation:
+    def __init__(self, comparison: Comparison, row: Row) -> None:
+        self.comparison, self.row, self.gap = comparison, row, Gap(comparison, row)
+        self.ours, self.theirs = comparison.trace, comparison.reference.trace
+        self.call, self.partner = row.point.call, row.match.partner.call
+        self.modules = self.ours.modules[self.call.path], self.theirs.modules[self.partner.path]
+        self.is_inside = row.point.side == "output" and comparison.is_layer(self.call)
+        self.where = f"in {named(self.call.path)}" if self.is_inside else str(self.gap)
+        # A story must fit clearly better than the two sides fit each other.
+        self.within = min(row.allowed, row.error / 4)
+
+    def certain(self) -> Divergence | None:
+        """A fault in the code that leaves no need to try other mappings."""
+        if self.is_inside:
+            return None if GROSS < self.row.error < math.inf else self._layer()
+        around = list(self.call.lineage())[1:] or [self.call]
+        could_be_mapped = self.gap.layers or any(map(self.comparison.entries_of, around))
+        found = self.train_mode() or self.activation() or self._weightless()
+        return found or (None if could_be_mapped else self._scale())
+
+    def best(self) -> Divergence:
+        """The likeliest story, once no other mapping has helped."""
+        found = self._layer() if self.is_inside else self.certain()
+        return found or self._unloaded() or self.activation() or self._scale() or self._unknown()
+
+    def divergence(self, cause: str, call: Call | None = None, fault: Fault = "code") -> Divergence:
+        call = call or self.call
+        entries = self.comparison.entries_of(call) if fault != "code" else ()
+        is_inside = self.is_inside or (fault == "mapping" and self.comparison.is_layer(call))
+        return Divergence(
+            call.path,
+            cause,
+            "in the layer" if is_inside else "between layers",
+            fault,
+            self.partner.path,
+            self.row.error,
+            tuple(entry.target for entry in entries),
+        )
+
+    def train_mode(self) -> Divergence | None:
+        """From the kinds of the modules. A live model is also tried in eval mode."""
+        for side, trace, suspects in (
+            ("target", self.ours, [self.call] if self.is_inside else self.gap.ours),
+            ("source", self.theirs, [self.partner] if self.is_inside else self.gap.theirs),
+        ):
+            for call in suspects:
+                module = trace.modules[call.path]
+                is_training = module.settings.get("training")
+                is_training = module.settings.get("use_batch_statistics", is_training)
+                is_changed = module.kind.lower().startswith(_RANDOM_OR_STATEFUL)
+                if is_training and is_changed and not _passes_on(call):
+                    blamed = call if side == "target" else None
+                    return self.divergence(in_train_mode(side, call.path, trace), blamed)
+        return None
+
+    def epsilon(self, *, from_values: bool = True) -> Divergence | None:
+        reason = settings.difference(*self.modules, only=settings.EPSILON)
+        entries = self.comparison.entries_of(self.call)
+        if not reason and from_values and all(len(entry.shape) == 1 for entry in entries):
+            have, want = (
+                signatures.norm_epsilon(call.inputs[0], call.arrays("output")[0], self.within)
+                if call.inputs and call.outputs
+                else None
+                for call in (self.call, self.partner)
+            )
+            if have is not None and want is not None and have != want:
+                reason = f"its epsilon is about {have:g} where the source's is {want:g}; change it"
+        return self.divergence(f"{named(self.call.path)} differs: {reason}.") if reason else None
+
+    def activation(self) -> Divergence | None:
+        row, expected, plain = self.row, self.row.match.expected, signatures.NO_ACTIVATION
+        if row.error == math.inf or row.match.layout == SHUFFLED:
+            return None
+        # The source's values are put in the target's layout, so one set of operands serves both.
+        fitting = (
+            v for _, v in self.gap.earlier() if v.size in (row.value.size, 2 * row.value.size)
+        )
+        operands = list(islice(fitting, OPERANDS))
+        known = (self.comparison.reference.find(value, row.allowed) for value in operands)
+        theirs = [m.expected if m else value for m, value in zip(known, operands, strict=True)]
+        have = signatures.activation(row.value, operands, self.within)
+        want = signatures.activation(expected, theirs, self.within)
+        if self.is_inside or not (have and want):  # one side may simply lack it
+            have = signatures.activation(row.value, [expected], self.within)
+            want = plain if have else signatures.activation(expected, [row.value], self.within)
+            have = have or plain
+        if not want or have == want:
+            return None
+        applier = next(iter(self.gap.onsets(self.within)), None)
+        where, advice = f"in {applier.path}" if applier else self.where, "use the source's"
+        if {have, want} == {signatures.EXACT_GELU, signatures.TANH_GELU}:
+            is_flag = applier is not None and self.ours.framework == "mindspore"
+            values = (False, True) if is_flag else ("none", "tanh")
+            advice = f"pass approximate={values[want == signatures.TANH_GELU]!r}"
+        have = "missing" if have == plain else have
+        cause = f"The activation {where} is {have} where the source has {want}; {advice}."
+        return self.divergence(cause, applier)
+
+    def _layer(self) -> Divergence | None:
+        is_loaded = all(entry.is_filled for entry in self.comparison.entries_of(self.call))
+        if found := self.train_mode() or (self._missing_bias() if is_loaded else None):
+            return found
+        reason = settings.difference(*self.modules)
+        if reason and (is_loaded or self.row.error == math.inf):
+            return self.divergence(f"{named(self.call.path)} differs: {reason}.")
+        return self.epsilon() if is_loaded else None
+
+    def _missing_bias(self) -> Divergence | None:
+        entries, weights = self.comparison.entries or {}, self.theirs.weights
+        used = {name for entry in entries.values() for name in entry.sources}
+        spare = [
+            name
+            for name in self.comparison.reference.held.get(self.partner.path, ())
+            if name not in used and len(weights[name].shape) == 1 and is_float(weights[name].dtype)
+        ]
+        own = self.comparison.entries_of(self.call)
+        if not spare or self.row.error == math.inf:
+            return None
+        has_none = not any(len(entry.shape) == 1 for entry in own) and "bias" in spare[0]
+        if not (has_none or signatures.is_offset(self.row.value, self.row.match.expected)):
+            return None
+        argument = "has_bias" if "has_bias" in self.modules[0].settings else "bias"
+        return self.divergence(
+            f"{named(self.call.path)} has a missing bias: the source adds {spare[0]}; "
+            f"build it with {argument}=True and map that."
+        )
+
+    def _weightless(self) -> Divergence | None:
+        """A pool or the like that gets the right input and gives a wrong output."""
+        for call in self.gap.onsets(self.within):
+            for twin in self.comparison.reference.takers(call.inputs[0], self.row.allowed):
+                if twin not in self.gap.theirs or _passes_on(twin):
+                    continue
+                ours, theirs = self.ours.modules[call.path], self.theirs.modules[twin.path]
+                reason = None
+                if ours.kind.lower()[:3] == theirs.kind.lower()[:3]:
+                    reason = settings.difference(ours, theirs)
+                elif call.arrays("output")[0].shape == twin.arrays("output")[0].shape:
+                    reason = f"it is a {ours.kind} where the source has a {theirs.kind}; use that"
+                if reason:
+                    return self.divergence(f"{call.path} differs: {reason}.", call)
+        return None
+
+    def _scale(self) -> Divergence | None:
+        """What is lacking is a multiple of the value itself, or of an earlier one."""
+        row, where = self.row, self.where
+        if not 4 * row.allowed < row.error < math.inf:
+            return None
+        lack = numbers(row.match.expected) - numbers(row.value)
+        slack = max(row.allowed / row.error, 1e-3)
+        if factor := signatures.multiple(lack, row.value, slack):
+            return self.divergence(
+                f"A scaling differs {where}: multiply the target's values by {1 + factor:.5g}."
+            )
+        for point, value in self.gap.earlier():
+            if factor := signatures.multiple(lack, value, slack):
+                what = f"the {point.side} of {named(point.call.path)}"
+                if abs(abs(factor) - 1) < 0.02:
+                    who = "source" if factor > 0 else "target"
+                    return self.divergence(
+                        f"A residual differs {where}: only the {who} adds {what}."
+                    )
+                return self.divergence(
+                    f"A scaling differs {where}: the source has {factor:+.5g} times {what} more."
+                )
+        return None
+
+    def _unloaded(self) -> Divergence | None:
+        inside = [self.call] if self.is_inside else []
+        around = [] if self.is_inside else list(self.call.lineage())[1:] or [self.call]
+        for call in (*self.gap.layers, *inside, *around):
+            for entry in self.comparison.entries_of(call):
+                # A kept tensor outside any layer is usually a table that the model computes.
+                is_suspect = entry.status == "unmapped" or call not in around
+                if not entry.is_filled and is_float(entry.dtype) and is_suspect:
+                    how = "kept" if entry.status == "keep" else "unmapped"
+                    cause = f"{entry.target} is unloaded: it is {how}, so it has the model's own"
+                    return self.divergence(f"{cause} values; give it a source.", call, "mapping")
+        return None
+
+    def _unknown(self) -> Divergence:
+        row, expected, onsets = self.row, self.row.match.expected, self.gap.onsets(self.within)
+        blamed = next((c for c in onsets if c.first("output") is row.value), None)
+        where = f"in {blamed.path}" if blamed else self.where
+        part = signatures.agreeing_part(row.value, expected, row.allowed)
+        if row.value.size != expected.size:
+            shapes = f"{list(row.value.shape)} where the source has {list(expected.shape)}"
+            hint = "; look at padding, stride and pool rounding" if row.value.ndim > 3 else ""
+            return self.divergence(f"The shape {where} becomes {shapes}{hint}.", blamed)
+        if part == "inside":
+            return self.divergence(f"The padding {where} differs: only the border is off.", blamed)
+        seen = f"the values are off by {row.error:.2g} of their scale"
+        if not np.isfinite(numbers(row.value)).all():
+            seen = "NaN or infinity appears"
+        elif align(row.value, expected, row.allowed, shuffled=True).error <= row.allowed:
+            seen = "the right values come in another order"
+        elif part:
+            hint = "the causal mask" if part == "last" else "positions and attention"
+            seen += f", except at the {part} position, so look at {hint}"
+        if self.is_inside and (given := self.comparison.input_row(row)):
+            order = " in another order" if given.match.layout == SHUFFLED else ""
+            seen = f"the input is right{order}, but {seen}"
+        return self.divergence(f"The cause is unknown: {where}, {seen}.", blamed, "unknown")
+
+
+def _passes_on(call: Call) -> bool:
+    return bool(call.inputs) and error(call.arrays("output")[0], call.inputs[0]) == 0
+
+
+def in_train_mode(side: str, path: str, trace: Trace) -> str:
+    if trace.modules[path].settings.get("use_batch_statistics"):
+        return f"{path} of the {side} is always in train mode; drop use_batch_statistics=True."
+    switch = "set_train(False)" if trace.framework == "mindspore" else "eval()"
+    return f"The {side} is in train mode, which changes {named(path)}; call {switch} on it."

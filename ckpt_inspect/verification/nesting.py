@@ -1,0 +1,36 @@
+"""Arrays inside tuples, lists, dicts and dataclasses."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ..frameworks import is_array
+
+
+def leaves(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
+    """Each array with its place, such as `logits` or `1.0`."""
+    if is_array(value):
+        yield place, value
+        return
+    items: list[tuple[Any, Any]] = []
+    if isinstance(value, Mapping):
+        items = list(value.items())
+    elif isinstance(value, tuple | list):
+        items = list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    elif dataclasses.is_dataclass(value):
+        items = [(f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    for key, item in items:
+        yield from leaves(item, f"{place}.{key}" if place else str(key))
+
+
+def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Plain containers made anew, with `change` applied to everything else inside them."""
+    if type(value) is dict:
+        return {key: rebuilt(item, change) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(rebuilt(item, change) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*(rebuilt(item, change) for item in value))
+    return change(value)

@@ -1,0 +1,47 @@
+"""Confirm the entries that a passing run has shown to be right, and no others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..dtypes import is_float
+from ..mapping import Entry, Mapping
+from ..naming.families import family_of
+from .comparison import Comparison
+
+EXTRA_RUNS = 8
+
+
+def proven(mapping: Mapping, comparison: Comparison, is_used: Callable[[str], bool]) -> Mapping:
+    """A layer that ran and agreed proves its tensors.
+
+    A tensor outside any layer may never be read, as a mask token is not. One in review is put to
+    the test with `is_used`, once for all its siblings.
+    """
+    trace = comparison.trace
+    ends = [row for row in comparison.rows if row.point.side == "output"]
+    agreed = {row.point.call.path for row in ends if row.agrees} - comparison.containers
+    agreed -= {row.point.call.path for row in ends if not row.agrees}
+    tested: dict[tuple[str, ...], bool] = {}
+
+    def is_proven(entry: Entry) -> bool:
+        if not entry.is_filled or entry.status == "confirmed" or not is_float(entry.dtype):
+            return False
+        users = trace.users(entry.target)
+        if agreed.intersection(users):
+            return True
+        if entry.status != "review":
+            return False
+        if (family := family_of(entry.target)) not in tested and len(tested) < EXTRA_RUNS:
+            tested[family] = is_used(entry.target)
+        siblings_ran = all(
+            bool(trace.users(n)[0]) == bool(users[0]) for n in mapping.siblings(entry.target)
+        )
+        return tested.get(family, False) and siblings_ran
+
+    def confirmed(entry: Entry) -> Entry:
+        why = entry.why if entry.why.startswith("Repaired") else "Proven by a run."
+        return replace(entry, status="confirmed", why=why)
+
+    return mapping.with_entries(map(confirmed, filter(is_proven, mapping.entries)))

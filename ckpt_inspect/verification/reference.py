@@ -1,0 +1,151 @@
+"""The source's run as the standard that a value of the target is held against."""
+
+from __future__ import annotations
+
+import math
+from collections import abc
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..dtypes import Array, is_float
+from ..mapping import Entry
+from .closeness import GROSS, Alignment, Precision, align, align_channels, error, norm
+from .trace import Call, Point, Side, Trace
+
+Entries = abc.Mapping[str, Entry]
+PERMUTING = ("slice", "concat", "stack", "rearrange", "reorder", "flip", "resize")
+
+
+class Match(NamedTuple):
+    """The nearest that the source has to a value. `partner` is where it has it."""
+
+    error: float
+    expected: Array
+    layout: str
+    partner: Point
+
+
+def layers_of(trace: Trace, tensors: abc.Iterable[str]) -> dict[str, list[str]]:
+    """The tensors that each module which ran can have used itself."""
+    held: dict[str, list[str]] = {}
+    for name in tensors:
+        for path in trace.users(name):
+            held.setdefault(path, []).append(name)
+    return held
+
+
+def containers_of(trace: Trace, held: abc.Container[str]) -> set[str]:
+    """Modules that ran layers. Their own tensors are used at some unknown place inside."""
+    return {
+        around.path
+        for call in trace.calls
+        if call.path in held and call.parent
+        for around in call.parent.lineage()
+        if around.path != call.path
+    }
+
+
+class Reference:
+    def __init__(self, trace: Trace, tensors: abc.Iterable[str], precision: Precision) -> None:
+        self.trace = trace
+        self.precision = precision
+        self.held = layers_of(trace, tensors)
+        self.containers = containers_of(trace, self.held)
+        self.noise: dict[Point, float] | None = None
+        self._norms: dict[int, float] = {}
+        self._by_size: dict[int, list[tuple[Point, Array]]] = {}
+        for point in trace.points:
+            for array in point.call.arrays(point.side):
+                self._by_size.setdefault(array.size, []).append((point, array))
+
+    def measure_noise(self, disturbed: Trace) -> None:
+        """Learn how far rounding carries, from a run whose layers were disturbed."""
+        self.noise = {}
+        for point, twin in zip(self.trace.points, disturbed.points, strict=False):
+            if point.call.path != twin.call.path:
+                break
+            pairs = zip(twin.call.arrays(twin.side), point.call.arrays(point.side), strict=False)
+            errors = (error(*pair) for pair in pairs if is_float(pair[0].dtype.name))
+            self.noise[point] = max(errors, default=0.0)
+
+    def has_size(self, size: int) -> bool:
+        return size in self._by_size
+
+    def occurrences(
+        self, value: Array, within: float, *, shuffled: bool = False
+    ) -> Iterator[Match]:
+        """Every place where the source has this value, in order."""
+        size, seen = norm(value), {}
+        for point, array in self._by_size.get(value.size, ()):
+            if id(array) not in seen:
+                if id(array) not in self._norms:
+                    self._norms[id(array)] = norm(array)
+                is_near = abs(self._norms[id(array)] - size) <= (within + 1e-3) * size
+                loose = shuffled and self.precision.is_fine
+                seen[id(array)] = align(value, array, within, shuffled=loose) if is_near else None
+            if (found := seen[id(array)]) and found.error <= within:
+                yield Match(*found, point)
+
+    def find(self, value: Array, within: float, *, shuffled: bool = False) -> Match | None:
+        return next(self.occurrences(value, within, shuffled=shuffled), None)
+
+    def takers(self, value: Array, within: float) -> list[Call]:
+        """The source's calls that got this value as an input."""
+        found = self.occurrences(value, within, shuffled=True)
+        return list(dict.fromkeys(m.partner.call for m in found if m.partner.side == "input"))
+
+    def partner_paths(self, entries: Sequence[Entry]) -> list[str]:
+        """The source's layers whose tensors these entries take."""
+        paths = (p for entry in entries for name in entry.sources for p in self.trace.users(name))
+        return [path for path in dict.fromkeys(paths) if path not in self.containers]
+
+    def pair(self, call: Call, turn: int, paths: Sequence[str], within: float) -> list[Call]:
+        """One call of each partner: that of the same turn, unless another got the same input."""
+        value, chosen = call.first("input"), []
+        for path in paths:
+            calls = self.trace.calls_at[path]
+            pick = calls[min(turn, len(calls) - 1)]
+            if len(calls) > 1 and value is not None:
+                same = self.match(value, [pick], "input", within)
+                if same is None or same.error > within:
+                    pick = next((c for c in self.takers(value, within) if c.path == path), pick)
+            chosen.append(pick)
+        return sorted(chosen, key=lambda c: self.trace.positions[Point(c, "input")])
+
+    def match(
+        self,
+        value: Array,
+        partners: Sequence[Call],
+        side: Side,
+        within: float,
+        *,
+        by_channel: bool = False,
+    ) -> Match | None:
+        """The closest among the partners' arrays. None if none of them is comparable."""
+        best = None
+        ordered = partners if side == "input" else partners[::-1]
+        offered = [(Point(call, side), array) for call in ordered for array in call.arrays(side)]
+        offered = [(p, a) for p, a in offered if _comparable(value, a)]
+        for point, array in offered:
+            found = align(value, array, within, shuffled=self.precision.is_fine)
+            if best is None or _rank(found, within) < _rank(best, within):
+                best = Match(*found, point)
+            if found.error <= within:
+                return best
+        if best and by_channel and best.error > GROSS:
+            pool = [array for call in partners if (array := call.first(side)) is not None]
+            nearest = align_channels(value, pool, within)
+            if nearest and (nearest.error <= max(within, 1e-3) or best.error == math.inf):
+                best = Match(*nearest, best.partner)
+        return best
+
+
+def _comparable(value: Array, other: Array) -> bool:
+    """Token ids are not features, and one step of a sequence is not the sequence."""
+    same_kind = (value.dtype.kind in "iub") == (other.dtype.kind in "iub")
+    return same_kind and (value.size == other.size or value.ndim == other.ndim)
+
+
+def _rank(found: Alignment | Match, within: float) -> tuple[bool, bool]:
+    """Among arrays that are all far off, the first of the right size stays the reference."""
+    return found.error > within + GROSS, found.error == math.inf

@@ -1,0 +1,105 @@
+"""What `verify` and `compare_traces` return."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..dtypes import Shape
+from ..mapping import Mapping
+from .divergence import Divergence, named
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Compared(NamedTuple):
+    """One input or output of the target. Errors are relative to the scale of the source's."""
+
+    target: str
+    value: str
+    source: str
+    shape: Shape
+    error: float
+    tolerance: float
+    verdict: str
+    layout: str
+
+
+class Result:
+    """`ok` and the table are about the mapping as it was given.
+
+    `divergences` holds each fault met, in order, as repairs cleared the way to the next. `mapping`
+    has the repairs that were found, and `repaired` is that mapping if the port passes with it.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Compared],
+        divergences: Sequence[Divergence],
+        notes: Sequence[str],
+        mapping: Mapping | None = None,
+        given: Mapping | None = None,
+        passes: bool = False,
+    ) -> None:
+        self._rows = tuple(rows)
+        self.divergences = tuple(divergences)
+        self.notes = tuple(notes)
+        self.ok = not divergences
+        self.first_divergence = divergences[0] if divergences else None
+        self.mapping = mapping
+        self.repaired = mapping if passes else None
+        self.changes = tuple(
+            name
+            for name, new in (mapping or {}).items()
+            if given and (given[name].sources, given[name].ops) != (new.sources, new.ops)
+        )
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        lines = [self._verdict()]
+        lines += [f"  {named(d.target)}: {d.cause}" for d in self.divergences]
+        return "\n".join(filter(None, [*lines, self._outcome(), *self.notes]))
+
+    def _repr_html_(self) -> str:
+        from .display import result_html
+
+        return result_html(self._verdict(), self._outcome(), self, self._rows)
+
+    @property
+    def output_error(self) -> float:
+        """The largest error among the models' outputs; NaN if the target did not finish."""
+        return max((row.error for row in self._rows if not row.target), default=float("nan"))
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._rows, columns=Compared._fields)
+
+    def plot(self) -> Figure:
+        """Error by depth, against the tolerance."""
+        from .display import error_plot
+
+        return error_plot(self._rows, self.first_divergence)
+
+    def _verdict(self) -> str:
+        if self.first_divergence:
+            return f"The port diverges at {named(self.first_divergence.target)}."
+        layers = len({row.target for row in self._rows if row.target})
+        return (
+            f"The port agrees: {layers:,} layers compared, "
+            f"outputs within {self.output_error:.1e} of their scale."
+        )
+
+    def _outcome(self) -> str:
+        count = f"{len(self.changes):,} {'entry' if len(self.changes) == 1 else 'entries'}"
+        if self.ok:
+            return ""
+        if self.repaired is not None:
+            return f"result.repaired changes {count}, and the port passes with it."
+        if self.changes:
+            return f"result.mapping mends {count}, but the last fault remains."
+        return ""

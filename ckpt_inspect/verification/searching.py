@@ -1,0 +1,121 @@
+"""Try alternatives on the part of the target that diverges, with the input that it recorded."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ..errors import CheckpointError
+from ..loading import Loader
+from ..mapping import Entry, Mapping
+from .alternatives import Alternative, Alternatives
+from .closeness import error
+from .comparison import Comparison, Row
+from .recording import Run, Runner
+from .suspects import Suspects
+from .trace import Call, Point
+
+PROGRESS = 0.85  # an edit that leaves less than this share of the error is built on
+BRANCHES = (2, 1, 0)  # how many such edits are, at each depth: faults can hide behind one another
+TRIALS = (1500, 200, 200)
+
+
+class Search:
+    def __init__(
+        self,
+        comparison: Comparison,
+        row: Row,
+        mapping: Mapping,
+        *,
+        run: Run,
+        runner: Runner,
+        loader: Loader,
+        second_opinion: Callable[[], Mapping | None],
+        deadline: float,
+    ) -> None:
+        self.comparison, self.row, self.mapping = comparison, row, mapping
+        self.run, self.runner, self.loader = run, runner, loader
+        self.second_opinion, self.deadline = second_opinion, deadline
+        self.call = row.point.call
+        self.suspects = Suspects(comparison, row, loader.tied)
+        self._replayable: dict[tuple[Call, Point], bool] = {}
+
+    def find(self) -> list[Alternative]:
+        """The edits after which the divergent value agrees. Empty if none is found."""
+        return self._descend([], self.row.error)
+
+    def _descend(self, chosen: list[Alternative], now: float) -> list[Alternative]:
+        edits = {entry.target: entry for step in chosen for entry in step.entries}
+        mapping = self.mapping.with_entries(edits.values())
+        alternatives = Alternatives(mapping, self.second_opinion)
+        tried, helpful = set(), []
+        for alternative in self.suspects.alternatives(alternatives):
+            changed = tuple(e for e in alternative.entries if _made(e) != _made(mapping[e.target]))
+            key = frozenset((entry.target, *_made(entry)) for entry in changed)
+            alternative = alternative._replace(entries=changed)
+            if time.monotonic() > self.deadline:
+                return []
+            if len(tried) == TRIALS[len(chosen)]:
+                break
+            if not changed or key in tried or not alternatives.is_sound(alternative):
+                continue
+            tried.add(key)
+            left = self._error(edits | {entry.target: entry for entry in changed})
+            if left <= self.row.allowed and left < self.row.error / 2:
+                return [*chosen, alternative]
+            if left < PROGRESS * now and not alternative.is_code:
+                helpful.append((left, len(helpful), alternative))
+        for left, _, alternative in sorted(helpful)[: BRANCHES[len(chosen)]]:
+            if found := self._descend([*chosen, alternative], left):
+                return found
+        return []
+
+    def _error(self, edits: dict[str, Entry]) -> float:
+        """What is left of the divergence with these entries loaded."""
+        comparison, row = self.comparison, self.row
+        edits = edits | {
+            name: replace(entry, target=name)
+            for entry in edits.values()
+            for name in self.loader.tied(entry.target)
+        }
+        touched = [
+            c for c in self.suspects.calls if any(n in edits for n in comparison.held[c.path])
+        ]
+        is_repaired = self.call in touched and comparison.is_layer(self.call)
+        point = Point(self.call, "output") if is_repaired else row.point
+        if (scope := self._scope([self.call, *touched], point)) is None:
+            return math.inf
+        with ExitStack() as undo:
+            try:
+                self.loader.write(edits.values(), undo)
+            except CheckpointError:
+                return math.inf
+            values = self.runner.replay(self.run, scope, point)
+        if not values:
+            return math.inf
+        if point.call.parent is None:
+            return max(r.error for r in comparison.output_rows(row.before, dict(values)))
+        match = comparison.judge(point, values[0][1], row.allowed, edits)
+        return match.error if match else math.inf
+
+    def _scope(self, calls: list[Call], point: Point) -> Call | None:
+        """The smallest call around them all that gives the recorded value when run again."""
+        shared = set.intersection(*(set(call.lineage()) for call in calls))
+        for scope in (call for call in self.call.lineage() if call in shared):
+            if (scope, point) not in self._replayable:
+                again, was = (
+                    self.runner.replay(self.run, scope, point),
+                    point.call.first(point.side),
+                )
+                is_same = again and was is not None and error(again[0][1], was) <= self.row.allowed
+                self._replayable[scope, point] = bool(is_same) or (was is None and not scope.parent)
+            if self._replayable[scope, point]:
+                return scope
+        return None
+
+
+def _made(entry: Entry) -> tuple[object, ...]:
+    return entry.sources, entry.ops, entry.is_filled

@@ -1,0 +1,246 @@
+"""Two live models under test: load the target, compare, repair, and go round again."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+
+from ..checkpoint import Checkpoint, Tensor
+from ..errors import CheckpointError
+from ..frameworks import live_checkpoint, to_array
+from ..loading import Loader
+from ..mapping import Entry, Mapping
+from ..storage import Computed
+from .alternatives import Alternative, Alternatives
+from .closeness import error
+from .comparison import Comparison, Row
+from .divergence import Divergence, named
+from .explaining import Explanation, in_train_mode
+from .findings import compared, first_fault, netted, notes_on, reference_for
+from .proving import proven
+from .recording import Run, Runner, summary
+from .result import Result
+from .searching import Search
+from .trace import Point, Trace
+
+ROUNDINGS = 2  # how many units in the last place a disturbed run adds to each layer
+
+
+def _frozen(runner: Runner) -> Checkpoint:
+    """The source's memory as it is now: it can share tensors with the target, which we fill."""
+    live = live_checkpoint(runner.model)
+    assert live is not None
+    tensors = (
+        Tensor(t.name, t.shape, t.dtype, Computed(partial(to_array, to_array(slot.tensor))))
+        for t, slot in zip(live.values(), runner.slots.values(), strict=True)
+    )
+    return Checkpoint(tensors, label=live.label, framework=live.framework)
+
+
+class Session:
+    def __init__(self, source: Runner, target: Runner, repair_seconds: float) -> None:
+        self.source, self.target, self.repair_seconds = source, target, repair_seconds
+        self.source_trace = source.run().whole()
+        self.loader = Loader(target.model, _frozen(source))
+        self.notes: list[str] = []
+        self.own_values = ExitStack()
+
+    def result(self, given: Mapping | None) -> Result:
+        if given is None:
+            given = proposal(self.source_trace, self.target.run().whole())
+        self.mapping, problems = self._usable(given)
+        start = self.mapping
+        with self.own_values:
+            self.loader.write(start.entries, self.own_values)
+            self._run()
+            self.second_opinion = cache(partial(_opinion, self.source_trace, self.run.trace))
+            first, found, passes = self._repair(problems)
+            if problems and not found:
+                raise self.loader.refusal(problems)
+            if passes:
+                found = netted(found, start, self.mapping)
+                self.mapping = proven(self.mapping, self.comparison, self._is_used)
+        notes = [*self.notes, *notes_on(first, found[0] if found else None)]
+        return Result(compared(first), found, notes, self.mapping, start, passes)
+
+    def _usable(self, mapping: Mapping) -> tuple[Mapping, dict[str, str]]:
+        """A few broken or missing entries are faults like any other: their tensors are unloaded."""
+        problems = self.loader.problems(mapping)
+        if 2 * len(problems) > len(mapping) or any("no memory" in p for p in problems.values()):
+            raise self.loader.refusal(problems)
+        self.notes += [f"{name}: {problem}" for name, problem in problems.items()]
+        target = live_checkpoint(self.target.model)
+        assert target is not None
+        absent = self.loader.missing(mapping)
+        usable = mapping.with_source(self.loader.source)
+        if problems or absent:
+            entries = [
+                Entry(name, t.shape, t.dtype) if name in (*problems, *absent) else mapping[name]
+                for name, t in target.items()
+                if name in mapping or name in absent
+            ]
+            frameworks = self.loader.source.framework, target.framework
+            usable = Mapping(
+                entries,
+                source_tensors=self.loader.source,
+                source_framework=frameworks[0],
+                target_framework=frameworks[1],
+            )
+        return usable, problems
+
+    def _run(self) -> None:
+        self.run: Run = self.target.run()
+        if not self.run.failure or len(self.run.trace.calls) < 3:
+            self.run.whole()
+        if not hasattr(self, "reference"):
+            self.reference = reference_for(self.source_trace, self.run.trace, self.mapping)
+        self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
+        precision, row = self.reference.precision, self.comparison.first
+        if row and row.error <= precision.ceiling and self.reference.noise is None:
+            self.reference.measure_noise(self.source.run(ROUNDINGS * precision.unit).trace)
+            self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
+
+    def _repair(self, problems: dict[str, str]) -> tuple[Comparison, list[Divergence], bool]:
+        """The first comparison, every divergence met, and whether the port passes in the end."""
+        first, deadline = self.comparison, time.monotonic() + self.repair_seconds
+        found: list[Divergence] = []
+        seen = {self.mapping.entries}
+        while True:
+            row, divergence = first_fault(self.comparison)
+            if row is None:
+                if not self.run.failure:
+                    return first, found, True
+                return first, [*found, self._crash()], False
+            explanation = Explanation(self.comparison, row)
+            divergence = divergence or self._train_mode(explanation) or explanation.certain()
+            steps = [] if divergence else self._search(row, deadline)
+            if steps and steps[-1].is_code:
+                divergence = explanation.divergence(steps[-1].cause)
+            if not steps or divergence:
+                return first, [*found, divergence or explanation.best()], False
+            found += self._divergences(explanation, steps)
+            self._apply(steps, row)
+            if self.mapping.entries in seen:
+                return first, found, False
+            seen.add(self.mapping.entries)
+            self._run()
+
+    def _search(self, row: Row, deadline: float) -> list[Alternative]:
+        steps = Search(
+            self.comparison,
+            row,
+            self.mapping,
+            run=self.run,
+            runner=self.target,
+            loader=self.loader,
+            second_opinion=self.second_opinion,
+            deadline=deadline,
+        ).find()
+        if not steps and time.monotonic() > deadline and self.repair_seconds > 0:
+            self.notes.append("The search for a repair ran out of time. Raise repair_seconds.")
+        return steps
+
+    def _divergences(self, explanation: Explanation, steps: list[Alternative]) -> list[Divergence]:
+        """Each is placed at the module that holds the first of its tensors to run."""
+        trace, found = self.run.trace, []
+        order = {name: index for index, name in enumerate(trace.order)}
+        for step in steps:
+            names = sorted((entry.target for entry in step.entries), key=order.__getitem__)
+            owners = trace.weights[names[0]].owners
+            here = explanation.call.path
+            is_layer = self.comparison.is_layer(trace.calls_using(names[0])[0])
+            divergence = replace(
+                explanation.divergence(step.cause),
+                target=here if here in owners else owners[0],
+                arose="in the layer" if is_layer else "between layers",
+                fault="mapping",
+                entries=tuple(names),
+            )
+            found.append((order[names[0]], len(found), divergence))
+        return [divergence for _, _, divergence in sorted(found)]
+
+    def _apply(self, steps: list[Alternative], row: Row) -> None:
+        edits = {
+            entry.target: replace(entry, why=f"Repaired by a run: {step.cause}")
+            for step in steps
+            for entry in step.entries
+        }
+        edits = {entry.target: entry for entry in self._carried(edits.values(), row.point)} | edits
+        for entry in list(edits.values()):
+            for name in filter(self.mapping.__contains__, self.loader.tied(entry.target)):
+                edits[name] = replace(entry, target=name)
+        self.mapping = self.mapping.with_entries(edits.values())
+        self.loader.write(edits.values(), self.own_values)
+
+    def _carried(self, edits: Iterable[Entry], point: Point) -> list[Entry]:
+        """The same edits for later blocks that are filled just as this one was."""
+        like, trace = Alternatives(self.mapping, lambda: None).like, self.run.trace
+        carried = []
+        for new in edits:
+            old = self.mapping[new.target]
+            siblings = [self.mapping[name] for name in self.mapping.siblings(new.target)]
+            was = {entry.target: (entry.sources, entry.ops) for entry in like(old, siblings)}
+            for entry in like(new, siblings):
+                now, calls = self.mapping[entry.target], trace.calls_using(entry.target)
+                is_later = trace.positions[Point(calls[0], "input")] > trace.positions[point]
+                if is_later and was.get(entry.target) == (now.sources, now.ops):
+                    carried.append(replace(entry, why=f"Repaired by a run, like {new.target}."))
+        return carried
+
+    def _train_mode(self, explanation: Explanation) -> Divergence | None:
+        """Blame train mode only if this divergence is gone in eval mode."""
+        sides = {"target": self.target, "source": self.source}
+        training = [side for side, runner in sides.items() if runner.training]
+        if not training:
+            return None
+        with self.source.evaluating(), self.target.evaluating():
+            calm = {side: sides[side].run().trace for side in training}
+        traces = {"source": self.source_trace, "target": self.run.trace}
+        changed = [side for side in training if not _same_run(calm[side], traces[side])]
+        if not changed:
+            return None
+        traces |= calm
+        reference = reference_for(traces["source"], traces["target"], self.mapping)
+        reference.noise = {}
+        row = Comparison(reference, traces["target"], self.mapping).first
+        position = self.run.trace.positions[explanation.row.point]
+        if row and traces["target"].positions[row.point] <= position:
+            return None
+        path, trace = explanation.call.path, traces[changed[0]]
+        cause = in_train_mode(changed[0], path if path in trace.modules else "", trace)
+        return explanation.train_mode() or explanation.divergence(cause)
+
+    def _crash(self) -> Divergence:
+        assert self.run.failure is not None
+        path = self.run.failed_in.path if self.run.failed_in else ""
+        cause = f"{named(path)} fails where the source runs, with {summary(self.run.failure)}."
+        return Divergence(path, cause, fault="code")
+
+    def _is_used(self, name: str) -> bool:
+        """Whether other values in a tensor change what the target returns."""
+        values = self.loader.values(self.mapping[name])
+        with ExitStack() as undo:
+            tensor = self.loader.slots[name].tensor
+            undo.callback(self.loader.framework.replace(tensor, (1 - values).astype(values.dtype)))
+            return not _same_run(self.target.run().trace, self.run.trace)
+
+
+def _opinion(source: Trace, target: Trace) -> Mapping | None:
+    try:
+        return proposal(source, target)
+    except CheckpointError:
+        return None
+
+
+def _same_run(one: Trace, other: Trace) -> bool:
+    ours, theirs = one.root.arrays("output"), other.root.arrays("output")
+    return len(ours) == len(theirs) and not any(map(error, ours, theirs))
+
+
+def proposal(source: Trace, target: Trace) -> Mapping:
+    from ..matcher import propose  # with SciPy, which a given mapping does not need
+
+    return propose(source.listing(), target.listing(), order=(source.order, target.order))

@@ -1,0 +1,137 @@
+"""Recognise a function, a scale or a border from the values alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import permutations
+
+import numpy as np
+
+from ..dtypes import Array
+from .closeness import error, numbers
+
+SAMPLE = 1 << 14
+
+
+def _sigmoid(x: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+def _exact_gelu(x: Array) -> Array:
+    from scipy.special import erf
+
+    return x * (1 + erf(x / 2**0.5)) / 2
+
+
+NO_ACTIVATION, EXACT_GELU, TANH_GELU = "none", "the exact GELU", "the tanh GELU"
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    NO_ACTIVATION: lambda x: x,
+    "ReLU": lambda x: np.maximum(x, 0),
+    "ReLU6": lambda x: np.clip(x, 0, 6),
+    EXACT_GELU: _exact_gelu,
+    TANH_GELU: lambda x: x * _sigmoid(2 * (2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)),
+    "the quick GELU": lambda x: x * _sigmoid(1.702 * x),
+    "SiLU": lambda x: x * _sigmoid(x),
+    "hard swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "sigmoid": _sigmoid,
+    "hard sigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
+    "tanh": np.tanh,
+    "ELU": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+    "squared ReLU": lambda x: np.maximum(x, 0) ** 2,
+}
+
+
+def _sample(array: Array) -> Array:
+    flat = numbers(array).reshape(-1)
+    return flat[:: flat.size // SAMPLE | 1].astype(np.float64)
+
+
+def activation(result: Array, earlier: Sequence[Array], within: float) -> str | None:
+    """The function that makes `result` from one earlier value, a sum of two, or a gated pair."""
+    wanted, best = _sample(result), None
+    with np.errstate(all="ignore"):
+        for argument, factor in _arguments(result, earlier) if result.size else ():
+            functions, lowest = dict(ACTIVATIONS), argument.argmin()
+            slope = round(float((wanted / factor)[lowest] / argument[lowest]), 3)
+            if argument[lowest] < 0 < slope < 1:
+                functions[f"a leaky ReLU of slope {slope:g}"] = _leaky(slope)
+            for name, function in functions.items():
+                if (distance := error(function(argument) * factor, wanted)) < within:
+                    # A later one must be clearly better: ReLU6 is ReLU until a value passes 6.
+                    best, within = name, distance * 0.7
+    return best
+
+
+def _leaky(slope: float) -> Callable[[Array], Array]:
+    return lambda x: np.where(x > 0, x, slope * x)
+
+
+def _arguments(result: Array, earlier: Sequence[Array]) -> Iterator[tuple[Array, Array | float]]:
+    same = [_sample(array) for array in earlier if array.shape == result.shape]
+    yield from ((array, 1.0) for array in same)
+    for one, other in permutations(same, 2):
+        yield one + other, 1.0
+        yield one, other
+    for array in earlier:
+        if result.ndim and array.shape == (*result.shape[:-1], 2 * result.shape[-1]):
+            yield from permutations(map(_sample, np.split(array, 2, -1)))
+
+
+def multiple(value: Array, of: Array, within: float) -> float | None:
+    """The number that `of` was multiplied by to give `value`, if there is one."""
+    if value.shape != of.shape or not value.size:
+        return None
+    wanted, base = _sample(value), _sample(of)
+    with np.errstate(all="ignore"):
+        factor = float(wanted @ base / (base @ base))
+    return factor if factor and error(base * factor, wanted) <= within else None
+
+
+def is_offset(found: Array, expected: Array) -> bool:
+    """Whether they differ by one number for each channel."""
+    difference = numbers(found) - numbers(expected)
+    for channel in {1 % found.ndim, found.ndim - 1} if found.ndim else ():
+        others = tuple(axis for axis in range(found.ndim) if axis != channel)
+        mean = np.broadcast_to(difference.mean(others, keepdims=True), found.shape)
+        if error(difference, mean) < 0.1:
+            return True
+    return False
+
+
+def agreeing_part(found: Array, expected: Array, within: float) -> str | None:
+    """`inside`, `first` or `last`, if that part of a map or a sequence agrees."""
+    if found.ndim < 3 or found.shape != expected.shape:
+        return None
+    wrong = ~(
+        np.abs(numbers(found) - numbers(expected)) <= within * np.abs(numbers(expected)).max()
+    )
+    maps = [(2, 3), (1, 2)] if found.ndim == 4 else []
+    for rows, columns in maps:
+        plane = wrong.any(tuple({0, 1, 2, 3} - {rows, columns}))
+        if min(plane.shape) > 2 and not plane[len(plane) // 2, plane.shape[1] // 2]:
+            return "inside" if plane[0, 0] or plane[-1, -1] else None
+    steps = wrong.any((0, 2)) if found.ndim == 3 else np.ones(1, bool)
+    if len(steps) > 2 and steps[1:-1].all() and steps[0] != steps[-1]:
+        return "last" if steps[0] else "first"
+    return None
+
+
+def norm_epsilon(given: Array, result: Array, within: float) -> float | None:
+    """The epsilon of a layer or RMS norm, found without its weights.
+
+    With the right one, each channel of the result is a straight line of the normalised input.
+    """
+    if given.shape != result.shape or given.ndim < 2 or given.size < 4 * given.shape[-1]:
+        return None
+    x, y = (numbers(a).reshape(-1, a.shape[-1])[:256].astype(np.float64) for a in (given, result))
+    y = y - y.mean(0)
+    fits = {}
+    with np.errstate(all="ignore"):
+        for centred in (x - x.mean(1, keepdims=True), x):
+            for epsilon in (0.0, *(10.0**power for power in range(-8, 0))):
+                z = centred / np.sqrt((centred**2).mean(1, keepdims=True) + epsilon)
+                z = z - z.mean(0)
+                fits[error(z * (z * y).sum(0) / (z * z).sum(0), y)] = epsilon
+    return fits[min(fits)] if min(fits) <= within else None

@@ -1,0 +1,82 @@
+"""Verify two live models, or two traces, and repair the mapping until the port passes."""
+
+from __future__ import annotations
+
+import os
+from collections import abc
+from typing import Any
+
+from ..errors import CheckpointError
+from ..loading import as_mapping
+from ..mapping import Mapping
+from .comparison import Comparison
+from .explaining import Explanation
+from .findings import compared, first_fault, notes_on, reference_for
+from .recording import Runner
+from .result import Result
+from .session import Session, proposal
+from .trace import Trace
+
+MappingLike = Mapping | str | os.PathLike[str] | None
+
+
+def verify(
+    source_model: Any,
+    target_model: Any,
+    inputs: Any,
+    mapping: MappingLike = None,
+    *,
+    kwargs: abc.Mapping[str, Any] | None = None,
+    target_inputs: Any = None,
+    repair_seconds: float = 120,
+) -> Result:
+    """Run the source as it is, and the target with the source's weights put through the mapping.
+
+    `inputs` is a tuple of arrays, or a dict of keyword inputs. Without a mapping, one is proposed,
+    with the order of execution as evidence. Both models are left as they were.
+    """
+    mapping = None if mapping is None else as_mapping(mapping)
+    source = Runner(source_model, inputs, kwargs)
+    if target_inputs is None:
+        target = Runner(target_model, inputs, kwargs)
+    else:
+        target = Runner(target_model, target_inputs)
+    return Session(source, target, repair_seconds).result(mapping)
+
+
+def compare_traces(source: Any, target: Any, mapping: MappingLike = None) -> Result:
+    """Compare two recorded runs: each a Trace, the path of one, or a dict of arrays.
+
+    The target must have been recorded with its weights loaded. No framework is needed.
+    """
+    ours, theirs = _as_trace(target), _as_trace(source)
+    if mapping is not None:
+        mapping = as_mapping(mapping)
+    elif ours.weights and theirs.weights:
+        mapping = proposal(theirs, ours)
+    reference = reference_for(theirs, ours, mapping)
+    given, wanted = ours.root.first("input"), theirs.root.first("input")
+    is_comparable = given is not None and wanted is not None and given.size == wanted.size
+    if given is not None and is_comparable and not reference.find(given, reference.precision.floor):
+        raise CheckpointError(
+            f"{theirs.label} and {ours.label} were recorded on different inputs. "
+            "Save the inputs, and record both on them."
+        )
+    comparison = Comparison(reference, ours, mapping)
+    row, found = first_fault(comparison)
+    if row and not found:
+        found = Explanation(comparison, row).best()
+    return Result(compared(comparison), [found] if found else [], notes_on(comparison, found))
+
+
+def _as_trace(thing: Any) -> Trace:
+    if isinstance(thing, str | os.PathLike):
+        return Trace.load(thing)
+    if isinstance(thing, abc.Mapping):
+        return Trace.from_arrays(thing)
+    if not isinstance(thing, Trace):
+        raise CheckpointError(
+            f"A trace, its path or a dict of arrays is needed, not a {type(thing).__name__}. "
+            "ci.record(model, inputs) makes one."
+        )
+    return thing
