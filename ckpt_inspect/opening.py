@@ -10,9 +10,10 @@ from typing import Any
 
 from .checkpoint import Checkpoint
 from .errors import CheckpointError, nearest
-from .formats import listing, locating, memory
+from .formats import locating
 from .formats.candidate import Options
 from .formats.folders import LocalFolder
+from .formats.telltales import FRAMEWORKS, framework_name
 
 
 def open(
@@ -78,6 +79,8 @@ def _open_object(thing: Any) -> Checkpoint:
         return thing
     is_cell = hasattr(thing, "construct")  # MindSpore's CellList is a list too
     if isinstance(thing, Mapping | list | tuple | Generator) and not is_cell:
+        from .formats import memory
+
         return memory.read(thing if isinstance(thing, Mapping) else list(thing))
     from .frameworks import live_checkpoint
 
@@ -91,11 +94,11 @@ def _open_object(thing: Any) -> Checkpoint:
 
 
 def _relabelled(checkpoint: Checkpoint, spelling: str) -> Checkpoint:
-    framework = listing.framework_name(spelling)
+    framework = framework_name(spelling)
     if framework is None:
-        hint = nearest(str(spelling), listing.FRAMEWORKS)
+        hint = nearest(str(spelling), FRAMEWORKS)
         raise CheckpointError(
-            f"{spelling!r} is not one of the frameworks {', '.join(listing.FRAMEWORKS)}.{hint}"
+            f"{spelling!r} is not one of the frameworks {', '.join(FRAMEWORKS)}.{hint}"
         )
     checkpoint = copy.copy(checkpoint)
     checkpoint.framework = framework

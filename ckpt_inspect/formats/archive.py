@@ -15,7 +15,7 @@ from . import limits
 from .cursor import stream
 from .regions import InMemory, Region
 
-MAGIC = b"PK\x03\x04"
+_MAGIC = b"PK\x03\x04"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _PIECE = 1 << 16
@@ -48,7 +48,7 @@ class Archive:
         # Only the local header knows the padding before the data.
         header = read_bytes(self._source, member.header_offset, _LOCAL_HEADER.size)
         magic, *lengths = _LOCAL_HEADER.unpack(header)
-        if magic != MAGIC:
+        if magic != _MAGIC:
             raise damaged(label, f"{name!r} is not where the directory puts it")
         extent = Extent(member.header_offset + len(header) + sum(lengths), member.compress_size)
         if member.compress_type:

@@ -6,13 +6,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..checkpoint import Checkpoint, Tensor
 from ..storage import ByteSource, LocalFile, read_bytes
-from . import archive, limits
+from . import limits
 from .regions import Region
 from .telltales import framework_of
+
+if TYPE_CHECKING:
+    from .archive import Archive
 
 HEAD_BYTES = 4096
 
@@ -71,13 +74,15 @@ class Candidate:
         return read_bytes(self.source, 0, min(HEAD_BYTES, self.source.size))
 
     @cached_property
-    def zip(self) -> archive.Archive:
-        return archive.Archive(self.source)
+    def zip(self) -> Archive:
+        from .archive import Archive
+
+        return Archive(self.source)
 
     @property
     def members(self) -> Iterable[str]:
         """The names in a zip file; none for any other file."""
-        return self.zip.members if self.head.startswith(archive.MAGIC) else ()
+        return self.zip.members if self.head.startswith(b"PK\x03\x04") else ()
 
     @cached_property
     def json(self) -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 from ..storage import ByteSource, cut_short, damaged
 from . import limits
 
+_VARINT_SHIFTS = tuple(range(0, 64, 7))
+
 
 class _Stream(io.RawIOBase):
     def __init__(self, source: ByteSource) -> None:
@@ -86,7 +88,7 @@ class Cursor:
 
     def varint(self) -> int:
         value = 0
-        for shift in (0, 7, 14, 21, 28, 35, 42, 49, 56, 63):
+        for shift in _VARINT_SHIFTS:
             byte = self.stream.read(1)
             if not byte:
                 raise cut_short(self.label, self._size + 1, self._size)

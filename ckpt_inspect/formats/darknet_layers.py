@@ -105,17 +105,17 @@ def _tensors(section: _Section, size: _Size) -> Layer:
         return {"biases": (size.channels,), **_norm(size.channels)}
     if section.kind == "local":
         out, side = _output(section, size, []), section.number("size", 1)
-        shape = (out.height * out.width, out.channels, size.channels, side, side)
-        return {"biases": tuple(out), "weights": shape}
+        kernels = (out.height * out.width, out.channels, size.channels, side, side)
+        return {"biases": tuple(out), "weights": kernels}
     if section.kind == "shortcut" and "per_" in (kind := section.options.get("weights_type", "")):
         count = len(section.numbers("from")) + 1
         return {"weights": (count, size.channels) if kind == "per_channel" else (count,)}
     if section.kind in ("implicit_add", "implicit_mul"):
         return {"weights": (section.number("filters", 128),)}
     if section.kind == "rnn":
-        out = section.number("output", 1)
-        hidden = section.number("hidden", out)
-        parts = {"input": (hidden, inputs), "self": (hidden, hidden), "output": (out, hidden)}
+        last = section.number("output", 1)
+        hidden = section.number("hidden", last)
+        parts = {"input": (hidden, inputs), "self": (hidden, hidden), "output": (last, hidden)}
         return {
             f"{part}.{name}": shape
             for part, sizes in parts.items()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,13 +47,16 @@ def check_expansion(stored: int, unpacked: int, label: str) -> None:
 
 
 def checked_shape(sizes: Any, name: str, label: str) -> Shape:
-    if not isinstance(sizes, Sequence) or isinstance(sizes, str):
+    if not isinstance(sizes, list | tuple):
         raise damaged(label, f"{name!r} has no shape")
     if len(sizes) > RANK.most:
         raise RANK.passed(f"{name!r} in {label}")
-    if not all(type(size) is int and size >= 0 for size in sizes):
-        raise damaged(label, f"the shape of {name!r} is not made of whole numbers from 0 up")
-    if math.prod(size or 1 for size in sizes) > _MOST_ELEMENTS:
+    elements = 1
+    for size in sizes:
+        if type(size) is not int or size < 0:
+            raise damaged(label, f"the shape of {name!r} is not made of whole numbers from 0 up")
+        elements *= size or 1
+    if elements > _MOST_ELEMENTS:
         raise damaged(label, f"the shape of {name!r} is impossibly large")
     return tuple(sizes)
 

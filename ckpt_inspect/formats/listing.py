@@ -12,27 +12,14 @@ from ..dtypes import NAMES, dtype_name
 from ..errors import CheckpointError, nearest
 from ..text import lower_keys
 from . import limits
+from .telltales import FRAMEWORKS, framework_name
 
-FRAMEWORKS = (
-    *("torch", "mindspore", "tensorflow", "keras", "flax", "paddle", "darknet", "numpy", "onnx"),
-    *("gguf", "unknown"),
-)
-_SPELLINGS = {
-    **{"pytorch": "torch", "pt": "torch", "ms": "mindspore", "tf": "tensorflow", "jax": "flax"},
-    **{"paddlepaddle": "paddle", "pd": "paddle", "np": "numpy", "": "unknown"},
-}
 # Types that readers list but cannot compute on: quantised, packed or sparse.
 _LISTED_ONLY = re.compile(
     r"[it]?q\d\w*|qu?int\d\w*|(mx|nv)fp\d\w*|float[468]_e\w+|u?int[1-7]|complex32|bits\d\w*"
     r"|sparse_\w+|type_\d+"
 )
 _VERSION = 1
-
-
-def framework_name(spelling: object) -> str | None:
-    name = str(spelling).strip().lower()
-    name = _SPELLINGS.get(name, name)
-    return name if name in FRAMEWORKS else None
 
 
 def dumps(checkpoint: Checkpoint) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError, nearest
@@ -100,7 +101,9 @@ def _arrays(folder: Folder, depth: int) -> Iterator[str]:
 
 def _read_arrays(folder: Folder, names: list[str], options: Options) -> Checkpoint:
     limits.TENSORS.check(len(names), folder.label)
-    tensors, metadata, files, kinds = [], {}, [], set()
+    tensors, kinds = [], set()
+    metadata: dict[str, object] = {}
+    files: list[Path] = []
     for name in names:
         part = read_name(folder, name, options)
         stem = name.removesuffix(".npy")

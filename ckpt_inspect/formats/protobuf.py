@@ -28,21 +28,25 @@ class Message:
         cursor.seek(start)
         end, count = start + size, 0
         varint, tell = cursor.varint, cursor.stream.tell
-        while tell() < end:
+        position = start
+        while position < end:
             number, wire = divmod(varint(), 8)
             value: int | tuple[int, int]
             if wire == _VARINT and number:
-                value = varint()
+                value, position = varint(), tell()
             else:
                 length = varint() if wire == _DELIMITED else _FIXED_WIDTHS.get(wire)
                 if length is None or not number:
                     raise damaged(cursor.label, f"byte {tell() - 1:,} does not start a record")
-                value = (cursor.skip(length), length)
+                value = (tell(), length)
+                position = sum(value)
+                if position != end:  # a needless seek would drop the buffer
+                    cursor.seek(position)
             self._fields.setdefault(number, []).append(value)
             count += 1
             if count > limits.TENSORS.most:
                 raise limits.TENSORS.passed(cursor.label)
-        if tell() != end:
+        if position != end:
             raise damaged(cursor.label, f"the record at byte {start:,} runs past its end")
         cursor.spend(count * _STEPS_PER_FIELD)
 

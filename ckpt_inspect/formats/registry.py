@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 import struct
 import warnings
 from collections.abc import Iterator
@@ -17,6 +16,8 @@ from .candidate import Candidate
 from .strangers import refuse_known_stranger, unrecognised
 
 ENTRY_POINT_GROUP = "ckpt_inspect.formats"
+# Asked before the others are even imported, which keeps `show` quick.
+_COMMONEST = ("safetensors", "mindspore", "torch")
 # What a parser raises when a field is not of the kind that the format promises.
 _MALFORMED = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
@@ -53,6 +54,7 @@ def suffixes() -> tuple[str, ...]:
 
 
 def _in_asking_order() -> Iterator[Reader]:
+    yield from (import_module(f"{readers.__name__}.{name}") for name in _COMMONEST)
     yield from (reader for reader in _built_in() if not getattr(reader, "GUESSES", False))
     yield from _plugins()
     yield from (reader for reader in _built_in() if getattr(reader, "GUESSES", False))
@@ -60,8 +62,10 @@ def _in_asking_order() -> Iterator[Reader]:
 
 @cache
 def _built_in() -> list[Reader]:
+    import pkgutil
+
     names = sorted(module.name for module in pkgutil.iter_modules(readers.__path__))
-    return [import_module(f"{readers.__name__}.{name}") for name in names]
+    return [import_module(f"{readers.__name__}.{name}") for name in names if name not in _COMMONEST]
 
 
 @cache

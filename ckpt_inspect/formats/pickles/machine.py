@@ -84,10 +84,12 @@ class _Machine:
         self.memo: dict[int, Any] = {}
 
     def run(self) -> Any:
-        read, push, steps = self.cursor.stream.read, self.stack.append, 0
+        read, stack, steps = self.cursor.stream.read, self.stack, 0
         while (opcode := read(1)) != pickle.STOP:
-            if opcode in _PUSHES:
-                push(_PUSHES[opcode](self))
+            if opcode in _PUTS:
+                self.memo[int.from_bytes(read(_PUTS[opcode]), "little")] = stack[-1]
+            elif opcode in _PUSHES:
+                stack.append(_PUSHES[opcode](self))
             elif opcode in _ACTIONS:
                 _ACTIONS[opcode](self)
             else:
@@ -209,6 +211,8 @@ class _Machine:
         self.memo[index] = self.stack[-1]
 
 
+# The commonest opcodes by far, with the width of their index.
+_PUTS = {pickle.BINPUT: 1, pickle.LONG_BINPUT: 4}
 _PUSHES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.NONE: lambda m: None,
     pickle.NEWTRUE: lambda m: True,
@@ -266,8 +270,6 @@ _ACTIONS: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.POP: lambda m: m.marks.pop() if m.marks[-1:] == [len(m.stack)] else m.stack.pop(),
     pickle.POP_MARK: _Machine.marked,
     pickle.PUT: lambda m: m.remember(int(m.line()[:10])),
-    pickle.BINPUT: lambda m: m.remember(m.count(1)),
-    pickle.LONG_BINPUT: lambda m: m.remember(m.count(4)),
     pickle.MEMOIZE: lambda m: m.remember(len(m.memo)),
     pickle.APPEND: lambda m: m.extend(m.pop(1)),
     pickle.APPENDS: lambda m: m.extend(m.marked()),

@@ -65,7 +65,7 @@ def _read_one(file: Candidate) -> Checkpoint:
     fields = {_string(cursor): _value(cursor, cursor.number("<I"), 0) for _ in range(key_count)}
     index = [_description(cursor) for _ in range(tensor_count)]
     start = cursor.position + -cursor.position % fields.get("general.alignment", 32)
-    tensors = [_tensor(file, start + offset, *rest) for offset, *rest in index]
+    tensors = [_tensor(file, start + at, name, sizes, kind) for at, name, sizes, kind in index]
     return file.checkpoint(tensors, "gguf", "gguf", flatten(fields, lambda _, v: v, file.label)[1])
 
 

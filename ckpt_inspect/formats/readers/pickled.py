@@ -19,7 +19,7 @@ from ..cursor import Cursor
 from ..pickles import machine, objects
 from ..pickles.machine import Call
 from ..pickles.torch_objects import TorchObjects
-from ..regions import derived_tensor
+from ..regions import Region, derived_tensor
 from ..tree import flatten
 
 SUFFIXES = (".pdparams", ".pdopt", ".pdema", ".pkl", ".pickle")
@@ -34,7 +34,7 @@ def recognises(file: Candidate) -> bool:
 
 def read(file: Candidate) -> Checkpoint:
     root = machine.load(Cursor(file.source))
-    others = TorchObjects({}.__getitem__, file.label, file.options.dequantize)
+    others = TorchObjects(dict[str, Region]().__getitem__, file.label, file.options.dequantize)
     paddle = _PaddleObjects(others, met=bool(re.search(r"\.pd[a-z]+$", file.name)))
     tensors, metadata = flatten(root, paddle, file.label)
     if not tensors and not (paddle.met and isinstance(root, dict)):

@@ -10,9 +10,10 @@ from typing import Any
 from ...checkpoint import Checkpoint, Tensor
 from ...dtypes import is_integer
 from ...storage import Checksum, Extent, damaged
-from .. import limits, listing
+from .. import limits
 from ..candidate import Candidate
 from ..regions import UNSUPPORTED, InMemory, Region, listed_tensor, raw_tensor
+from ..telltales import framework_name
 
 SUFFIXES = (".safetensors", ".sft")
 DTYPES = {
@@ -27,7 +28,7 @@ _MOST_ZEROS = 16 << 20
 
 
 def starts_like_safetensors(head: bytes) -> bool:
-    return head[8:9] == b"{" and (head[5:8] == b"\0\0\0" or b'"data_offsets"' in head[:512])
+    return head[8:9] == b"{" and (head[4:8] == bytes(4) or b'"data_offsets"' in head[:512])
 
 
 def recognises(file: Candidate) -> bool:
@@ -48,7 +49,7 @@ def read(file: Candidate) -> Checkpoint:
         regions[name] = file.whole.part(8 + length + start, stop - start)
     tensors = [_tensor(name, entry, regions[name]) for name, entry in header.items()]
     _check_coverage(regions, 8 + length, file)
-    framework = listing.framework_name(metadata.get("format"))
+    framework = framework_name(metadata.get("format"))
     if framework == "mindspore" and "crc_num" in metadata:
         tensors = _with_mindspore_crc(tensors, regions, int(metadata["crc_num"]), file.label)
     if framework == "numpy":

@@ -94,7 +94,8 @@ def _tar_key(id: Any) -> str:
 
 
 def _tar_storages(member: Region) -> tuple[dict[str, Region], dict[str, Any]]:
-    cursor, storages, ids = Cursor(member), {}, {}
+    cursor, storages = Cursor(member), {}
+    ids: dict[str, Any] = {}
     for _ in range(machine.load(cursor)):
         key, device, kind = machine.load(cursor)
         count, key = cursor.number("<q"), _tar_key(key)

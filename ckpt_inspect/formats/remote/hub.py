@@ -6,12 +6,12 @@ import re
 import warnings
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import huggingface_hub as hub
-from huggingface_hub import utils
 
 from ...errors import CheckpointError
 from ...storage import ByteSource, LocalFile
@@ -19,6 +19,8 @@ from ..candidate import Folder
 from ..folders import LocalFolder, confine_name
 from .ranged import Probe
 
+# Helpers that the package documents, but does not mark as exported.
+utils: Any = import_module("huggingface_hub.utils")
 _ADDRESS = re.compile(
     r"hf://(?:(dataset|space|model)s/)?([\w.-]+(?:/[\w.-]+)?)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?"
 )
@@ -39,7 +41,7 @@ def locate_in_hub(address: str, progress: bool) -> tuple[Folder, str]:
 
 def _repository(repository: dict[str, Any], label: str, progress: bool) -> Folder:
     try:
-        info = hub.repo_info(**repository, timeout=30)
+        info: Any = hub.repo_info(**repository, timeout=30)
     except Exception as error:  # the classes depend on the HTTP library that the client uses
         if _status(error) < 500:
             raise _failed(label, error) from None

@@ -80,10 +80,10 @@ def _request(url: str, headers: Mapping[str, str]) -> Request:
 class _Redirects(HTTPRedirectHandler):
     """A token stays with its host, and https is not left for anything weaker."""
 
-    def redirect_request(self, request: Request, *args: Any, **keywords: Any) -> Request | None:
-        onward = super().redirect_request(request, *args, **keywords)
-        if onward is None or onward.type not in ("https", request.type):
+    def redirect_request(self, req: Request, *args: Any, **kwargs: Any) -> Request | None:
+        onward = super().redirect_request(req, *args, **kwargs)
+        if onward is None or onward.type not in ("https", req.type):
             return None
-        if onward.host != request.host:
+        if onward.host != req.host:
             onward.remove_header("Authorization")
         return onward
