@@ -15,7 +15,7 @@ import traitlets
 
 from ..errors import CancelledError, CheckpointError
 from ..render.units import printable
-from .jobs import Jobs, Latest, Work
+from .jobs import Jobs, Work
 
 if TYPE_CHECKING:
     from .pane import Pane
@@ -55,7 +55,6 @@ class Board(anywidget.AnyWidget):
         super().__init__()
         self.lock = lock or threading.RLock()
         self.jobs = Jobs(self.guard)
-        self.reader = Latest(self.guard, delay=0.05)
         self.tabs: list[Pane] = []
         self.pane: Pane
         self._title = title
@@ -114,14 +113,12 @@ class Board(anywidget.AnyWidget):
                 }
             )
 
-    def in_background(self, work: Work) -> None:
-        """Read values or rank candidates, for the selection as it is once the keys rest."""
-
+    def then_publish(self, work: Work) -> Work:
         def run() -> None:
             work()
             self.publish()
 
-        self.reader.request(run)
+        return run
 
     def on_tab(self, index: int) -> None:
         self.show(self.tabs[index])

@@ -25,6 +25,7 @@ class Draft:
     def __init__(self, entry: Entry, source: Checkpoint) -> None:
         self.entry, self._source = entry, source
         self.sources, self.query = entry.sources, ""
+        self.candidates: list[Candidate] | None = None
         self.options: list[Candidate] = []
         self._serial = next(_serials)
         self._write(entry.ops)
@@ -49,7 +50,8 @@ class Draft:
     def ops(self) -> Ops:
         return read_ops(self.text)
 
-    def describe(self, unused: dict[str, str], candidates: list[Candidate] | None) -> Data:
+    def describe(self, unused: dict[str, str]) -> Data:
+        candidates = self.candidates
         self.options = self._found(unused) if self.query else (candidates or [])[:OPTIONS_SHOWN]
         problem, result = self._outcome()
         return {

@@ -27,9 +27,9 @@ class MappingPane(MappingView):
         self._told: object = None
         session.on_change = self._changed_by
 
-    def _changed_by(self, event: str) -> None:
+    def _changed_by(self, event: str, targets: Sequence[str]) -> None:
         with self.board.hold_sync():
-            self.catch_up(hold_selection=event == "proposal")
+            self.catch_up(targets, hold_selection=event == "proposal")
             if event != "proposal":
                 self._remark, self._offers, self.guilty = "", [], {}
                 self.proposer.request(self._settle)
@@ -73,7 +73,7 @@ class MappingPane(MappingView):
         untouched = set(names).difference(self.session.step.edited)
         if misfits := sum(self.mapping[name].status != "confirmed" for name in untouched):
             self._remark = f" It does not fit {plural(misfits, 'sibling')}, left as before."
-        if others := len(self.mapping.siblings(names[0])) - len(names):
+        if others := len(self.outline.siblings(names[0])) - len(names):
             label = f"Apply to {plural(others, 'sibling')}"
             self._offers = [Offer(label, partial(self._spread, edit), "a")]
         self._tell()

@@ -45,11 +45,13 @@ def _in_order(mapping: Mapping, names: list[str]) -> list[list[str]]:
 
 
 def describe_row(mapping: Mapping, row: Row) -> Data:
-    entries = [mapping[name] for name in row.names]
     if row.module is not None:
-        statuses = {entry.status for entry in entries}
-        status = next(status for status in _MOST_URGENT_FIRST if status in statuses)
-        return {"badge": status, "note": tally(entries), "cells": []}
+        counts: Counter[str] = Counter()
+        for group in row.groups:
+            counts[mapping[group.names[0]].status] += len(group.names)
+        status = next(status for status in _MOST_URGENT_FIRST if counts[status])
+        return {"badge": status, "note": tally(counts), "cells": []}
+    entries = [mapping[name] for name in row.names]
     first, known = entries[0], mapping.source_tensors
     columns = list(zip(*(entry.sources for entry in entries), strict=True))
     source = {"text": "keeps its own value" if first.status == "keep" else "no source"}
@@ -84,10 +86,9 @@ def _shared(parts: list[list[str]]) -> int:
     return len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
 
 
-def tally(entries: Sequence[Entry]) -> str:
-    counts = Counter(entry.status for entry in entries)
+def tally(counts: Counter[str]) -> str:
     parts = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
-    return f"{plural(len(entries), 'tensor')}: {parts}"
+    return f"{plural(counts.total(), 'tensor')}: {parts}"
 
 
 def in_words(entry: Entry, *, status: bool = True) -> str:

@@ -12,12 +12,14 @@ from ..naming.families import split_indices
 from ..render.units import count_text, plural
 from .board import Board
 from .editor import Draft
+from .jobs import Latest
 from .mapping_rows import alike, describe_row, in_words, tally
 from .outline import Outline, Row, searcher, split_by
 from .pane import Data, Pane, Reading, button, form_of, picture
 from .session import Session
 
 _RENAMES_SHOWN = 50
+_RANKED_AT_ONCE = 3000  # targets; with more, the row is drawn first and its candidates follow
 
 
 class MappingView(Pane):
@@ -32,12 +34,16 @@ class MappingView(Pane):
         super().__init__(board)
         self.renaming: tuple[str, str] | None = None
         self.guilty: dict[str, str] = {}
-        self._sizes = {name: entry.size for name, entry in self.mapping.items()}
         self._changed: set[str] = set()
         self._held: set[str] = set()
         self._draft: Draft | None = None
         self._shows_values = False
-        self._count()
+        self._ranker = Latest(board.guard, delay=0.1)
+        self._counts: Counter[str] = Counter()
+        self._values_by_status: Counter[str] = Counter()
+        for entry in self.mapping.entries:
+            self._count(entry, 1)
+        self.unused = self.mapping.unused
         self.unused_pane = UnusedPane(self)
         self.filter = "open" if self.open_count else "all"
         self._place(0)
@@ -46,25 +52,23 @@ class MappingView(Pane):
     def open_count(self) -> int:
         return sum(self._counts[status] for status in OPEN_STATUSES)
 
-    def catch_up(self, *, hold_selection: bool) -> None:
+    def catch_up(self, targets: Sequence[str], *, hold_selection: bool) -> None:
         """Follow the session. A row must not vanish while someone is reading it."""
         self._held = set(self.selected_names) if hold_selection else set()
         earlier, self.mapping = self.mapping, self.session.mapping
-        self.outline.refresh(self.mapping.changes(earlier))
+        self.outline.refresh(targets)
+        for name in set(targets):
+            self._count(earlier[name], -1)
+            self._count(self.mapping[name], 1)
+        self.unused = self.mapping.unused
         step = self.session.step
         self._changed = {*step.edited, *step.followed}
-        self._count()
         self.invalidate()
         self.unused_pane.invalidate()
 
-    def _count(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._values_by_status: Counter[str] = Counter()
-        for group in self.outline.groups():
-            status = self.mapping[group.names[0]].status
-            self._counts[status] += len(group.names)
-            self._values_by_status[status] += sum(map(self._sizes.__getitem__, group.names))
-        self.unused = self.mapping.unused
+    def _count(self, entry: Entry, times: int) -> None:
+        self._counts[entry.status] += times
+        self._values_by_status[entry.status] += times * entry.size
 
     # The table
 
@@ -143,8 +147,18 @@ class MappingView(Pane):
         entry = self.mapping[rows[0].names[0]]
         kept = self._draft and _made(self._draft.entry) == _made(entry)
         if self._draft is None or not kept:
-            self._draft = Draft(entry, self.session.source)
+            draft = self._draft = Draft(entry, self.session.source)
+            if self.session.step.given is None and len(self.mapping) <= _RANKED_AT_ONCE:
+                self._rank(draft)
+            else:
+                self._ranker.request(self.board.then_publish(lambda: self._rank(draft)))
         return self._draft
+
+    def _rank(self, draft: Draft) -> None:
+        try:
+            draft.candidates = self.session.candidates(draft.entry.target)
+        finally:
+            draft.candidates = draft.candidates or []
 
     def detail(self) -> Data:
         if self.renaming is not None:
@@ -158,12 +172,16 @@ class MappingView(Pane):
         ]
         if (draft := self.draft) is None:
             title = plural(len(self.selection), "row") + " selected"
-            return {"title": title, "lines": [tally(entries)], "actions": actions}
+            return {
+                "title": title,
+                "lines": [tally(Counter(entry.status for entry in entries))],
+                "actions": actions,
+            }
         return self._entry_detail(entries, draft, actions)
 
     def _entry_detail(self, entries: list[Entry], draft: Draft, actions: list[Data]) -> Data:
         entry = entries[0]
-        others = len(self.mapping.siblings(entry.target)) - len(entries)
+        others = len(self.outline.siblings(entry.target)) - len(entries)
         if others and entry.status != "unmapped":
             taken = any(offer["key"] for offer in self.board.notice.get("offers", ()))
             label = f"Apply to {plural(others, 'sibling')}"
@@ -174,9 +192,6 @@ class MappingView(Pane):
         before = self.session.previous
         if before is not None and entry.target in self._changed:
             lines.append(f"Before the last edit: {in_words(before[entry.target])}.")
-        candidates = self.session.candidates(entry.target)
-        if candidates is None:
-            self.board.in_background(self.session.study)
         return {
             "title": entry.target,
             "note": form_of([entry]),
@@ -184,7 +199,7 @@ class MappingView(Pane):
             "badge": entry.status,
             "lines": [line for line in lines if line],
             "actions": actions,
-            "editor": draft.describe(self.unused, candidates),
+            "editor": draft.describe(self.unused),
         }
 
     def _rename_detail(self, source_pattern: str, target_pattern: str) -> Data:

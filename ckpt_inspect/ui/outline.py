@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from ..naming.families import Family, families, family_of, folded
 
@@ -23,6 +24,8 @@ class Row:
     module: str | None = None
     depth: int = 0
     prefix: str = ""
+    groups: Sequence[Row] = ()
+    _placed: Row | None = field(default=None, init=False)
     folds: bool = field(init=False)
     id: str = field(init=False)
 
@@ -34,6 +37,15 @@ class Row:
     @cached_property
     def label(self) -> str:
         return folded(self.names) if self.module is None else self.module
+
+    def placed(self, depth: int, prefix: str) -> Row:
+        """This row in a tree. It stays the same object, by which its cells are remembered."""
+        if self._placed is None or (self._placed.depth, self._placed.prefix) != (depth, prefix):
+            self._placed = Row(self.names, self.odd, None, depth, prefix)
+        return self._placed
+
+
+Placed = tuple[list[str], Row]
 
 
 def name_parts(label: str) -> list[str]:
@@ -72,6 +84,9 @@ class Outline:
     def groups(self) -> Iterator[Row]:
         return (row for rows in self._groups.values() for row in rows)
 
+    def siblings(self, name: str) -> list[str]:
+        return self._families[family_of(name)]
+
     def is_open(self, row: Row) -> bool:
         """Modules start open and repeated layers folded."""
         return (row.id in self.toggled) != (row.module is not None)
@@ -89,10 +104,10 @@ class Outline:
         if among is not None:
             groups = [row for group in groups for row in _narrowed(group, among)]
         if heading is not None:
-            return list(self._nested([([heading(g.names[0])], g) for g in groups], 0, "", False))
+            return list(self._nested([([heading(g.names[0])], g) for g in groups], 0, 0, "", False))
         if tree:
             paths = [(self._paths[family_of(g.names[0])], g) for g in groups]
-            return list(self._nested(paths, 0, "", True))
+            return list(self._nested(paths, 0, 0, "", True))
         if not self.toggled:
             return groups
         return [row for group in groups for row in self._unfolded(group)]
@@ -118,24 +133,28 @@ class Outline:
             yield from (Row((name,), depth=group.depth + 1) for name in group.names)
 
     def _nested(
-        self, items: list[tuple[list[str], Row]], depth: int, prefix: str, shorten: bool
+        self, items: list[Placed], level: int, depth: int, prefix: str, shorten: bool
     ) -> Iterator[Row]:
-        branches: dict[str | Row, list[tuple[list[str], Row]]] = {}
-        for path, group in items:
-            branches.setdefault(path[0] if path else group, []).append((path[1:], group))
+        """The rows for groups whose paths agree before `level`."""
+        branches: dict[str | Row, list[Placed]] = {}
+        for item in items:
+            path, group = item
+            branches.setdefault(path[level] if level < len(path) else group, []).append(item)
         for step, below in branches.items():
+            path, group = below[0]
             if isinstance(step, Row) or (shorten and len(below) == 1):
-                group = below[0][1]
-                yield from self._unfolded(Row(group.names, group.odd, None, depth, prefix))
+                yield from self._unfolded(group.placed(depth, prefix))
                 continue
-            while below[0][0] and all(path[:1] == below[0][0][:1] for path, _ in below):
-                step += below[0][0][0]
-                below = [(path[1:], group) for path, group in below]
-            names = [name for _, group in below for name in group.names]
-            module = Row(names, False, prefix + step, depth, prefix)
+            end = level + 1
+            while end < len(path) and all(p[end : end + 1] == [path[end]] for p, _ in below):
+                end += 1
+            groups = [group for _, group in below]
+            names = list(chain.from_iterable(group.names for group in groups))
+            label = "".join(path[:end])
+            module = Row(names, False, label, depth, prefix, groups)
             yield module
             if self.is_open(module):
-                yield from self._nested(below, depth + 1, prefix + step if shorten else "", shorten)
+                yield from self._nested(below, end, depth + 1, label if shorten else "", shorten)
 
 
 def _narrowed(group: Row, among: Collection[str]) -> Iterator[Row]:

@@ -13,6 +13,7 @@ from ..errors import CheckpointError
 from ..mapping import Entry
 from ..render.units import plural, printable
 from .board import Board
+from .jobs import Latest
 from .outline import Outline, Row
 
 WINDOW_ROWS = 120
@@ -35,6 +36,7 @@ class Pane:
         self._rows: list[Row] = []
         self._stale = True
         self._cells: WeakKeyDictionary[Row, Data] = WeakKeyDictionary()
+        self._reader = Latest(board.guard, delay=0.05)
         self._reading: Hashable = None
         self._values: Data = {}
 
@@ -252,7 +254,7 @@ class Pane:
         if key != self._reading:
             self._reading, self._values = key, {} if key is None else {"text": "Reading…"}
             if key is not None:
-                self.board.in_background(lambda: self._read(key, read))
+                self._reader.request(self.board.then_publish(lambda: self._read(key, read)))
         return self._values
 
     def _read(self, key: Hashable, read: Callable[[], Data]) -> None:

@@ -34,7 +34,7 @@ class Step:
 
 
 class Session:
-    """`on_change` gets "edit", "undo", "redo" or "proposal", with `lock` held."""
+    """`on_change` gets "edit", "undo", "redo" or "proposal" and the targets, with `lock` held."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Session:
     ) -> None:
         self.source, self.target, self.journal = source, target, journal
         self.lock = threading.RLock()
-        self.on_change: Callable[[str], None] = lambda event: None
+        self.on_change: Callable[[str, Sequence[str]], None] = lambda event, targets: None
         self._hints = hints or {}
         self._proposing = threading.Lock()
         self._baseline: tuple[Mapping, Mapping] | None = None
@@ -71,20 +71,17 @@ class Session:
     def next_step(self) -> Step | None:
         return self._undone[-1] if self._undone else None
 
-    def candidates(self, target: str) -> list[Candidate] | None:
-        """None while they wait for `study`: a mapping from a file ranks no candidates."""
-        given = self.step.given
+    def candidates(self, target: str) -> list[Candidate]:
+        """A given mapping may rank none; then this proposes first, so call it without `lock`."""
+        step = self.step
         try:
-            return self.mapping.candidates(target)
+            return step.mapping.candidates(target)
         except MappingError:
-            known = self._baseline
-            return known[1].candidates(target) if known and known[0] is given else None
-
-    def study(self) -> None:
-        """Find out what the matcher makes of a mapping that it did not propose."""
+            if step.given is None:
+                raise
         with self._proposing:
-            if (given := self.step.given) is not None:
-                self._baseline_of(given)
+            baseline = self._baseline_of(step.given)
+        return baseline.with_entries([step.mapping[target]]).candidates(target)
 
     # Edits
 
@@ -131,14 +128,14 @@ class Session:
             if len(self._done) == 1:
                 raise CheckpointError("There is nothing to undo.")
             self._undone.append(self._done.pop())
-            self._announce("undo", self._undone[-1].edited)
+            self._announce("undo", self._undone[-1])
 
     def redo(self) -> None:
         with self.lock:
             if not self._undone:
                 raise CheckpointError("There is nothing to redo.")
             self._done.append(self._undone.pop())
-            self._announce("redo", self.step.edited)
+            self._announce("redo", self.step)
 
     def _edit(
         self, label: str, change: Callable[[Mapping], Mapping], only: set[str] | None = None
@@ -156,14 +153,14 @@ class Session:
     def _push(self, step: Step) -> None:
         self._done = [*self._done[-UNDO_STEPS:], step]
         self._undone.clear()
-        self._announce("edit", step.edited)
+        self._announce("edit", step)
 
-    def _announce(self, event: str, targets: Sequence[str]) -> None:
+    def _announce(self, event: str, step: Step) -> None:
         try:
-            self.on_change(event)
+            self.on_change(event, [*step.edited, *step.followed])
         finally:
-            if self.journal and targets:
-                self.journal.record(self.mapping, targets)
+            if self.journal and step.edited:
+                self.journal.record(self.mapping, step.edited)
 
     def _fitted(self, mapping: Mapping) -> Mapping:
         """The mapping checked against both sides, with an entry for each target, in order."""
@@ -205,7 +202,7 @@ class Session:
                 with self.lock:
                     if self.step is step:
                         self._done[-1] = replace(result, pending=False)
-                        self.on_change("proposal")
+                        self.on_change("proposal", result.followed)
 
     def _proposed_after(self, step: Step) -> Mapping:
         proposed = self._propose(step.mapping)
