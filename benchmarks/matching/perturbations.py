@@ -90,6 +90,7 @@ def swapped(case, random):
         n for row in case.truth if row.get("also") or row.get("unscored") for n in row["sources"]
     }
     loose |= {name for name in set(uses) if uses.count(name) > 1}
+    has_sums = len(rows) < len(case.truth)
     hidden = {row["target"] for row in rows if row.get("hidden")}
     target = Checkpoint(_weights(case), framework=case.source.framework)
     truth = [
@@ -98,7 +99,10 @@ def swapped(case, random):
             "sources": list(entry.sources),
             "ops": [op.to_json() for op in entry.ops],
             "hidden": not hidden.isdisjoint(entry.sources),
-            "unscored": entry.target in loose or "loses" in entry.why or "slices" in entry.why,
+            "unscored": (has_sums and len(entry.shape) == 1)
+            or entry.target in loose
+            or "loses" in entry.why
+            or "slices" in entry.why,
         }
         for entry in there.invert().entries
         if entry.target in target

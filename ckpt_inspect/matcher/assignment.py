@@ -12,6 +12,7 @@ from ..dtypes import Array
 from . import likeness, ordering, settings, vocabulary
 from .layer import Layer, Side
 from .likeness import Layers, codes
+from .repeats import Repeats
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Assignment:
     scores: Array
     fit: Array
     names: likeness.Names
-    repeats: likeness.Repeats
+    repeats: Repeats
     same_path: Array
     context: Array
     taught: Array
@@ -46,7 +47,7 @@ def assign(target: Side, source: Side, taught: Array) -> Assignment:
     """`taught` is infinite for pairs that are given, and from 0 to 1 for what they suggest."""
     targets, sources = target.layers, source.layers
     fit = np.where(np.isinf(taught), 1, likeness.fit(targets, sources)).astype(np.float32)
-    names, repeats = likeness.Names(targets, sources), likeness.Repeats(targets, sources)
+    names, repeats = likeness.Names(targets, sources), Repeats(targets, sources)
     same_path = likeness.same_path(targets, sources) & (fit > 0)
     twins = same_path.sum() / max(min((fit > 0).any(0).sum(), (fit > 0).any(1).sum()), 1)
     same_path &= twins > 0.3

@@ -48,7 +48,8 @@ def _supported(found: Assignment, rivals: Rivals) -> Array:
     named = found.chosen(found.names.similarity) >= settings.NAME_SUPPORT
     placed = rivals.steps.has_neighbour | (found.chosen(found.context) >= settings.CONTEXT_SUPPORT)
     nothing_else = not any(len(spare.layers) for spare in rivals.spares)
-    plain = ~found.chosen(found.names.conflict) & (found.chosen(found.fit) >= settings.FIT_SUPPORT)
+    least_fit = np.where(named, settings.FIT_SUPPORT_WITH_NAME, settings.FIT_SUPPORT)
+    plain = ~found.chosen(found.names.conflict) & (found.chosen(found.fit) >= least_fit)
     is_told = found.chosen(found.same_path) | (found.chosen(found.taught) >= 1)
     return ((named | placed | nothing_else) & plain) | is_told
 
@@ -65,17 +66,21 @@ def _norm_doubt(found: Assignment, index: int) -> str:
     sides = (found.target, found.source)
 
     def block(layer: Layer, side: int) -> list[Layer]:
-        return [other for other in sides[side].layers if other.indices == layer.indices]
+        return [other for other in sides[side].layers if _in_one_block(other, layer)]
 
     runs_after = any(x.has("norm_1") and x.has("outward", "post") for x in block(named, 1 - first))
     inside = [
         x for x in block(numbered, first) if x.path[: len(numbered.path) - 1] == numbered.path[:-1]
     ]
-    if runs_after and sides[first].in_run_order and inside[0].has("numbered_norm"):
+    if runs_after and min(inside, key=lambda x: x.position).has("numbered_norm"):
         return (
             "One side numbers its norms, and the numbers need not be the order in which they run."
         )
     return ""
+
+
+def _in_one_block(one: Layer, other: Layer) -> bool:
+    return one.indices == other.indices and one.path[0] == other.path[0]
 
 
 def _rule_out_by_neighbours(found: Assignment, rivals: Rivals, index: int, sure: Array) -> None:

@@ -16,7 +16,8 @@ from ..naming.families import families, family_of
 from ..ops.fitting import refit
 from . import words
 from .layer import Layer, Pair, Side
-from .likeness import Layers, codes, fit_of, ranks
+from .likeness import Layers, codes, fit_of
+from .repeats import ranks
 from .wiring import wire
 
 LEARNED = "It follows your correction of {}."

@@ -91,7 +91,7 @@ class Writer:
                     doubt = question.text
             if role == "weight":
                 doubt = doubt or next((p.layout_doubt for p in pairs if p.layout_doubt), "")
-            if which or (guessed and len(tensor.shape) < 2):
+            if which or guessed:
                 doubt = f"{WHICH} {which or guessed} {doubt}".strip()
             yield entry_for(tensor, Candidate(sources, ops), why, doubt)
 

@@ -10,6 +10,7 @@ from ..checkpoint import Tensor
 from ..ops.fitting import squeezed
 from . import vocabulary, words
 from .layer import Layer
+from .paths import plain_paths
 from .words import Path
 
 Members = list[tuple[str, Tensor, int]]  # last name, tensor, place in the file
@@ -36,45 +37,9 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
         while parts and leaf.lower() in vocabulary.STORAGE_PARTS:
             leaf = parts.pop()
         modules.setdefault(words.segments(parts), []).append((leaf, tensor, position))
-    modules = _unmangled(modules)
-    plain = _version_numbers(modules)
-    layers = [
-        layer
-        for path, members in modules.items()
-        for layer in _layers_of(tuple(plain.get(part, part) for part in path), members)
-    ]
+    plain = plain_paths(list(modules))
+    layers = [x for path, members in modules.items() for x in _layers_of(plain[path], members)]
     return sorted(_with_graph_weights(layers), key=lambda layer: layer.position)
-
-
-def _unmangled(modules: dict[Path, Members]) -> dict[Path, Members]:
-    """MindSpore can save block `2.x` as `0.inner.2.x`, where the first block is plain `0.x`."""
-    starts = {path[:depth] for path in modules for depth in range(1, min(len(path), 5))}
-    kinds = {tuple(map(words.template, path)) for path in modules}
-
-    def plain(path: Path) -> Path:
-        first = path.index("0") if "0" in path[:3] else len(path)
-        for at in range(first + 2, min(first + 5, len(path) - 1)):
-            if path[at].isdigit() and (*path[:first], path[at]) not in starts:
-                shorter = path[:first] + path[at:]
-                if tuple(map(words.template, shorter)) in kinds:
-                    return shorter
-        return path
-
-    renamed = {plain(path): members for path, members in modules.items()}
-    return renamed if len(renamed) == len(modules) else modules
-
-
-def _version_numbers(paths: Iterable[Path]) -> dict[str, str]:
-    """Segments whose number counts nothing, as in a model's name, each without that number."""
-    spellings: dict[str, set[str]] = {}
-    for segment in {segment for path in paths for segment in path[:3]}:
-        spellings.setdefault(words.template(segment), set()).add(segment)
-    alone = ((stem, min(found)) for stem, found in spellings.items() if stem and len(found) == 1)
-    return {s: stem for stem, s in alone if words.numbers(s) > (1,) and not _is_usual(stem)}
-
-
-def _is_usual(stem: str) -> bool:
-    return not set(words.concepts(stem)).isdisjoint(vocabulary.CONCEPTS.values())
 
 
 def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
@@ -175,7 +140,12 @@ def _with_graph_weights(layers: list[Layer]) -> list[Layer]:
     widths = [kernel.main.shape[1] for kernel in kernels[: len(biases)]]
     if not biases or widths != [bias.main.size for bias in biases]:
         return layers
+    names = [bias.main.name for bias in biases]
     for kernel, bias in zip(kernels, biases, strict=False):
         bias.tensors["weight"], bias.leaf = kernel.main, "matmul"
+        if names == sorted(names):
+            bias.doubt = (
+                "The kernels have no names, and the file is sorted, which hides their order."
+            )
     joined = set(kernels[: len(biases)])
     return [layer for layer in layers if layer not in joined]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -89,9 +90,9 @@ class Layer:
         return self.numbers[: len(self.numbers) - len(self.own_numbers)]
 
     @cached_property
-    def family(self) -> tuple[Path, tuple[int, ...]]:
-        """Equal for the same layer of every repeated block."""
-        return self.templates, self.own_numbers
+    def family(self) -> Hashable:
+        """Equal for the same layer of every repeated block. Read it once purposes are named."""
+        return self.templates, self.own_numbers, frozenset(self.purposes)
 
     @cached_property
     def concepts(self) -> frozenset[str]:

@@ -9,6 +9,7 @@ from ..dtypes import Shape
 from ..ops.fitting import squeezed
 from . import vocabulary
 from .layer import Layer, Side
+from .nameless import NAMELESS
 
 _READS_THE_STREAM = ("is_q", "is_k", "is_v", "is_qkv", "is_up", "is_gate", "is_router", "gateup")
 _WRITES_THE_STREAM = ("is_o", "is_down")
@@ -87,7 +88,9 @@ def _assign(layer: Layer, width: int, channels_last: bool, widths: Counter[int])
     rank = len(shape)
     layer.axes, layer.whole = tuple(range(rank)), shape
     is_kernel = layer.leaf.rpartition("_")[2] in ("weight", "weights", "kernel", "w", "0", "matmul")
-    is_kernel = is_kernel or "bias" in layer.tensors or bool(layer.doubt) or layer.has("ih", "hh")
+    is_kernel = (
+        is_kernel or "bias" in layer.tensors or layer.leaf == NAMELESS or layer.has("ih", "hh")
+    )
     if rank == 3 and layer.has("expert") and not _is_one_expert(layer) and 1 not in shape:
         layer.kind, layer.stacked = "dense", shape[0]
         orient(layer, False)

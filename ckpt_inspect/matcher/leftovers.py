@@ -64,7 +64,8 @@ class Leftovers:
         tables = [p for p in self._vocabularies if p.target.shape_class == layer.shape_class]
         if not tables or layer.has("position", "segment") or layer.shape[0] == layer.shape[-1]:
             return None
-        table = max(tables, key=lambda pair: overlap(layer, pair.target)).source.main
+        tie = max(tables, key=lambda pair: overlap(layer, pair.target))
+        table = tie.source.main
         ways = plain_fits([table.shape], tensor.shape)
         if not ways:
             return None
@@ -75,6 +76,8 @@ class Leftovers:
             if other_head and layer.kind != "table"
             else ""
         )
+        if tie.doubt or any(x.shape_class == layer.shape_class for x in self._spare):
+            doubt = f"It may be tied to {table.name}, but another source fits too."
         return entry_for(tensor, Candidate((table.name,), ways[0]), why, doubt)
 
     def _loose_bias(self, layer: Layer, role: str, tensor: Tensor) -> Entry | None:
@@ -122,6 +125,8 @@ class Leftovers:
                 and (tensor is layer.main or theirs.shape == tensor.shape)
             ):
                 way = Candidate((theirs.name,), ops if tensor is layer.main else ())
+                if tensor is list(layer.tensors.values())[-1]:
+                    self._spare.remove(other)
                 return entry_for(
                     tensor,
                     way,

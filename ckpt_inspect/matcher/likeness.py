@@ -142,6 +142,8 @@ def fit(targets: Layers, sources: Layers) -> Array:
 
 def fit_of(target: Layer, source: Layer) -> float:
     ours, theirs = set(target.tensors), set(source.tensors)
+    if target.shape_class != source.shape_class:
+        return 0
     if not ours & theirs and len(ours | theirs) > 2:
         return 0
     if {"bias"} in (ours, theirs) and len(ours | theirs) > 1 and "mean" in ours | theirs:
@@ -212,28 +214,3 @@ def _without_common_start(layers: Layers) -> list[Path]:
     while cut < shortest - 1 and len({path[cut] for path in paths}) == 1:
         cut += 1
     return [path[cut:] for path in paths]
-
-
-class Repeats:
-    """Where each layer stands among the repeats of itself."""
-
-    def __init__(self, targets: Layers, sources: Layers) -> None:
-        (ours, counts), (theirs, their_counts) = map(ranks, (targets, sources))
-        same_rank = np.equal.outer(ours, theirs)
-        same_count = np.equal.outer(counts, their_counts)
-        self.same_index = equal(targets, sources, lambda layer: layer.indices)
-        self.same_place = same_rank & same_count
-        uneven = 0.25 * same_rank + 0.55 * self.same_index
-        self.agreement = np.where(same_count, same_rank, uneven).astype(np.float32)
-
-
-def ranks(layers: Layers) -> tuple[Array, Array]:
-    """Each layer's place among its repeats, and their number."""
-    groups: dict[Hashable, list[int]] = {}
-    for index, layer in enumerate(layers):
-        groups.setdefault((layer.family, layer.shape, layer.kind), []).append(index)
-    places, counts = np.zeros((2, len(layers)), np.intp)
-    for members in groups.values():
-        places[members] = range(len(members))
-        counts[members] = len(members) * layers[members[0]].repeats
-    return places, counts

@@ -10,6 +10,7 @@ from ..ops.fitting import squeezed
 from . import vocabulary
 from .layer import Layer
 
+NAMELESS = "?"
 _GUESSED = "The names do not say what each tensor is, so that is taken from the order."
 
 
@@ -40,7 +41,7 @@ def regroup(layers: Sequence[Layer], framework: str, other: Sequence[Layer]) -> 
             if not is_vector or size not in first.main.shape:
                 break
             tensors[role] = layer.main
-        regrouped.append(Layer(first.path, tensors, first.position, doubt=_GUESSED))
+        regrouped.append(Layer(first.path, tensors, first.position, NAMELESS, doubt=_GUESSED))
         start += len(tensors)
     return regrouped
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise, product
 from typing import Any
 
@@ -51,6 +51,13 @@ def _is_sorted(side: Side) -> bool:
     names = [name for name in side.checkpoint if side.parts[name].kind == "weights"][:2000]
     keys: tuple[Callable[[str], Any], ...] = (str, natural_key, re.compile("[./]").split)
     falls = min(sum(a > b for a, b in pairwise(map(key, names))) for key in keys)
+    last: dict[Hashable, tuple[int, ...]] = {}
+    for layer in side.layers:
+        before, last[layer.family] = last.get(layer.family, ()), layer.indices
+        if any(
+            a > b and str(a) < str(b) for a, b in zip(before, layer.indices, strict=False) if b == 2
+        ):
+            return True  # block 2 comes after block 11
     return len(names) > 2 and falls <= settings.SORTED_FALLS * len(names)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..dtypes import Array
-from . import ordering
+from . import ordering, settings, vocabulary, words
 from .assignment import Assignment, ancestors
 from .layer import Layer, Side
 from .likeness import codes
@@ -16,7 +17,7 @@ from .likeness import codes
 class Places:
     """Matrices over any two layers of one side."""
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side, keeps_order: bool) -> None:
         layers = side.layers
         square = (len(layers), len(layers))
         self.depth = np.zeros(square, np.int8)  # of their closest common ancestor
@@ -31,16 +32,25 @@ class Places:
         parent = np.array([len(x.path) - 1 for x in layers])
         self.siblings = (self.depth >= parent[:, None]) & (self.depth >= parent)
         self.ordered = self.numbered | side.in_run_order
-        if len({x.origin.templates[:1] for x in layers}) == 1 and _is_flat(layers):
-            self.numbered[:] = False  # one running number for everything is only an order
+        if _is_a_list(layers):
+            # It may have been sorted before it lost its names, unless every layer bears it out.
+            self.ordered = np.full(square, keeps_order)
+            self.numbered[:] = False
         kernels = np.cumsum([x.kind != "vector" for x in layers])
         self.distance = np.abs(np.subtract.outer(kernels, kernels)).astype(np.int16)
 
 
-def _is_flat(layers: Sequence[Layer]) -> bool:
-    return len({x.origin.templates for x in layers}) <= 2 and all(
-        len(x.numbers) == 1 for x in layers
-    )
+def _is_a_list(layers: Sequence[Layer]) -> bool:
+    """Whether the names are only labels: one running number, or words that say nothing."""
+    origins = list(dict.fromkeys(layer.origin for layer in layers))
+    paths = [x.path[:-1] if x.path[-1:] in (("norm",), ("embedding",)) else x.path for x in origins]
+    starts = Counter(path[:-1] for path in paths)
+    if starts.most_common(1)[0][1] < settings.MOSTLY * len(paths):
+        return False
+    stems = Counter(words.template(path[-1]) for path in paths if path)
+    known = set(vocabulary.CONCEPTS.values())
+    named = sum(count for stem, count in stems.items() if known & set(words.concepts(stem)))
+    return named < len(paths) / 2 or max(stems.values()) >= settings.MOSTLY * len(paths)
 
 
 class Steps:
@@ -56,6 +66,7 @@ class Steps:
         sides = ((found.target, found.rows), (found.source, found.columns))
         is_clear = np.logical_and(*([_has_one_kernel(s, i) for i in at] for s, at in sides))
         follows = np.where(is_vector & ~is_clear, -1, follows)
+        self.keeps_order = bool((np.diff(found.columns) > 0).all())
         self.continues = before >= 0
         self.in_step = np.where(is_vector, follows >= 0, (before >= 0) & (after >= 0))
         self.has_neighbour = (before >= 0) | (after >= 0) | (follows >= 0)

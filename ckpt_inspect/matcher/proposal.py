@@ -19,6 +19,7 @@ from .leftovers import Leftovers
 from .orientation import settle_orientations
 from .pairing import pair_layers
 from .reading import read_sides
+from .values import ValueMatcher, share_values
 
 
 def propose(
@@ -76,15 +77,30 @@ def propose(
     corrections.spread(entries, settled, whole)
     entries |= {entry.target: entry for entry in list(followers.follow(ours, theirs, entries))}
 
-    others: dict[str, list[Candidate]] = {}
+    by_names: dict[str, list[Candidate]] = {}
+    advisor = PairAdvisor(ours, theirs, layers, writer.questions, by_names)
+    if values or (values is None and _may_read(source, target) and share_values(source, target)):
+        matcher = ValueMatcher(source, target)
+        for name, entry in entries.items():
+            if name not in settled:
+                entries[name] = matcher.settle(entry, advisor.candidates)
+                if entry.sources:
+                    by_names[name] = [
+                        Candidate(entry.sources, entry.ops, "The names say so.", 0.96)
+                    ]
     return Mapping(
         (entries[name] for name in target),
         source_tensors=whole,
         reasons=_reasons(whole, theirs, pairs),
         source_framework=whole.framework,
         target_framework=target.framework,
-        advisor=PairAdvisor(ours, theirs, layers, writer.questions, others),
+        advisor=advisor,
     )
+
+
+def _may_read(*sides: Checkpoint) -> bool:
+    """Unasked, nothing is downloaded."""
+    return all(side.has_values and (side.files or "://" not in side.label) for side in sides)
 
 
 def _hinted(aliases: dict[str, str], source: Checkpoint, target: Checkpoint) -> dict[str, Entry]:

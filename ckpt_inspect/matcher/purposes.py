@@ -21,7 +21,7 @@ def name_purposes(layers: Sequence[Layer]) -> None:
     known: dict[object, set[str]] = {}
     for siblings in children.values():
         for layer in siblings:
-            key = (layer.family, layer.main.shape, len(siblings))
+            key = (layer.templates, layer.own_numbers, layer.main.shape, len(siblings))
             if key not in known:
                 known[key] = _kernel_purposes(layer, siblings)
             layer.purposes |= known[key]

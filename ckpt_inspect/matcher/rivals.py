@@ -27,8 +27,10 @@ class Rivals:
 
     def __init__(self, found: Assignment) -> None:
         self._found = found
-        self.places = (Places(found.target), Places(found.source))
         self.steps = Steps(found)
+        self.places = [
+            Places(side, self.steps.keeps_order) for side in (found.target, found.source)
+        ]
         self._said = (
             found.names.shared
             + 2 * found.same_path

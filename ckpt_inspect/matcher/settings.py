@@ -4,6 +4,8 @@
 NAME = 3.0  # words in common
 SAME_PATH = 4.0  # the same path, times the share of layers that have such a twin
 NUMBER = 1.2  # the same place among its repeats
+SAME_INDEX = 1.0  # of NUMBER, when one side has fewer repeats but numbers them alike
+SAME_RANK = 0.2  # of NUMBER, when it has fewer and numbers them otherwise
 ORDER = 1.5  # lies on the best alignment of the two sequences of layers
 FIT = 2.0  # the same tensors, in the expected layout
 CONTEXT = 2.5  # its neighbours are paired with the other's neighbours
@@ -32,14 +34,20 @@ ONE_SIDED_WORD = 0.3  # a word that the other side never uses
 NAME_MARGIN = 0.9
 NAME_SUPPORT = 0.35
 CONTEXT_SUPPORT = 0.5
-FIT_SUPPORT = 0.45
+FIT_SUPPORT = 0.65
+FIT_SUPPORT_WITH_NAME = 0.45
 RIVAL_FIT = 0.75  # of the chosen pair's fit; what fits worse is no rival
 DENSE_DISTANCE = 4  # closer dense layers of one shape can be parallel, so order proves nothing
 CONV_DISTANCE = 2
 
+MOSTLY = 0.9
 SORTED_FALLS = 0.03  # a file counts as sorted if at most this share of its names is out of order
 MOST_LAYERS = 1200  # beyond this, repeated layers are matched once for all repeats
 MOST_FUSED_PARTS = 6
 MOST_BLOCK_NORMS = 4
 CANDIDATES = 8
-VALUE_PROBES = 6  # tensors read to tell whether both sides hold the same trained weights
+
+# What is read to tell whether both sides hold the same trained weights.
+VALUE_PROBES = 6
+PROBED_SOURCES = 300
+PROBED_ELEMENTS = 4_000_000

@@ -22,8 +22,9 @@ _PHRASES = [
 
 def segments(parts: list[str]) -> Path:
     """`encoder_layer_0_ffn` is two segments, and a name that Keras writes twice is one."""
-    if len(parts) > 1 and parts[0] == parts[1] and not parts[0].isdigit():
-        parts = parts[1:]
+    parts = [
+        p for p, before in zip(parts, ["", *parts], strict=False) if p != before or p.isdigit()
+    ]
     return tuple(piece for part in parts for piece in _pieces(part))
 
 
