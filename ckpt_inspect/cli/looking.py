@@ -7,7 +7,7 @@ from collections import Counter
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
-from ..render.tree import amount, composition, dtype_counts, tree
+from ..render.tree import amount, composition, dtype_counts, origin, tree
 from ..render.units import plural, printable, shape_text, shortened, size_text
 from .inputs import opened
 from .printing import print_json, print_table, progress_bar
@@ -35,8 +35,7 @@ def show(options: Namespace) -> None:
 
 def _print_summary(checkpoint: Checkpoint) -> None:
     """Below the tensors, where it stays in view."""
-    layouts = "" if checkpoint.framework == "unknown" else f", {checkpoint.framework} layouts"
-    print("\n" + printable(f"{checkpoint.label} ({checkpoint.format}{layouts})"))
+    print("\n" + printable(f"{checkpoint.label} ({origin(checkpoint)})"))
     print(f"{amount(checkpoint.values())}; {printable(dtype_counts(checkpoint))}".rstrip("; "))
     kinds = composition(checkpoint)
     if list(kinds) != ["weights"]:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ..checkpoint import Checkpoint
 from .markup import COLOURS, bar, more, section, table, text, view
-from .tree import Node, amount, composition, dtype_counts, tree
+from .tree import Node, amount, composition, dtype_counts, origin, tree
 from .units import plural, size_text
 
 ROWS = 2000  # of the whole tree, so that a saved notebook stays small
@@ -16,7 +16,6 @@ METADATA_ROWS = 100
 
 
 def checkpoint_html(checkpoint: Checkpoint) -> str:
-    origin = text(f"{checkpoint.format}, {checkpoint.framework} layouts", "ci-dim")
     totals = str(amount(checkpoint.values()))
     shares = [
         (f"{kind}: {plural(held.tensors, 'tensor')}, {size_text(held.nbytes)}", held.nbytes, colour)
@@ -25,7 +24,8 @@ def checkpoint_html(checkpoint: Checkpoint) -> str:
     nodes = tree(checkpoint)
     branches = _branches(nodes, _open_levels(nodes), ROWS)
     return view(
-        f"<div><b>{text(checkpoint.label, 'ci-name')}</b> {origin}</div>",
+        f"<div><b>{text(checkpoint.label, 'ci-name')}</b> ",
+        f"{text(origin(checkpoint), 'ci-dim')}</div>",
         f"<div>{totals} {text(f'({dtype_counts(checkpoint)})', 'ci-dim')}</div>",
         bar(shares),
         _metadata(checkpoint),

@@ -53,6 +53,12 @@ def composition(checkpoint: Checkpoint) -> dict[str, Amount]:
     return dict(sorted(amounts.items(), key=lambda item: (item[0] != "weights", -item[1].nbytes)))
 
 
+def origin(checkpoint: Checkpoint) -> str:
+    """The format, and whose layouts it holds if the format does not say."""
+    is_plain = checkpoint.framework in ("unknown", checkpoint.format)
+    return checkpoint.format + ("" if is_plain else f", {checkpoint.framework} layouts")
+
+
 def dtype_counts(checkpoint: Checkpoint) -> str:
     counts = Counter(tensor.dtype for tensor in checkpoint.values())
     return ", ".join(f"{count:,} {dtype}" for dtype, count in counts.most_common())

@@ -87,6 +87,19 @@ def test_casts_shards_and_plain_values(cli):
     assert [str(result.metadata[key]) for key in ("epoch", "step", "note")] == ["3", "7", "good"]
 
 
+def test_a_scheduler_writes_the_same_shards(cli):
+    distributed = pytest.importorskip("distributed")
+    Path("here").mkdir(), Path("there").mkdir()
+    line = "convert a.pth t.ckpt --shard-size 440 -o {}/o.ckpt"
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
+        assert cli(line.format("there"), "--scheduler", cluster.scheduler_address).status == 0
+        assert cluster.scheduler.n_tasks > 0
+    assert cli(line.format("here")).status == 0
+    here, there = ({p.name: p.read_bytes() for p in Path(d).iterdir()} for d in ("here", "there"))
+    assert (len(here), here) == (3, there)
+
+
 def test_extract_and_export(cli):
     saved("last.ckpt", {"network.w": noise(2), "ema.network.w": noise(2, seed=1)})
     assert cli("extract last.ckpt --part ema -o o.ckpt --save-mapping m.json").status == 0
