@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CancelledError, CheckpointError, require
+from ..formats.writers.layout import Values
 from .casting import Losses
 from .shards import Job
 from .streaming import Advance
@@ -24,6 +25,7 @@ def run_on_cluster(client: Any, jobs: Sequence[Job], token: Path, advance: Advan
             client = stack.enter_context(_connect(distributed, client))
         elif not isinstance(client, distributed.Client):
             raise CheckpointError("client must be a dask.distributed.Client or an address.")
+        _verify_shared(jobs, advance)
         token.touch()
         stack.callback(token.unlink, missing_ok=True)
         # As a partial, the job is opaque to Dask, which would search it for futures.
@@ -44,6 +46,16 @@ def _connect(distributed: Any, address: str) -> Any:
         raise CheckpointError(
             f"Cannot reach a Dask scheduler at {address}: {error}. Check the address."
         ) from error
+
+
+def _verify_shared(jobs: Sequence[Job], advance: Advance) -> None:
+    """A checksum of a whole source file is checked here once, and not again for each shard."""
+    first_user: dict[int, Job] = {}
+    for job in jobs:
+        for part in job.parts:
+            for checksum in part.tensor.checksums if isinstance(part, Values) else ():
+                if first_user.setdefault(id(checksum), job) is not job:
+                    checksum.verify(partial(advance, 0))
 
 
 def _gather(distributed: Any, pending: dict[Any, Job], advance: Advance) -> list[Losses]:

@@ -91,7 +91,7 @@ def convert(
         left_out=_left_out(mapping, tensors, unfit),
         losses={t.name: written.losses[t.name] for t in tensors if t.name in written.losses},
         metadata=values,
-        notes=(*written.notes, *_metadata_note(left_behind)),
+        notes=(*written.notes, *_notes(left_behind, mapping, target)),
     )
 
 
@@ -149,5 +149,13 @@ def _left_out(mapping: Mapping, tensors: list[Tensor], unfit: dict[str, str]) ->
     }
 
 
-def _metadata_note(names: list[str]) -> list[str]:
-    return [f"Plain values not carried over: {some_of(names)}."] if names else []
+def _notes(left_behind: list[str], mapping: Mapping, target: Checkpoint | None) -> list[str]:
+    wanted = [] if target is None else list(target.values())
+    found = {
+        "Plain values not carried over": left_behind,
+        "In the target but not in the mapping": [t.name for t in wanted if t.name not in mapping],
+        "Of another shape in the target": [
+            t.name for t in wanted if t.name in mapping and mapping[t.name].shape != t.shape
+        ],
+    }
+    return [f"{what}: {some_of(names)}." for what, names in found.items() if names]

@@ -74,17 +74,30 @@ class Destination:
                 self._tidy()
                 yield
             finally:
-                with suppress(OSError):
-                    self._tidy()
-                    (self.staging / "lock").unlink()  # fails on Windows while it is open
-                    self.staging.rmdir()
-                os.close(lock)
-                if os.name == "nt":
-                    with suppress(OSError):
-                        (self.staging / "lock").unlink()
-                        self.staging.rmdir()
+                self._release(lock)
         except OSError as error:
-            raise cannot_write(self.path, error) from error
+            raise self._with_resume_hint(cannot_write(self.path, error)) from error
+        except CheckpointError as error:
+            self._with_resume_hint(error)
+            raise
+
+    def _release(self, lock: int) -> None:
+        with suppress(OSError):
+            self._tidy()
+        if os.name == "nt":  # there an open file cannot be removed
+            os.close(lock)
+        with suppress(OSError):
+            (self.staging / "lock").unlink()
+            self.staging.rmdir()
+        if os.name != "nt":
+            os.close(lock)
+
+    def _with_resume_hint(self, error: CheckpointError) -> CheckpointError:
+        with suppress(OSError):
+            if not (self.staging / "lock").exists() and any(self.staging.glob("*.shard")):
+                hint = f"Finished shards wait in {self.staging}: convert again, or delete it."
+                error.args = (f"{error.args[0]} {hint}",)
+        return error
 
     def _lock(self) -> int:
         if self.staging.is_symlink():

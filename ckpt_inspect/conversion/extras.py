@@ -48,15 +48,23 @@ def with_counters_set(mapping: Mapping, asked: Metadata) -> tuple[Mapping, Metad
     return mapping.with_entries(edited.values()), rest
 
 
+def own_values(
+    source: Checkpoint, mapping: Mapping | None, *, appended: bool = True
+) -> dict[str, Any]:
+    """The source's plain values, with the appended MindSpore numbers that no entry takes."""
+    own = {k: v for k, v in source.metadata.items() if k not in _ABOUT_THE_FILE}
+    if appended and mapping is not None and source.framework == "mindspore":
+        unused = (source[name] for name in mapping.with_source(source).unused)
+        own |= {t.name: t.read().item() for t in unused if not t.shape and "." not in t.name}
+    taken = source if mapping is None else mapping
+    return {name: value for name, value in own.items() if name not in taken}
+
+
 def choose_metadata(
     asked: Metadata, source: Checkpoint, mapping: Mapping, writer: Writer
 ) -> tuple[dict[str, Any], list[str]]:
     """The values to write, and the names of the source's that stay behind."""
-    own = {k: v for k, v in source.metadata.items() if k not in _ABOUT_THE_FILE}
-    if asked is True and source.framework == "mindspore":
-        appended = (name for name in mapping.unused if not source[name].shape and "." not in name)
-        own |= {name: source[name].read() for name in appended}
-    own = {name: value for name, value in own.items() if name not in mapping}
+    own = own_values(source, mapping, appended=asked is True)
     if isinstance(asked, abc.Mapping):
         chosen = {
             name: _checked(name, value, mapping)

@@ -110,8 +110,7 @@ class Output:
         place = self.destination
         with place.claimed():
             place.refuse_clashes({*inputs, *_files_read(plan)}, side_files)
-            advance(0)
-            jobs = [self._job(parts) for parts in plan.layouts]
+            jobs = [self._job(parts, advance) for parts in plan.layouts]
             place.forget_shards(but=[job.staged for job in jobs])
             copies = place.stage_copies(side_files)
             losses, reused = self._run(jobs, client, advance)
@@ -130,7 +129,8 @@ class Output:
         notes += [f"Copied {', '.join(path.name for path in copies)}."] if copies else []
         return Written((*files, *copies), losses, notes)
 
-    def _job(self, parts: list[Part]) -> Job:
+    def _job(self, parts: list[Part], advance: Advance) -> Job:
+        advance(0)
         # Telling whether the key is the same would mean storing something derived from it.
         reusable = self.shard_bytes is not None and self.encryption is None
         staged = self.destination.temporary()

@@ -27,6 +27,7 @@ class Sink:
     """Whole pages go straight to the disk where the system allows it.
 
     That saves the copy into the page cache, and leaves the final fsync nothing to wait for.
+    The first page is written last, so that no reader recognises what a killed run leaves.
     """
 
     def __init__(self, path: Path, size: int) -> None:
@@ -34,6 +35,7 @@ class Sink:
         self._lock = threading.Lock()
         self._direct: int | None = None
         self._direct_works = True
+        self._first_page = bytearray()
         if size >= DIRECT_FROM and hasattr(os, "O_DIRECT"):
             with suppress(OSError):
                 self._direct = os.open(path, os.O_WRONLY | os.O_DIRECT)
@@ -49,6 +51,7 @@ class Sink:
 
     def write_pages(self, offset: int, data: memoryview) -> None:
         """The offset, the length and the address must be multiples of PAGE."""
+        offset, data = self._past_first_page(offset, data)
         while data and self._direct is not None and self._direct_works:
             try:
                 done = os.pwrite(self._direct, data, offset)
@@ -61,15 +64,23 @@ class Sink:
         self.write(offset, data)
 
     def write(self, offset: int, data: memoryview | bytes) -> None:
-        data = memoryview(data)
+        self._write(*self._past_first_page(offset, memoryview(data)))
+
+    def finish(self) -> None:
+        self._write(0, memoryview(self._first_page))
+        os.fsync(self._file.fileno())
+
+    def _past_first_page(self, offset: int, data: memoryview) -> tuple[int, memoryview]:
+        if held := data[: max(PAGE - offset, 0)]:  # its bytes first arrive in order
+            self._first_page[offset : offset + len(held)] = held
+        return offset + len(held), data[len(held) :]
+
+    def _write(self, offset: int, data: memoryview) -> None:
         while data:
             with self._lock:
                 self._file.seek(offset)
                 done = self._file.write(data)
             offset, data = offset + done, data[done:]
-
-    def sync(self) -> None:
-        os.fsync(self._file.fileno())
 
     def close(self) -> None:
         if self._direct is not None:

@@ -12,8 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from zlib_ng.zlib_ng import crc32, crc32_combine
-
 from ..checkpoint import Tensor
 from ..errors import CancelledError
 from ..formats.writers.encryption import Encryption
@@ -24,6 +22,7 @@ from .leaves import Scratch
 from .planning import view_of
 from .sink import PAGE, Sink, aligned_buffer
 from .spans import Span, spans_of
+from .sums import Sums
 from .views import View
 
 # Some wait for the disk while others compute. Each has a buffer, so this also bounds memory.
@@ -52,7 +51,7 @@ def write_file(
                 offset += len(block)
         else:
             _write_plain(parts, sink, crew, Scratch(path.parent, crew.check))
-        sink.sync()
+        sink.finish()
         advance(0)
     return crew.losses
 
@@ -119,19 +118,18 @@ class _Crew:
 
 @dataclass(frozen=True)
 class _Written:
-    """What is left of a span: the bytes before and after its whole pages, and its CRCs."""
+    """What is left of a span: the bytes before and after its whole pages, and its sums."""
 
     head: bytes
     paged: int
     tail: bytes
-    crcs: list[tuple[int, int, int]]
+    sums: Sums
 
 
 def _write_plain(parts: Sequence[Part], sink: Sink, crew: _Crew, scratch: Scratch) -> None:
     summed = {index for part in parts if isinstance(part, Crc32) for index in part.parts}
-    crcs = dict.fromkeys(summed, 0)
-    page, offset, loose = aligned_buffer(PAGE), 0, b""
-    make = partial(_write_span, sink, crew, summed)
+    sums, page, offset, loose = Sums(parts), aligned_buffer(PAGE), 0, b""
+    make = partial(_write_span, parts, summed, sink, crew)
     for written in crew.run(make, crew.spans(parts, scratch), ahead=4 * THREADS):
         loose += written.head
         if len(loose) == PAGE:  # the page that two spans share
@@ -139,26 +137,29 @@ def _write_plain(parts: Sequence[Part], sink: Sink, crew: _Crew, scratch: Scratc
             sink.write_pages(offset, page)
             offset, loose = offset + PAGE, b""
         offset, loose = offset + written.paged, loose + written.tail
-        for index, crc, length in written.crcs:
-            crcs[index] = crc32_combine(crcs[index], crc, length)
+        sums.extend(written.sums)
     sink.write(offset, loose)
-    offset = 0
-    for part in parts:
-        if isinstance(part, Crc32):
-            crc = 0
-            for index in part.parts:
-                crc = crc32_combine(crc, crcs[index], len(parts[index]))
-            sink.write(offset, crc.to_bytes(4, part.byteorder))
-        offset += len(part)
+    for offset, crc in sums.settle():
+        sink.write(offset, crc)
 
 
-def _write_span(sink: Sink, crew: _Crew, summed: set[int], span: Span) -> _Written:
-    data = crew.buffer()[span.offset % PAGE :][: span.length]
-    crcs = [(i, crc32(made), len(made)) for i, made in _fill(crew, span, data) if i in summed]
+def _write_span(
+    parts: Sequence[Part], summed: set[int], sink: Sink, crew: _Crew, span: Span
+) -> _Written:
+    data, sums = crew.buffer()[span.offset % PAGE :][: span.length], Sums(parts)
+    at = span.offset
+    for index, made in _fill(crew, span, data):
+        if index in summed:
+            sums.add(index, made)
+        elif isinstance(part := parts[index], Crc32):
+            sums.leave_gap(at, part)
+        at += len(made)
+    for at, crc in sums.settle():  # once it is on disk, filling a gap costs a read
+        data[at - span.offset :][: len(crc)] = crc
     first = min(-span.offset % PAGE, span.length)
     last = first + (span.length - first) // PAGE * PAGE
     sink.write_pages(span.offset + first, data[first:last])
-    return _Written(bytes(data[:first]), last - first, bytes(data[last:]), crcs)
+    return _Written(bytes(data[:first]), last - first, bytes(data[last:]), sums)
 
 
 def _in_memory(crew: _Crew, span: Span) -> memoryview:

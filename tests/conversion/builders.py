@@ -51,10 +51,10 @@ def files_in(folder):
     return {str(p.relative_to(folder)): p.read_bytes() if p.is_file() else None for p in paths}
 
 
-def shrink_blocks(patch, span=64, panel=256):
+def shrink_blocks(patch, span=64, panel=None):
     """Make small tensors take the paths of huge ones."""
     patch.setattr(spans, "SPAN_BYTES", span)
-    patch.setattr(spans, "PANEL_BYTES", panel)
+    patch.setattr(spans, "PANEL_BYTES", panel or 4 * span)
     patch.setattr(sink, "DIRECT_FROM", 0)
     patch.setattr(leaves, "READ_BYTES", span * 2)
     patch.setattr(leaves, "TILE_BYTES", span * 2)

@@ -72,6 +72,15 @@ def test_keep_takes_the_value_of_the_target(tmp_path):
         mapped(ci.open(weights()), MAPPING, ci.open({"head": np.zeros(4, np.float32)}))
 
 
+def test_a_target_that_the_mapping_does_not_cover_is_reported(tmp_path):
+    target = {"t": np.zeros(2, np.float32), "new": np.zeros(2, np.float32)}
+    mapping = ci.Mapping([entry("t", SHAPE, "w0")])
+    assert ci.convert(weights(1), mapping, tmp_path / "a.ckpt", target=target).notes == (
+        "In the target but not in the mapping: new.",
+        "Of another shape in the target: t.",
+    )
+
+
 def test_all_problems_come_at_once_before_anything_is_written(tmp_path):
     mapping = ci.Mapping([entry("a", SHAPE, "w9"), entry("b", (1, 1), "w0")])
     with pytest.raises(ci.CheckpointError, match=r"a: the source has no 'w9'.*\n.*b: 'w0' is"):

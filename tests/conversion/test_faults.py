@@ -141,6 +141,22 @@ def test_cancel(monkeypatch, source, out, at):
     assert threading.active_count() <= threads
 
 
+@pytest.mark.parametrize("suffix", [".ckpt", ".pth", ".safetensors", ".pdparams", ".npz"])
+def test_a_file_in_the_making_does_not_open(tmp_path, monkeypatch, source, suffix):
+    shrink_blocks(monkeypatch, span=8192)
+    copies = []
+
+    def progress(done, total):
+        (partial,) = (tmp_path / f".b{suffix}.partial").glob("*.partial")
+        copies.append(shutil.copy(partial, tmp_path / f"{done}{suffix}"))
+
+    ci.convert(source, None, tmp_path / f"b{suffix}", progress=progress)
+    assert len(copies) > 3
+    for copy in copies:
+        with pytest.raises(ci.CheckpointError):
+            ci.open(copy)
+
+
 def test_keyboard_interrupt(source, out):
     def progress(done, total):
         raise KeyboardInterrupt

@@ -2,6 +2,8 @@
 
 import math
 import random
+import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -44,6 +46,18 @@ def test_every_dtype_reads_back(tmp_path, monkeypatch, suffix, seed):
         shape = random_shape(rng) if rng.random() < 0.9 else (2, 0)
         arrays[name + "x"] = random_bits(dtype, shape, len(arrays))
     assert bits_of(read_all(stored(tmp_path / f"a{suffix}", arrays))) == bits_of(arrays)
+
+
+@pytest.mark.parametrize("span", [50, 5000, 50000])
+def test_zip_checksums_hold_wherever_the_spans_end(tmp_path, monkeypatch, span):
+    shrink_blocks(monkeypatch, span)
+    arrays = {f"t{n}": random_bits("int8", (n,)) for n in (0, 1, 30, 4000, 4096, 12000, 7)}
+    path = ci.convert(arrays, None, tmp_path / "a.pth").path
+    data = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            in_local_header = int.from_bytes(data[member.header_offset + 14 :][:4], "little")
+            assert in_local_header == member.CRC == zlib.crc32(archive.read(member))
 
 
 def random_op(rng, shape):

@@ -87,6 +87,12 @@ def test_resume_reuses_nothing_after_a_change(tmp_path, change):
     assert sorted(out.parent.iterdir()) == sorted(report.files)
 
 
+def test_a_failure_says_where_finished_shards_wait(tmp_path):
+    arrays = {**weights(), "w3": np.full(4, 1e9, np.float32)}
+    with pytest.raises(ci.CheckpointError, match=r"overflows.*wait in .*\.b\.ckpt\.partial"):
+        ci.convert(arrays, None, tmp_path / "b.ckpt", dtype="float16", shard_size=1)
+
+
 @pytest.fixture(scope="module")
 def client():
     distributed = pytest.importorskip("distributed")
