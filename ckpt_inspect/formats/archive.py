@@ -30,6 +30,7 @@ class Archive:
             raise damaged(
                 source.label, "it starts as a zip file but is cut short or has no sound directory"
             ) from error
+        limits.check_expansion(source.size, sum(m.file_size for m in members), source.label)
         self.members: dict[str, zipfile.ZipInfo] = {}
         for member in members:
             if self.members.setdefault(member.filename, member) is not member:
@@ -55,7 +56,7 @@ class Archive:
             limits.check_expansion(extent.length, member.file_size, f"{name!r} in {label}")
             packed = Region(self._source, *extent)
             inflated = Inflated(packed, member.file_size, member.CRC, f"{name!r} in {label}")
-            return Region(inflated, 0, inflated.size, packed=True)
+            return Region(inflated, 0, inflated.size, packed=max(packed.size, 1))
         # torch can be told to skip checksums, and then writes 0.
         checksums = (Checksum(self._source, extent, member.CRC),) if member.CRC else ()
         return Region(self._source, *extent, checksums)

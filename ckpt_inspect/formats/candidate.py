@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ..checkpoint import Checkpoint, Tensor
 from ..storage import ByteSource, LocalFile, read_bytes
+from ..text import decode
 from . import limits
 from .regions import Region
 from .telltales import framework_of
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from .archive import Archive
 
 HEAD_BYTES = 4096
+_NOT_DATA = re.compile(r"(?m)^[ \t]*(//|#|```).*")
+_JSON_START = re.compile(rb"[\xef\xbb\xbf\xff\xfe]*(\s|(//|#|```).*\n)*[{[]\s*([\"'{}[\]/#\w]|\Z)")
 
 
 @dataclass(frozen=True)
@@ -87,11 +91,16 @@ class Candidate:
     @cached_property
     def json(self) -> Any:
         """The content of a JSON object or array in any encoding; None for any other file."""
-        text = self.head.lstrip(b"\xef\xbb\xbf\xff\xfe")
-        narrow = text.replace(b"\0", b"") if b"\0" * 4 not in text else b""
-        if narrow.lstrip()[:1] not in (b"{", b"[") or min(narrow) < ord("\t"):
+        narrow = self.head.replace(b"\0", b"")
+        is_wide = b"\0" in self.head[:4]  # then any byte can be half of a character
+        is_binary = bytes(8) in self.head or (not is_wide and re.search(rb"[\0-\x08]", self.head))
+        if is_binary or not _JSON_START.match(narrow):
             return None
-        return limits.bounded_json(self.whole.read_header(), self.label)
+        return limits.bounded_json(self.text(), self.label)
+
+    def text(self) -> str:
+        """With comment lines and Markdown fences blanked, so that line numbers stay right."""
+        return _NOT_DATA.sub("", decode(self.whole.read_header(), self.label))
 
     def companion(self, name: str) -> ByteSource | None:
         """Another file of the same checkpoint. Call `folder.confine` first on untrusted names."""
@@ -111,6 +120,8 @@ class Candidate:
     ) -> Checkpoint:
         """Without a framework, it is told from the names, or else is `otherwise`."""
         tensors = list(tensors)
+        for tensor in tensors:  # encoding fails on half of a surrogate pair, which JSON allows
+            limits.NAME.check(len(tensor.name.encode()), self.label)
         sources = (self.source, *self.companions)
         return Checkpoint(
             tensors,

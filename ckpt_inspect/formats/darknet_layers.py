@@ -16,7 +16,12 @@ from ..errors import CheckpointError
 Layer = dict[str, Shape]
 _NORM = ("scales", "rolling_mean", "rolling_variance")
 _ALIASES = {"conv": "convolutional", "conn": "connected", "max": "maxpool", "avg": "avgpool"}
+_GATES = {
+    "gru": "input_z input_r input_h state_z state_r state_h",
+    "lstm": "wf wi wg wo uf ui ug uo",
+}
 _SAME_SIZE = (
+    "contrastive",
     *("dropout", "softmax", "soft", "cost", "yolo", "gaussian_yolo", "region", "detection"),
     *("activation", "logistic", "l2norm", "normalization", "lrn", "sam", "empty", "silence"),
 )
@@ -94,13 +99,15 @@ def _connected(outputs: int, inputs: int, normalised: int) -> Layer:
 
 
 def _tensors(section: _Section, size: _Size) -> Layer:
-    normalised, inputs = section.number("batch_normalize", 0), math.prod(size)
+    if section.number("dontload", 0):
+        return {}
+    normalised = section.number("batch_normalize", 0) and not section.number("dontloadscales", 0)
     if section.kind == "convolutional" and "share_index" not in section.options:
         side, groups = section.number("size", 1), max(1, section.number("groups", 1))
         shape = (section.number("filters", 1), size.channels // groups, side, side)
         return _convolution(shape, normalised)
     if section.kind == "connected":
-        return _connected(section.number("output", 1), inputs, normalised)
+        return _connected(section.number("output", 1), math.prod(size), normalised)
     if section.kind == "batchnorm":
         return {"biases": (size.channels,), **_norm(size.channels)}
     if section.kind == "local":
@@ -112,15 +119,32 @@ def _tensors(section: _Section, size: _Size) -> Layer:
         return {"weights": (count, size.channels) if kind == "per_channel" else (count,)}
     if section.kind in ("implicit_add", "implicit_mul"):
         return {"weights": (section.number("filters", 128),)}
-    if section.kind == "rnn":
-        last = section.number("output", 1)
-        hidden = section.number("hidden", last)
-        parts = {"input": (hidden, inputs), "self": (hidden, hidden), "output": (last, hidden)}
+    return {
+        f"{part}.{name}": shape
+        for part, layer in _recurrent(section, size, normalised).items()
+        for name, shape in layer.items()
+    }
+
+
+def _recurrent(section: _Section, size: _Size, normalised: int) -> dict[str, Layer]:
+    """The layers inside a recurrent one; none for any other kind."""
+    outputs, inputs = section.number("output", 1), math.prod(size)
+    if section.kind in _GATES:
         return {
-            f"{part}.{name}": shape
-            for part, sizes in parts.items()
-            for name, shape in _connected(*sizes, normalised).items()
+            gate: _connected(
+                outputs, inputs if gate.startswith(("u", "input")) else outputs, normalised
+            )
+            for gate in _GATES[section.kind].split()
         }
+    hidden = section.number("hidden", 1)
+    first = size.channels if section.kind == "crnn" else inputs
+    parts = {"input": (hidden, first), "self": (hidden, hidden), "output": (outputs, hidden)}
+    if section.kind == "rnn":
+        return {part: _connected(*sizes, normalised) for part, sizes in parts.items()}
+    if section.kind == "crnn":
+        side, groups = section.number("size", 3), max(1, section.number("groups", 1))
+        shapes = {part: (out, wide // groups, side, side) for part, (out, wide) in parts.items()}
+        return {part: _convolution(shape, normalised) for part, shape in shapes.items()}
     return {}
 
 
@@ -148,7 +172,9 @@ def _output(section: _Section, size: _Size, outputs: list[_Size]) -> _Size:
         return _Size(channels, size.height * step, size.width * step)
     if kind == "crop":
         return _Size(size.channels, section.number("crop_height"), section.number("crop_width"))
-    if kind in ("connected", "rnn"):
+    if kind == "crnn":
+        return size._replace(channels=section.number("output", 1))
+    if kind in ("connected", "rnn", *_GATES):
         return _Size(section.number("output", 1), 1, 1)
     if kind in ("implicit_add", "implicit_mul"):
         return _Size(section.number("filters", 128), 1, 1)

@@ -29,12 +29,13 @@ class Limit:
 
 HEADER = Limit(64 << 20, "bytes in a header, index or listing")
 TENSORS = Limit(250_000, "tensors in one file")
+SHARDS = Limit(20_000, "shards")
 STEPS = Limit(2_500_000, "items in an index")
 VALUES = Limit(500_000, "nested values")
 REPEATS = Limit(20_000, "further uses of shared tensors and containers")
 RANK = Limit(32, "axes in a tensor")
 NESTING = Limit(100, "levels of nesting")
-NAME = Limit(4096, "characters in a name")
+NAME = Limit(4096, "bytes in a name")
 EXPANSION = Limit(200, "times its stored size when unpacked")
 EXPANSION_FREE_BYTES = 512 << 20
 _MOST_ELEMENTS = 1 << 56
@@ -61,7 +62,8 @@ def checked_shape(sizes: Any, name: str, label: str) -> Shape:
     return tuple(sizes)
 
 
-def bounded_json(data: bytes, label: str) -> Any:
+def bounded_json(data: bytes | str, label: str) -> Any:
     """Items are counted before parsing, since each takes far more memory than text."""
-    STEPS.check(sum(map(data.count, (b",", b"[", b"{"))), label)
-    return parse_json(decode(data, label), label)
+    text = data if isinstance(data, str) else decode(data, label)
+    STEPS.check(sum(map(text.count, ",:[{")), label)
+    return parse_json(text, label)

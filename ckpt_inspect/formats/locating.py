@@ -23,6 +23,11 @@ _USUAL_NAMES = (
 _INDEX = ".index.json"
 # Files that lie beside weights and are seldom what is meant.
 _SIDECAR = re.compile(r".*\.pdopt|training_args\.bin|(optimizer|scheduler|scaler|rng_state.*)\.\w+")
+_OTHER_FOLDERS = {
+    ".metadata": "a distributed torch checkpoint. Make one file of it first with: "
+    "python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER FILE",
+    "_METADATA": "an Orbax checkpoint. Restore it, and save it with flax.serialization.to_bytes.",
+}
 _CHOICES_SHOWN = 8
 
 
@@ -66,6 +71,9 @@ def read_folder(folder: Folder, options: Options) -> Checkpoint:
         return _read_only_one(folder, weights, options)
     if "params/" in names:  # Paddle's static models
         return read_folder(folder.inside("params"), options)
+    for mark, way_out in _OTHER_FOLDERS.items():
+        if mark in folder.names():
+            raise CheckpointError(f"{folder.label} is {way_out}")
     inner = ", ".join([name for name in names if name.endswith("/")][:_CHOICES_SHOWN])
     way_out = f"Open one of its folders: {inner}" if inner else "Open the weights file itself."
     raise CheckpointError(f"{folder.label} holds no checkpoint that can be found. {way_out}")

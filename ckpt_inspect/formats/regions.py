@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ from . import limits
 
 @dataclass(frozen=True)
 class InMemory:
-    data: bytes
+    data: bytes | bytearray = field(repr=False)
     label: str
 
     @property
@@ -46,14 +46,14 @@ class InMemory:
 class Region:
     """A range that is known to lie inside its source. It is a byte source itself.
 
-    `packed` says that the source must be unpacked from its start, so it is best read whole.
+    `packed` is the stored size of a source that must be unpacked, and so is best read whole.
     """
 
     source: ByteSource
     offset: int
     size: int
     checksums: tuple[Checksum, ...] = ()
-    packed: bool = False
+    packed: int = 0
 
     def __post_init__(self) -> None:
         if self.offset < 0 or self.size < 0:
@@ -86,7 +86,11 @@ class Region:
         """The same bytes where they can be read at any offset: in memory, if they were packed."""
         if not self.packed:
             return self
-        return Region.of(InMemory(read_bytes(self, 0, self.size), self.label))
+        if self.size > limits.HEADER.most:
+            limits.EXPANSION.check(self.size // self.packed, self.label)
+        data = bytearray(self.size)
+        self.read_into(0, memoryview(data))
+        return Region.of(InMemory(data, self.label))
 
     def array(self, dtype: np.dtype[Any]) -> Array:
         values = np.empty(self.size // dtype.itemsize, dtype)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..checkpoint import Checkpoint, Tensor
 from ..errors import CheckpointError
-from . import registry
+from . import limits, registry
 from .candidate import Candidate, Folder, Options
 from .telltales import framework_of
 
@@ -32,6 +32,7 @@ def series_of(name: str) -> list[str]:
     if not match:
         return [name]
     start, number, of, total, end = match.groups()
+    limits.SHARDS.check(max(int(total), int(number)), name)
     first = min(int(number), 1)
     return [
         f"{start}{first + i:0{len(number)}}{of}{total}{end}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 
 FRAMEWORKS = (
@@ -23,7 +24,7 @@ _TELLTALES = (
 
 
 def framework_name(spelling: object) -> str | None:
-    name = str(spelling).strip().lower()
+    name = unicodedata.normalize("NFKC", str(spelling)).strip().lower()
     name = _SPELLINGS.get(name, name)
     return name if name in FRAMEWORKS else None
 

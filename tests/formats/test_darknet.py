@@ -55,7 +55,7 @@ def test_cut_by_the_cfg(tmp_path):
 
 def test_an_old_header_and_a_cfg_elsewhere(tmp_path):
     body = darknet_file(tmp_path / "m.weights", CFG, *ARRAYS.values()).read_bytes()[20:]
-    path = written(tmp_path / "old", struct.pack("<4i", 0, 1, 0, 7) + body)
+    path = written(tmp_path / "apart" / "old", struct.pack("<4i", 0, 1, 0, 7) + body)
     with pytest.raises(ci.CheckpointError, match="cfg=PATH, or like=TARGET"):
         ci.open(path)
     assert_holds(ci.open(path, cfg=tmp_path / "m.cfg"), ARRAYS)
@@ -83,8 +83,25 @@ def test_cut_by_a_target_with_every_byte_accounted_for(tmp_path):
 
 def test_a_wrong_cut_of_the_right_length_shows_in_the_variances(tmp_path):
     path = darknet_file(tmp_path / "a", None, *(-array for array in FIRST_LAYER.values()))
-    with pytest.raises(ci.CheckpointError, match="rolling_variance' would be negative"):
+    with pytest.warns(UserWarning, match="rolling_variance' would be negative"):
         ci.open(path, like=BACKBONE)
+
+
+@pytest.mark.parametrize(
+    ("cfg", "count", "last"),
+    [
+        ("[lstm]\noutput=2", 4 * (2 + 4) + 4 * (2 + 384), ("0.uo.weights", (2, 192))),
+        ("[gru]\noutput=2", 3 * (2 + 384) + 3 * (2 + 4), ("0.state_h.weights", (2, 2))),
+        ("[rnn]\noutput=2\nhidden=1", 193 + 2 + 4, ("0.output.weights", (2, 1))),
+        ("[crnn]\noutput=2\nhidden=1", 28 + 10 + 20, ("0.output.weights", (2, 1, 3, 3))),
+        ("[local]\nfilters=2\nsize=7", 8 + 8 * 147, ("0.weights", (4, 2, 3, 7, 7))),
+        ("[conv]\n[shortcut]\nfrom=0\nweights_type=per_feature", 4 + 2, ("1.weights", (2,))),
+        ("[conv]\n[conv]\nshare_index=0", 4, ("0.weights", (1, 3, 1, 1))),
+    ],
+)
+def test_rarer_layers(cfg, count, last, tmp_path):
+    *_, tensor = ci.open(darknet_file(tmp_path / "m", cfg, np.ones(count, np.float32))).values()
+    assert (tensor.name, tensor.shape) == last
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ TEXT = listing.dumps(SOURCE)
     "data",
     [
         TEXT,
+        "```json\n// copied from a notebook\n" + TEXT + "```",
         TEXT.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         TEXT.encode("utf-16-be"),
@@ -27,7 +28,7 @@ TEXT = listing.dumps(SOURCE)
         TEXT.replace("[3, 4]", '"(3, 4)"').replace("[]", '"torch.Size([])"'),
         TEXT.replace("[3, 4]", '[3.0, "4"]'),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_as_people_save_it(data, tmp_path):
     assert listing.dumps(ci.open(written(tmp_path / "m.json", data))) == TEXT

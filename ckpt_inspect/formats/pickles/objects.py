@@ -87,7 +87,7 @@ def stored_bytes(node: Any, label: str, size: int | None = None) -> Region:
         text = node.args[0]
         if isinstance(text, LongText):
             source = _Latin1(text.region, size if size is not None else _Latin1.length(text.region))
-            return Region(source, 0, source.size, packed=True)
+            return Region(source, 0, source.size, packed=text.region.size)
         node = text.encode("latin1")
     if isinstance(node, str):
         node = node.encode()

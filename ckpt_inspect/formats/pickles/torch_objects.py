@@ -193,6 +193,8 @@ def _module_parts(state: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for name, part in objects.entries(state.get(group)).items():
             if name not in skipped:
                 yield name, part
+    if "_packed_params" in state:  # where a quantised layer keeps its weight
+        yield "_packed_params", state["_packed_params"]
 
 
 def _with_flags(tensor: Tensor, rest: Any) -> Tensor:

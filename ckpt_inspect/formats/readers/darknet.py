@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
+import warnings
 
 import numpy as np
 
@@ -82,7 +83,10 @@ def _cfg(file: Candidate) -> ByteSource | None:
     )
     # Training saves yolov3_final.weights and yolov3_10000.weights from yolov3.cfg.
     trained_from = re.sub(r"_(final|last|best|ema|\d+)$", "", stem)
-    return file.companion(f"{stem}.cfg") or file.companion(f"{trained_from}.cfg")
+    if named := file.companion(f"{stem}.cfg") or file.companion(f"{trained_from}.cfg"):
+        return named
+    others = [name for name in file.folder.names() if name.endswith(".cfg") and name != "setup.cfg"]
+    return file.companion(others[0]) if len(others) == 1 and file.options.like is None else None
 
 
 def _mismatch(
@@ -100,7 +104,9 @@ def _check_variances(tensors: list[Tensor], label: str, guide: str) -> None:
     """Layers in another order take the same bytes, but then other values land in a variance."""
     for tensor in tensors:
         if tensor.name.endswith("rolling_variance") and np.any(tensor.read() < 0):
-            raise CheckpointError(
-                f"{label} does not fit {guide}: {tensor.name!r} would be negative, so the layers "
-                "are not those of the file, or not in its order. Give the model's .cfg with cfg=."
+            warnings.warn(
+                f"{label} may not fit {guide}: {tensor.name!r} would be negative, so the layers "
+                "are probably not those of the file, or not in its order. Give its .cfg with cfg=.",
+                stacklevel=1,
             )
+            return

@@ -35,7 +35,9 @@ def _shard_names(file: Candidate) -> list[str]:
     if not isinstance(homes, dict) or not all(group.startswith("/") for group in homes):
         return []
     lists = ([home] if isinstance(home, str) else home for home in homes.values())
-    return sorted({name for names in lists for name in names})
+    names = {name for names in lists for name in names}
+    limits.SHARDS.check(len(names), file.label)
+    return sorted(names)
 
 
 def read(file: Candidate) -> Checkpoint:

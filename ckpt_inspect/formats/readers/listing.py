@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...checkpoint import Checkpoint
-from ...text import decode, lower_keys
+from ...text import lower_keys
 from .. import listing
 from ..candidate import Candidate
 
@@ -15,7 +15,5 @@ def recognises(file: Candidate) -> bool:
 
 
 def read(file: Candidate) -> Checkpoint:
-    tensors, framework = listing.parse(
-        file.json, file.label, lambda: decode(file.whole.read_header(), file.label)
-    )
+    tensors, framework = listing.parse(file.json, file.label, file.text)
     return file.checkpoint(tensors, "listing", framework)

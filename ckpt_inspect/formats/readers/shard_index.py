@@ -6,7 +6,7 @@ from typing import Any
 
 from ...checkpoint import Checkpoint
 from ...storage import damaged
-from .. import shards
+from .. import limits, shards
 from ..candidate import Candidate
 from ..tree import flatten
 
@@ -27,6 +27,7 @@ def read(file: Candidate) -> Checkpoint:
     homes = _weight_map(file.json)
     if not isinstance(homes, dict) or not all(isinstance(home, str) for home in homes.values()):
         raise damaged(file.label, '"weight_map" must give a file name for each tensor')
+    limits.SHARDS.check(len(set(homes.values())), file.label)
     parts = {
         name: shards.read_shard(file.folder, name, file.options, file.label)
         for name in sorted(set(homes.values()), key=shards.natural_order)
