@@ -6,6 +6,7 @@ Needs 26 GB of free disk, or 5 GB with --small, and a system with `cp` and `sync
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -96,6 +97,8 @@ def main():
     parser.add_argument("--only", default="", help="only the jobs whose title holds this")
     parser.add_argument("--small", action="store_true", help="only the jobs of 1.2 GB")
     options = parser.parse_args()
+    # pip does this on installing; a checkout that may not write bytecode compiles at every start.
+    compileall.compile_dir(HERE.parent / "ckpt_inspect", quiet=1)
     print_row(["Job", "Size", "`cp`, `sync`", "ckpt-inspect", "Times the copy", "Peak memory",
                "Script", "Times faster"])  # fmt: skip
     print_row(["---"] * 8)
