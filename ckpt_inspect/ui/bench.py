@@ -22,7 +22,7 @@ from .board import Board
 from .checkpoint_pane import CheckpointPane
 from .files import Files
 from .mapping_pane import MappingPane
-from .pane import Pane
+from .pane import Pane, short_label
 from .proving import Prover
 from .saved import SavedView
 from .session import Session
@@ -32,8 +32,13 @@ PathLike = str | os.PathLike[str]
 
 def _side(checkpoint: Checkpoint) -> dict[str, str]:
     known = checkpoint.framework != "unknown"
-    name = Path(checkpoint.label).name if checkpoint.files else checkpoint.label
-    return {"name": name, "note": checkpoint.framework if known else checkpoint.format}
+    return {"name": short_label(checkpoint), "note": checkpoint.framework if known else ""}
+
+
+def _close(widget: widgets.Widget) -> None:
+    for child in getattr(widget, "children", ()):
+        _close(child)
+    widget.close()
 
 
 class Inspector(widgets.VBox):
@@ -54,6 +59,12 @@ class Inspector(widgets.VBox):
 
     def _ipython_display_(self) -> None:
         self._saved.display_after(self)
+
+    def close(self) -> None:
+        """ipywidgets holds every open widget, and through this one its checkpoints and models."""
+        for child in self.children if self.comm else ():
+            _close(child)
+        super().close()
 
     @staticmethod
     def of_checkpoint(checkpoint: Checkpoint) -> Inspector:

@@ -44,7 +44,7 @@ class Board(anywidget.AnyWidget):
     """A message `{"action": "fold", ...}` calls `on_fold(...)` of the pane in view, or ours."""
 
     _esm = _asset(*_SCRIPTS)
-    _css = _asset("board.css", "controls.css")
+    _css = _asset("board.css", "table.css", "controls.css", "details.css")
     head = traitlets.Dict().tag(sync=True)
     table = traitlets.Dict().tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)
@@ -124,6 +124,21 @@ class Board(anywidget.AnyWidget):
         self.show(self.tabs[index])
         self.pane.on_shown()
 
+    def on_key(self, key: str) -> None:
+        """Press the button that bears this key, or step through the filters or the tabs."""
+        offers = [offer for offer in self._offers if offer.key == key]
+        buttons = [*self.head["tools"], *self.detail.get("actions", ())]
+        actions = [b["action"] for b in buttons if b["key"] == key and b["enabled"]]
+        if offers:
+            self.on_offer(printable(offers[0].label))
+        elif actions:
+            self._handler(f"on_{actions[0]}")()
+        elif key in ("f", "F"):
+            chips = self.head["chips"]
+            self.pane.on_filter(chips[_beside(chips, forwards=key == "f")]["name"])
+        elif key in ("[", "]"):
+            self.on_tab(_beside(self.head["tabs"], forwards=key == "]"))
+
     def on_offer(self, label: str) -> None:
         for offer in self._offers:
             if printable(offer.label) == label:
@@ -132,6 +147,11 @@ class Board(anywidget.AnyWidget):
 
     def on_dismiss(self) -> None:
         self.say("info", "")
+
+
+def _beside(items: list[dict[str, Any]], *, forwards: bool) -> int:
+    chosen = next((index for index, item in enumerate(items) if item["on"]), 0)
+    return (chosen + (1 if forwards else -1)) % len(items)
 
 
 def _sendable(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -13,14 +14,14 @@ from ..render.tree import KIND_LABELS, amount, composition, dtype_counts
 from ..render.units import plural, shortened, size_text
 from .board import Board
 from .outline import Outline, Row, searcher, split_by
-from .pane import Data, Pane, Reading, button, figure_text, form_of, picture
+from .pane import Data, Pane, Reading, button, figure_text, form_of, picture, short_label
 
 _METADATA_SHOWN = 100
 _FIGURES = ("min", "max", "mean", "std", "norm", "zeros", "nan", "inf")
 
 
 class CheckpointPane(Pane):
-    columns = ("Health", "Tensor", "Shape", "Size")
+    columns: Sequence[str] = ("", "Tensor", "Shape", "Size")
 
     def __init__(self, board: Board, checkpoint: Checkpoint, title: str) -> None:
         super().__init__(board)
@@ -137,7 +138,8 @@ class CheckpointPane(Pane):
         found = ", ".join(plural(count, severity) for severity, count in counts.items())
         with self.board.lock:
             self._findings, self.tree = findings, self.tree and not findings
+            self.layout, self.columns = "checked", ("Health", *self.columns[1:])
             self.start_afresh("findings" if findings else "all")
-            text = f"{self.checkpoint.label}: {found or 'nothing is wrong with its values'}."
+            text = f"Health of {short_label(self.checkpoint)}: {found or 'nothing is wrong'}."
             self.board.say("error" if counts["error"] else "done", text)
             self.board.publish()

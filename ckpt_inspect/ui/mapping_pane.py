@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..errors import MappingError
+from ..mapping import Entry
+from ..ops import Ops
 from ..render.units import plural
 from .board import Board, Offer
 from .jobs import Latest
@@ -55,6 +57,8 @@ class MappingPane(MappingView):
             text += f" The rest could not be proposed again: {step.failure}"
         elif step.followed:
             text += f" Proposing again changed {len(step.followed):,} more."
+        if not step.pending and not self.open_count:
+            text += " Every target is settled."
         if step.followed or len(step.edited) > 1:
             offers.append(Offer("Show changes", self._show_changes))
         self.board.say("done", text, *offers)
@@ -128,13 +132,14 @@ class MappingPane(MappingView):
     def on_pick(self, index: int) -> None:
         if not (draft := self.draft) or index >= len(draft.options):
             return
-        option, target = draft.options[index], draft.entry.target
+        option = draft.options[index]
         if not option.sources and not option.ops:
             self.on_keep()
             return
-        ops = None if draft.query else option.ops
         try:
-            self._apply(partial(self.session.set_source, target, option.sources, ops))
+            self._apply(
+                self._setting(draft.entry, option.sources, None if draft.query else option.ops)
+            )
         except MappingError as error:
             draft.set_sources(option.sources, self.mapping)
             self.board.say("info", str(error))
@@ -163,11 +168,12 @@ class MappingPane(MappingView):
         self._draft = None
 
     def on_apply(self) -> None:
-        if not (draft := self.draft):
-            return
-        target, ops = draft.entry.target, draft.ops()
-        if draft.sources == draft.entry.sources:
-            self._apply(partial(self.session.set_ops, target, ops))
-        else:
-            self._apply(partial(self.session.set_source, target, draft.sources, ops))
-        self._draft = None
+        if draft := self.draft:
+            self._apply(self._setting(draft.entry, draft.sources, draft.ops()))
+            self._draft = None
+
+    def _setting(self, entry: Entry, sources: tuple[str, ...], ops: Ops | None) -> Edit:
+        """When only the ops change, siblings keep their own sources."""
+        if sources == entry.sources and ops is not None:
+            return partial(self.session.set_ops, entry.target, ops)
+        return partial(self.session.set_source, entry.target, sources, ops)

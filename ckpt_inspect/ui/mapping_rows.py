@@ -9,7 +9,6 @@ from itertools import takewhile
 from ..mapping import STATUSES, Entry, Mapping
 from ..naming.families import family_of, folded, split_indices
 from ..ops import describe
-from ..render.units import plural
 from .outline import Row, name_parts, split_by
 from .pane import Data, form_of
 
@@ -87,8 +86,7 @@ def _shared(parts: list[list[str]]) -> int:
 
 
 def tally(counts: Counter[str]) -> str:
-    parts = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
-    return f"{plural(counts.total(), 'tensor')}: {parts}"
+    return ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
 
 
 def in_words(entry: Entry, *, status: bool = True) -> str:

@@ -105,7 +105,8 @@ class MappingView(Pane):
 
     def empty_text(self) -> str:
         if self.filter == "open" and not self.query:
-            return "Nothing needs you. Every target is settled, so the mapping is ready to convert."
+            left = f", with {plural(len(self.unused), 'source tensor')} unused" * bool(self.unused)
+            return f"Nothing needs you. The mapping is ready to convert{left}."
         hint = " Choose All to search every row." if self.query and self.filter != "all" else ""
         return super().empty_text() + hint
 

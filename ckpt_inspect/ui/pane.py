@@ -5,10 +5,11 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..checkpoint import Tensor
+from ..checkpoint import Checkpoint, Tensor
 from ..errors import CheckpointError
 from ..mapping import Entry
 from ..render.units import plural, printable
@@ -225,6 +226,7 @@ class Pane:
             "label": self.title,
             "layout": self.layout,
             "columns": self.columns,
+            "view": f"{id(self)}-{self.filter}",
             "total": len(rows),
             "start": start,
             "rows": [self._row(row) for row in rows[start : start + WINDOW_ROWS]],
@@ -285,6 +287,10 @@ def form_of(tensors: Iterable[Tensor | Entry]) -> str:
     first = list(next(iter(shapes), ()))
     more = f" and {plural(len(shapes) - 1, 'other shape')}," if len(shapes) > 1 else ""
     return f"{first}{more} {', '.join(dtypes)}"
+
+
+def short_label(checkpoint: Checkpoint) -> str:
+    return Path(checkpoint.label).name if checkpoint.files else checkpoint.label
 
 
 def figure_text(value: float) -> str:

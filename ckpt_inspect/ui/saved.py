@@ -5,6 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+# The style hides JupyterLab's "model not found", for which the caption stands in.
+_CAPTION = (
+    "<style>.jp-OutputArea-child:has(+ * .ci-saved) > .jupyter-widgets:not(:has(*))"
+    "{display:none}</style><em>A saved summary. Run the cell to open the workbench.</em>"
+)
+
 
 class SavedView:
     """An output of its own, since on a new kernel JupyterLab drops all of a widget's output."""
@@ -31,4 +37,5 @@ class SavedView:
             handle.update(bundle, raw=True)
 
     def _bundle(self) -> dict[str, str]:
-        return {"text/html": f'<div class="ci-saved">{self.html()}</div>'}
+        html = self.html()
+        return {"text/html": f'<div class="ci-saved">{html and _CAPTION + html}</div>'}

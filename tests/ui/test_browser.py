@@ -115,6 +115,7 @@ def test_edits_survive_a_restart_and_a_saved_notebook_shows_a_summary(lab):
         notebook.restart_kernel()
         page.reload()
         expect(summary).to_be_visible()
+        expect(page.get_by_text("model not found")).to_be_hidden()
         notebook.run_all()
         expect(page.locator(".ci-restore")).to_contain_text("4 targets")
         assert notebook.python(COUNTS)["confirmed"] == 0

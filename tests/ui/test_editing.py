@@ -27,9 +27,21 @@ def test_confirming_a_folded_row_settles_it_and_moves_on(bench, screen):
 
 def test_bulk_confirm_passes_over_rows_without_a_source(bench, screen):
     screen.do("select_all")
-    assert screen.board.detail["lines"] == ["6 tensors: 4 review, 2 unmapped"]
+    assert screen.board.detail["lines"] == ["4 review, 2 unmapped"]
     screen.do("confirm")
     assert statuses(bench, [*OUTPUTS, "head.weight"]) == ["confirmed"] * 4 + ["unmapped"]
+
+
+def test_keys_press_the_buttons_that_bear_them(bench, screen):
+    for key in "kczx":
+        screen.do("key", key=key)
+    assert statuses(bench, ["places.table", OUTPUTS[0]]) == ["keep", "review"]
+    screen.do("key", key="f")
+    assert screen.labels == ["h.{0..3}.attn.o.weight"]
+    screen.do("key", key="]")
+    screen.do("key", key="k")
+    assert screen.board.table["label"] == "Source"
+    assert bench.mapping.counts()["keep"] == 1
 
 
 def test_errors_show_in_the_widget_and_change_nothing(bench, screen):

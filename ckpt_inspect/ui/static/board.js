@@ -61,7 +61,11 @@ class View {
     ]);
     const buttons = tabs.map(({ label, on }, index) => {
       const onclick = () => this.send("tab", { index });
-      return h("button.ci-tab", { type: "button", role: "tab", "aria-selected": on, onclick }, label);
+      return h(
+        "button.ci-tab",
+        { type: "button", role: "tab", "aria-selected": on, onclick },
+        label,
+      );
     });
     return h(
       "div.ci-title",

@@ -19,7 +19,11 @@ export function detailPanel(detail, send) {
     "section.ci-detail",
     { "aria-label": "Detail" },
     detail.title && heading,
-    h("div.ci-why", {}, (detail.lines ?? []).map((line) => h("p", {}, line))),
+    h(
+      "div.ci-why",
+      {},
+      (detail.lines ?? []).map((line) => h("p", {}, line)),
+    ),
     detail.facts && h("div.ci-halves", {}, Object.entries(detail.facts).map(facts)),
     detail.editor &&
       h("div.ci-halves", {}, sourcePicker(detail.editor, send), opsEditor(detail.editor, send)),
@@ -57,7 +61,7 @@ function sourcePicker(editor, send) {
 }
 
 function optionRow(option, index, editor, send) {
-  const about = [option.form, option.ops, option.why].filter(Boolean).join(" · ");
+  const about = [option.form, option.ops, option.why].filter(Boolean).join("\n");
   const add = {
     type: "button",
     title: "Join with the other sources",
@@ -80,8 +84,9 @@ function optionRow(option, index, editor, send) {
           name(option.name),
           option.current && h("span.ci-flag", { "data-flag": "changed" }, "current"),
           option.taken && h("span.ci-flag", { title: "Another target takes it" }, "in use"),
+          h("span.ci-note.ci-how", {}, option.ops || option.form),
         ),
-        h("span.ci-note", {}, about),
+        h("span.ci-note", {}, option.why),
       ),
       option.score !== null && h("span.ci-score", { title: "Score" }, option.score.toFixed(2)),
     ),

@@ -45,10 +45,23 @@ function update(element, { attributes, children }) {
 export const number = (count) => count.toLocaleString("en-US");
 
 const SIGNS = {
-  sure: "✓", confirmed: "✓✓", review: "?", unmapped: "✕", keep: "○",
-  fine: "✓", note: "i", warning: "!", error: "✕",
-  same: "=", changed: "≠", reshaped: "≠", retyped: "≈", added: "+", missing: "−",
-  moved: "≠", "NaN or Inf": "✕",
+  sure: "✓",
+  confirmed: "✓✓",
+  review: "?",
+  unmapped: "✕",
+  keep: "○",
+  fine: "✓",
+  note: "i",
+  warning: "!",
+  error: "✕",
+  same: "=",
+  changed: "≠",
+  reshaped: "≠",
+  retyped: "≈",
+  added: "+",
+  missing: "−",
+  moved: "≠",
+  "NaN or Inf": "✕",
 };
 
 export const sign = (status) =>

@@ -1,4 +1,4 @@
-// The keyboard. A button's letter comes from the kernel with the button.
+// The keyboard. Letters go to the kernel, which is never behind on what is selected.
 
 import { h } from "./dom.js";
 
@@ -89,18 +89,5 @@ function boardKey({ key, target, shiftKey, ctrlKey, metaKey }, view) {
   if (key === "?") return view.toggleHelp;
   if (key in FIELDS) return () => view.focus(FIELDS[key]);
   if (/^[1-9]$/.test(key)) return sending("pick", { index: key - 1 });
-  return labelledKey(key, view, sending);
-}
-
-function labelledKey(key, view, sending) {
-  const { chips, tabs, tools } = view.get("head");
-  const beside = (list, by) => (list.findIndex((item) => item.on) + by + list.length) % list.length;
-  if (key === "f" || key === "F") {
-    return sending("filter", { name: chips[beside(chips, key === "f" ? 1 : -1)].name });
-  }
-  if (key === "[" || key === "]") return sending("tab", { index: beside(tabs, key === "]" || -1) });
-  const offer = view.get("notice").offers?.find((each) => each.key === key);
-  if (offer) return sending("offer", { label: offer.label });
-  const tool = [...tools, ...(view.get("detail").actions ?? [])].find((each) => each.key === key);
-  return tool && sending(tool.action);
+  return /^\S$/.test(key) && sending("key", { key });
 }

@@ -4,6 +4,7 @@ import { badge, h, name, number } from "./dom.js";
 
 const SPARE_ROWS = 6;
 const ASK_WITHIN_ROWS = 20;
+const PATIENCE_MS = 500;
 const FLAG_TITLES = {
   differs: "Not like most of its siblings",
   changed: "Changed by the last edit",
@@ -35,6 +36,9 @@ export class Table {
   }
 
   describe(table) {
+    // The table grows with its rows but does not shrink under an edit, which would move the buttons.
+    this.most = Math.max(table.total, this.view === table.view ? this.most : 0);
+    this.view = table.view;
     const first = Math.max(0, this.top - SPARE_ROWS);
     const last = Math.min(table.total, this.top + this.pageRows + SPARE_ROWS);
     const rows = [];
@@ -51,7 +55,7 @@ export class Table {
     };
     return h(
       "div.ci-grid",
-      { "data-layout": table.layout },
+      { "data-layout": table.layout, style: `--ci-most:${Math.max(this.most, 2)}` },
       h(
         "div.ci-table",
         grid,
@@ -105,8 +109,8 @@ export class Table {
     const last = Math.min(table.total, this.top + this.pageRows + ASK_WITHIN_ROWS);
     const covered = first >= table.start && last <= table.start + table.rows.length;
     // One request at a time, so that a fast scroll leaves no queue in the kernel.
-    if (!covered && this.asked !== table) {
-      this.asked = table;
+    if (!covered && (this.asked !== table || performance.now() > this.askedAt + PATIENCE_MS)) {
+      [this.asked, this.askedAt] = [table, performance.now()];
       this.send("scroll", { top: this.top });
     }
   }
@@ -126,12 +130,16 @@ function mainCell(row) {
         "div.ci-line",
         {},
         row.prose ? h("span.ci-text", { title: row.title }, row.label) : name(row.label, row.title),
-        row.count > 1 && h("span.ci-times", {}, `×${number(row.count)}`),
         row.flags.map((flag) =>
           h("span.ci-flag", { "data-flag": flag, title: FLAG_TITLES[flag] }, flag),
         ),
       ),
-      row.note && h("div.ci-note", { title: row.note }, row.note),
+      h(
+        "div.ci-note",
+        { title: row.note },
+        row.count > 1 && h("span.ci-times", {}, `${number(row.count)} tensors`),
+        row.note,
+      ),
     ),
   );
 }
