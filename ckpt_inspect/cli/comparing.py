@@ -33,7 +33,7 @@ def diff(options: Namespace) -> None:
         print_table((_cells(row) for row in rows if options.all or _is_news(row)), _HEADINGS)
         for key, old, new in metadata_changes(a, b) if mapping is None else ():
             print(f"metadata {printable(key)}: {shortened(old, 60)} -> {shortened(new, 60)}")
-        print(summary)
+        print(summary + f" ({NO_VALUES})" * any(row.note == NO_VALUES for row in rows))
     if image:
         from ..inspection.frames import Diff
 

@@ -141,7 +141,7 @@ def _write(
         dtype=options.dtype,
         allow_overflow=options.allow_overflow,
         force=options.force,
-        metadata=_metadata(source, options),
+        metadata=_metadata(source, mapping, options),
         side_files=options.side_files,
         shard_size=options.shard_size,
         crc=options.crc,
@@ -153,11 +153,13 @@ def _write(
         print(*map(printable, str(report).split("\n")), sep="\n")
 
 
-def _metadata(source: Checkpoint, options: Namespace) -> Any:
+def _metadata(source: Checkpoint, mapping: Mapping | None, options: Namespace) -> Any:
+    from ..conversion.extras import own_values
+
     written = _pairs(options.set or [], "--set takes KEY=VALUE")
     if not written:
         return options.metadata and options.metadata == "all"
-    carried = source.metadata if options.metadata == "all" else {}
+    carried = own_values(source, mapping) if options.metadata == "all" else {}
     return carried | {key: _plain_value(text) for key, text in written.items()}
 
 

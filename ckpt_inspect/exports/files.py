@@ -21,6 +21,11 @@ _WRITERS: dict[str, Callable[[Mapping], str]] = {
     ".py": script_text,
 }
 SUFFIXES = tuple(_WRITERS)
+_OTHER_FORMATS = (
+    *(".ckpt", ".pth", ".pt", ".bin", ".safetensors", ".pdparams", ".npz", ".npy", ".h5"),
+    *(".xlsx", ".tsv", ".yaml", ".yml", ".md", ".pdf", ".ipynb"),
+)
+LARGEST_BYTES = 500_000_000  # twice a mapping of a million tensors
 
 
 def dumps(mapping: Mapping, suffix: str) -> str:
@@ -30,9 +35,9 @@ def dumps(mapping: Mapping, suffix: str) -> str:
 
 
 def export(mapping: Mapping, path: str | os.PathLike[str]) -> Path:
-    """Write whole or not at all. A name without a suffix, or with `.mapping`, gets JSON."""
+    """Write whole or not at all. A suffix that names no format gets JSON."""
     path = Path(path).expanduser()
-    suffix = ".json" if path.suffix in ("", ".mapping", ".map") else path.suffix
+    suffix = path.suffix if path.suffix.lower() in (*SUFFIXES, *_OTHER_FORMATS) else ".json"
     return write_text(path, dumps(mapping, suffix))
 
 
@@ -46,4 +51,7 @@ def loads(text: str, label: str = "The mapping") -> Mapping:
 
 
 def load(path: str | os.PathLike[str]) -> Mapping:
-    return loads(read_text(Path(path).expanduser()), str(path))
+    file = Path(path).expanduser()
+    if file.is_file() and file.stat().st_size > LARGEST_BYTES:
+        raise MappingError(f"{path} is too large to be a mapping. Is it the checkpoint?")
+    return loads(read_text(file), str(path))

@@ -4,23 +4,43 @@ from __future__ import annotations
 
 import io
 import warnings
+from typing import Any
 
+from matplotlib import rcParams
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.text import Text
 
 from .units import shortened
 
 BLUE, ORANGE, RED = "#0072b2", "#e69f00", "#d55e00"  # told apart without full colour vision
+_WIDE_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei"),
+    *("PingFang SC", "Arial Unicode MS"),
+)
 
 
 class NotebookFigure(Figure):
     """Shows in a notebook even where pyplot was never imported."""
 
+    def draw(self, renderer: Any) -> None:
+        for text in self.findobj(Text):
+            if not text.get_text().isascii():
+                text.set_fontfamily([*rcParams["font.family"], *_fallback_fonts()])
+        super().draw(renderer)
+
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # names in any script
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # no installed font has it
             self.savefig(buffer, format="png")
         return buffer.getvalue()
+
+
+def _fallback_fonts() -> list[str]:
+    """Matplotlib's own font has no Chinese, Japanese or Korean."""
+    installed = {font.name for font in fontManager.ttflist}
+    return [name for name in _WIDE_FONTS if name in installed]
 
 
 def new_figure(width: float, height: float) -> NotebookFigure:

@@ -19,6 +19,7 @@ _WRAPPER = re.compile(r"(?:module|network|_network|_backbone|ema|model_ema|ema_m
 # Also the name of a real layer in many models, so a wrapper only in a training checkpoint.
 _LIKELY_WRAPPER = re.compile(r"(?:model|net)[./]")
 _INNER_WRAPPER = re.compile(r"(?<![^.])_(?:orig_mod|\w+_wrapped_module)\.")
+_AVERAGE = re.compile(r"(?:\w+_)?ema(?:_\w+)?[./]")
 _DROPPED = {"optimizer": "optimizer state", "training": "training state", "ema": "moving average"}
 
 
@@ -31,7 +32,7 @@ def extract(
     one sub-network, such as `"generator."`, and is removed from its names; `""` keeps `model.`.
     """
     checkpoint = opening.open(source)
-    parts = classify(checkpoint)
+    parts = _with_unpaired_averages(classify(checkpoint))
     reasons = {name: _DROPPED[p.kind] for name, p in parts.items() if p.kind in _DROPPED}
     names = [name for name in checkpoint if name not in reasons]
     if prefix:
@@ -61,6 +62,13 @@ def extract(
         source_framework=checkpoint.framework,
         target_framework=checkpoint.framework,
     )
+
+
+def _with_unpaired_averages(parts: dict[str, Part]) -> dict[str, Part]:
+    """An average kept as a list, such as `ema.shadow_params.0`, is no part of the model either."""
+    weights = [name for name, part in parts.items() if part.kind == "weights"]
+    averages = [name for name in weights if _AVERAGE.match(name)]
+    return parts | dict.fromkeys(averages if averages != weights else (), Part("ema"))
 
 
 def _has_progress(checkpoint: Checkpoint) -> bool:
@@ -112,18 +120,22 @@ def _chosen_copies(
     if part not in (None, "model", "ema"):
         raise CheckpointError(f"part is 'model' or 'ema', not {part!r}. A sub-network is a prefix.")
     pairs = [(p.owner, name) for name, p in parts.items() if p.kind == "ema" and p.owner in targets]
-    if part is None and pairs:
+    loose = [n for n, p in parts.items() if p == Part("ema") and n not in targets]
+    if part is None and (pairs or loose):
+        example = pairs[0][1] if pairs else loose[0]
         raise CheckpointError(
-            f"{label} holds weights and their moving average ({pairs[0][1]}, ...), which is often "
+            f"{label} holds weights and their moving average ({example}, ...), which is often "
             "the more accurate. Choose the part: 'ema' or 'model'."
         )
     if part != "ema":
         return {}
-    if not pairs and not all(re.search(r"(?<![a-z])ema(?![a-z])", name) for name in targets):
+    if loose:
         raise CheckpointError(
-            f"{label} holds no moving average that is named after its weights. "
-            "If it has one, take it by its prefix."
+            f"{label}: no weight is named like the average {loose[0]}. "
+            "Take the average by its prefix, or map it with propose."
         )
+    if not pairs and not all(_AVERAGE.search(name) for name in targets):
+        raise CheckpointError(f"{label} holds no moving average of these weights.")
     averages: dict[str, str] = {}
     for owner, name in pairs:
         if averages.setdefault(str(owner), name) != name:

@@ -110,6 +110,12 @@ def test_extract_and_export(cli):
     assert "--force" in cli("export m.csv -o m.py").err
 
 
+def test_appended_numbers_are_carried_beside_those_that_are_set(cli):
+    saved("last.ckpt", {"network.w": noise(2)}, metadata={"epoch_num": 4, "step_num": 9})
+    assert cli("extract last.ckpt -o o.ckpt --metadata all --set step_num=0").status == 0
+    assert [values_of("o.ckpt")[name] for name in ("epoch_num", "step_num")] == [4, 0]
+
+
 def test_keys_come_from_a_file_or_the_environment_and_are_never_shown(cli, monkeypatch):
     Path("key").write_text(KEY + "\n")
     outcomes = [cli("convert a.pth -o secret.ckpt --encrypt aes-gcm --key-file key")]

@@ -24,10 +24,12 @@ def test_the_report_is_whole_and_fetches_nothing(tmp_path):
     assert not [mark for mark in ("<script", "<link", "url(", "://", "src=") if mark in html]
 
 
-def test_an_unknown_suffix_lists_the_known_ones(tmp_path):
+def test_the_suffix_of_another_format_is_refused(tmp_path):
     with pytest.raises(ci.CheckpointError, match=r"\.csv"):
         exports.export(every_op.mapping(), tmp_path / "m.ckpt")
     assert not list(tmp_path.iterdir())
+    written = exports.export(every_op.mapping(), tmp_path / "port.v2")
+    assert written.read_text("utf-8") == every_op.mapping().dumps()
 
 
 def test_the_schema_knows_every_op_and_argument():

@@ -48,6 +48,15 @@ def test_a_file_with_an_average_must_be_asked_for_one_part():
     assert taken(names, "ema") == {"fc.weight": "ema.fc.weight", "bn.moving_mean": "bn.moving_mean"}
 
 
+def test_an_average_that_cannot_be_paired_is_not_taken_for_weights():
+    names = "model.fc.weight ema.shadow_params.0"
+    assert taken(names, "model") == {"fc.weight": "model.fc.weight"}
+    assert taken(names, prefix="ema") == {"shadow_params.0": "ema.shadow_params.0"}
+    for part in (None, "ema"):
+        with pytest.raises(ci.CheckpointError, match="shadow_params"):
+            taken(names, part)
+
+
 def test_the_average_of_one_sub_network():
     names = "state_dict.g.fc.w state_dict.gate.fc.w state_dict_ema.g.fc.w state_dict_ema.gate.fc.w"
     assert taken(names, "model", prefix="g") == {"fc.w": "state_dict.g.fc.w"}
