@@ -41,6 +41,7 @@ def test_the_example_uses_every_op():
     ],
 )
 def test_the_script_gives_the_same_tensors_as_convert(run, framework, source, out):
+    pytest.importorskip("torch"), pytest.importorskip("mindspore")
     mapping = every_op.mapping()
     mapping.source_framework = framework
     run(mapping, saved(source, every_op.source()), out, *OVERRIDES)
@@ -63,8 +64,7 @@ def test_the_script_runs_without_our_package_or_its_dependencies(tmp_path):
 
 
 def test_nested_training_files_and_shards_are_read_under_our_names(run):
-    import torch
-
+    torch = pytest.importorskip("torch")
     torch.save({"epoch": 1, "model": {"w": torch.from_numpy(noise(3))}}, "last.pt")
     saved("shards/model.safetensors", {"x": noise(90), "model.w": noise(3)}, shard_size=360)
     mapping = ci.Mapping([entry("w", (3,), "model.w")], source_framework="torch")

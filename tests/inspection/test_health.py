@@ -54,8 +54,7 @@ def test_float16_overflow_starts_where_rounding_gives_infinity():
 
 
 def test_tied_tensors_are_told_from_copies(tmp_path):
-    import torch
-
+    torch = pytest.importorskip("torch")
     shared = torch.from_numpy(noise(4, 4))
     torch.save({"embed": shared, "head": shared, "copy": shared.clone()}, tmp_path / "a.pth")
     expected = [("copy", "warning", "identical"), ("head", "note", "tied")]
