@@ -96,9 +96,13 @@ def as_mapping(mapping: object) -> Mapping:
 
 
 class Loader:
-    """Writes entries into one model, in a way that can be undone."""
+    """Writes entries into one model, in a way that can be undone.
 
-    def __init__(self, model: Any, source: Checkpoint) -> None:
+    With `borrow`, the model may share the source's memory: for a loan that is undone in the end.
+    """
+
+    def __init__(self, model: Any, source: Checkpoint, *, borrow: bool = False) -> None:
+        self._borrow = borrow
         self.source = source
         self.label = type(model).__name__
         self.framework = framework_of(model)
@@ -147,8 +151,8 @@ class Loader:
         """Tensor by tensor; closing `undo` brings the old values back."""
         by_tensor = {id(self.slots[e.target].tensor): e for e in entries if e.is_filled}
         for entry in by_tensor.values():
-            values = self.values(entry, losses)
-            undo.callback(self.framework.replace(self.slots[entry.target].tensor, values))
+            tensor, values = self.slots[entry.target].tensor, self.values(entry, losses)
+            undo.callback(self.framework.replace(tensor, values, borrow=self._borrow))
 
     def values(self, entry: Entry, losses: Losses | None = None) -> Array:
         """In the model's dtype, which can differ from the one that the mapping was made for."""

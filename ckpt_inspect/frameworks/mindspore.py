@@ -15,6 +15,7 @@ from .protocol import Slot, Undo
 
 NAME = "mindspore"
 FORWARD = "construct"
+STRIP = 64  # columns of a transposed matrix to copy at once, so that they stay in the cache
 
 
 def is_model(thing: object) -> bool:
@@ -39,10 +40,18 @@ def to_array(tensor: Any) -> Array:
     return array.view(numpy_dtype("bfloat16")) if tensor.dtype == ms.bfloat16 else array
 
 
-def to_tensor(array: Array, model: Any = None) -> Any:
+def to_tensor(array: Array, model: Any = None, *, borrow: bool = False) -> Any:
     if array.dtype.name == "bfloat16":
         return ms.Tensor(np.asarray(array, np.float32, order="C"), ms.bfloat16)
-    return ms.Tensor(np.asarray(array, order="C"))
+    if array.ndim < 2 or not array.size:
+        return ms.Tensor(np.asarray(array, order="C"))
+    if borrow and array.flags.c_contiguous:
+        return ms.Tensor.from_numpy(array)
+    copy = np.empty(array.shape, array.dtype)
+    step = STRIP if array.ndim == 2 and not array.flags.c_contiguous else array.shape[1]
+    for start in range(0, array.shape[1], step):
+        copy[:, start : start + step] = array[:, start : start + step]
+    return ms.Tensor.from_numpy(copy)
 
 
 def modules(model: Any) -> dict[str, Any]:
@@ -67,13 +76,13 @@ def slots(model: Any) -> dict[str, Slot]:
     return {name: Slot(tensor, tuple(owners[id(tensor)])) for name, tensor in tensors.items()}
 
 
-def replace(tensor: Any, array: Array) -> Undo:
+def replace(tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
     assign = tensor.assign_value
     if isinstance(tensor, ms.Parameter):
         tensor.init_data()
         assign = tensor.set_data
     old = ms.Tensor(tensor)
-    assign(to_tensor(array))
+    assign(to_tensor(array, borrow=borrow))
     return lambda: assign(old)
 
 

@@ -44,8 +44,11 @@ class Framework(Protocol):
     def slots(self, model: Any) -> dict[str, Slot]:
         """The tensors, under the names that the framework saves them with."""
 
-    def replace(self, tensor: Any, array: Array) -> Undo:
-        """Give a tensor new values of its own shape and dtype. The old memory is not written."""
+    def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
+        """Give a tensor new values of its own shape and dtype. The old memory is not written.
+
+        With `borrow`, the tensor may use the array's memory instead of a copy.
+        """
 
     def running(self) -> AbstractContextManager[None]:
         """Eager execution without gradients; modes and random state are put back afterwards."""

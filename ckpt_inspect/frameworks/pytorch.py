@@ -93,9 +93,10 @@ def slots(model: Any) -> dict[str, Slot]:
     }
 
 
-def replace(tensor: Any, array: Array) -> Undo:
-    old = tensor.data
-    tensor.data = torch.empty_like(old).copy_(_shared(array))
+def replace(tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
+    old, new = tensor.data, _shared(array)
+    fits = borrow and old.is_cpu and old.stride() == new.stride()
+    tensor.data = new if fits else torch.empty_like(old).copy_(new)
     return lambda: setattr(tensor, "data", old)
 
 

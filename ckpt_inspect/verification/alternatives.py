@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
+import re
 from collections import abc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, permutations
+from itertools import chain, combinations, islice, permutations
 from typing import NamedTuple
 
 from ..checkpoint import Tensor
@@ -18,6 +18,7 @@ from ..ops import Op, OpError, Ops, describe, is_join, result_shape
 from ..ops.fitting import fits, plain_fits
 
 Layer = Sequence[Entry]
+ASSIGNMENTS = 32  # ways to deal one source layer's tensors out to a target layer
 FAR_SOURCES = 24  # of a fitting size from anywhere in the source, for one tensor
 
 
@@ -40,6 +41,11 @@ def filled(entry: Entry, sources: Sequence[str], ops: Sequence[Op]) -> Entry:
     return replace(entry, sources=tuple(sources), ops=tuple(ops), status="review")
 
 
+def sublayer(entry: Entry) -> str:
+    """Which layer and direction of a stacked RNN a tensor belongs to, if any."""
+    return re.findall(r"_l\d+(?:_reverse)?$|$", entry.target)[0]
+
+
 def with_transpose(ops: Ops, axes: Sequence[int]) -> Ops:
     """Merged with a transpose that ends the ops, so that two cancel."""
     if ops and ops[-1].name == "transpose":
@@ -59,7 +65,7 @@ class Alternatives:
         self._holders: dict[object, list[Entry]] = {}
         for entry in mapping.entries:
             if entry.sources:
-                self._holders.setdefault(_origin(entry), []).append(entry)
+                self._holders.setdefault(origin(entry), []).append(entry)
 
     def shapes(self, entry: Entry) -> list[Shape]:
         return [self.sources[name].shape for name in entry.sources]
@@ -67,16 +73,20 @@ class Alternatives:
     def is_sound(self, alternative: Alternative) -> bool:
         return all(fits(self.shapes(e), e.ops, e.shape) for e in alternative.entries)
 
-    def layouts(self, layer: Layer) -> Iterator[Alternative]:
-        """Each tensor alone; then all of a fused module's square matrices at once."""
-        squares = []
-        for entry in layer:
-            for cause, ops in self._layouts(entry) if entry.sources else ():
+    def layouts(self, layers: Sequence[Layer]) -> Iterator[Alternative]:
+        """Each tensor alone; then several square matrices, where no value between them shows."""
+        entries = [entry for entry in chain(*layers) if entry.sources]
+        for entry in entries:
+            for cause, ops in self._layouts(entry):
                 yield Alternative(f"{entry.target} {cause}.", (filled(entry, entry.sources, ops),))
-            if entry.sources and len(entry.shape) == 2 and len(set(entry.shape)) == 1:
-                squares.append(filled(entry, entry.sources, with_transpose(entry.ops, (1, 0))))
-        if len(squares) > 1:
-            yield Alternative(f"{names(squares)} are transposed.", tuple(squares))
+        squares = [
+            filled(entry, entry.sources, with_transpose(entry.ops, (1, 0)))
+            for entry in entries
+            if len(entry.shape) == 2 and len(set(entry.shape)) == 1
+        ]
+        for count in range(2, len(squares) + 1) if len(squares) <= 4 else [len(squares)]:
+            for chosen in combinations(squares, count):
+                yield Alternative(f"{names(chosen)} are transposed.", chosen)
 
     def _layouts(self, entry: Entry) -> Iterator[tuple[str, Ops]]:
         ops, rank = entry.ops, len(entry.shape)
@@ -107,7 +117,12 @@ class Alternatives:
 
     def swaps(self, layers: Sequence[Layer]) -> Iterator[Alternative]:
         """Two layers that are each other's, then two tensors."""
-        for one, other in combinations(layers, 2):
+        pieces = [
+            [entry for entry in layer if sublayer(entry) == suffix]
+            for layer in layers
+            for suffix in dict.fromkeys(map(sublayer, layer))
+        ]
+        for one, other in combinations(pieces, 2):
             if len(one) > 1 and [e.shape for e in one] == [e.shape for e in other]:
                 yield from self._swapped(list(zip(one, other, strict=True)))
         for pair in combinations(chain(*layers), 2):
@@ -127,9 +142,7 @@ class Alternatives:
             choices = [
                 [way for name in tensors for way in self._ways(entry, name)] for entry in layer
             ]
-            for count, edits in enumerate(_assignments(choices)):
-                if count > 64:
-                    break
+            for edits in islice(_assignments(choices), ASSIGNMENTS):
                 yield self._resourced(layer, edits)
 
     def other_sources(self, layer: Layer, near: Sequence[str]) -> Iterator[Alternative]:
@@ -151,9 +164,10 @@ class Alternatives:
     def _resourced(self, layer: Layer, edits: Sequence[Entry]) -> Alternative:
         changed = [(a, b) for a, b in zip(layer, edits, strict=True) if a.sources != b.sources]
         if not changed:
-            return Alternative(f"{names(edits)} must be transposed otherwise.", tuple(edits))
+            pairs = [(a, b) for a, b in zip(layer, edits, strict=True) if a.ops != b.ops]
+            return Alternative(what_was_wrong(*pairs[0]) if pairs else "", tuple(edits))
         changed.sort(key=lambda pair: -pair[0].size)
-        return self._exchanged(wrong_source(*changed[0]), list(zip(layer, edits, strict=True)))
+        return self._exchanged(what_was_wrong(*changed[0]), list(zip(layer, edits, strict=True)))
 
     def _exchanged(self, cause: str, pairs: Sequence[tuple[Entry, Entry]]) -> Alternative:
         """Whoever holds the new values gets the old ones, as most wrong sources come in pairs."""
@@ -161,9 +175,9 @@ class Alternatives:
         returned = [
             (old, filled(holders[0], old.sources, old.ops))
             for old, new in sorted(pairs, key=lambda pair: -pair[0].size)
-            if len(holders := self._holders.get(_origin(new), [])) == 1
+            if len(holders := self._holders.get(origin(new), [])) == 1
             if holders[0].target not in own and holders[0].shape == old.shape
-            if self._holders.get(_origin(old)) == [old]
+            if self._holders.get(origin(old)) == [old]
         ]
         if returned:
             cause = f"{returned[0][0].target} and {returned[0][1].target} are swapped."
@@ -246,20 +260,21 @@ class Alternatives:
         ]
         for group in (pairs, *([pair] for pair in pairs)) if pairs else ():
             old, new = max(group, key=lambda pair: pair[0].size)
-            cause = f"{old.target} needs other ops: {describe(new.ops) or 'none'}."
-            if old.sources != new.sources:
-                cause = wrong_source(old, new)
-            yield Alternative(cause, tuple(new for _, new in group))
+            yield Alternative(what_was_wrong(old, new), tuple(new for _, new in group))
 
 
-def wrong_source(old: Entry, new: Entry) -> str:
+def what_was_wrong(old: Entry, new: Entry) -> str:
     right = " and ".join(new.sources) or describe(new.ops)
     if not old.is_filled:
         return f"{old.target} is unloaded: it has no source, and must take {right}."
+    if old.sources == new.sources:
+        turns = [[op for op in entry.ops if op.name == "transpose"] for entry in (old, new)]
+        what = "is transposed" if turns[0] != turns[1] else "is permuted"
+        return f"{old.target} {what}: its ops must be: {describe(new.ops) or 'none'}."
     return f"{old.target} has the wrong source: it must take {right}."
 
 
-def _origin(entry: Entry) -> object:
+def origin(entry: Entry) -> object:
     """Which of the source's values an entry takes, however it lays them out."""
     return frozenset(entry.sources), tuple(op for op in entry.ops if op.name == "slice")
 
@@ -268,7 +283,11 @@ def _assignments(choices: Sequence[Sequence[Entry]]) -> Iterator[tuple[Entry, ..
     """One choice for each tensor, with no source taken twice."""
     if not choices:
         yield ()
-    elif math.prod(map(len, choices)):
+    elif _can_be_dealt([frozenset(e.sources for e in ways) for ways in choices]):
         for first in choices[0]:
             rest = [[e for e in ways if e.sources != first.sources] for ways in choices[1:]]
             yield from ((first, *others) for others in _assignments(rest))
+
+
+def _can_be_dealt(offers: Sequence[frozenset[object]]) -> bool:
+    return all(len(offer) >= offers.count(offer) for offer in offers)

@@ -154,7 +154,9 @@ def align_channels(found: Array, pool: Sequence[Array], enough: float) -> Alignm
             if not tables or table.shape[1] * sum(t.shape[1] for t in tables) > MOST_COLUMN_PAIRS:
                 continue
             joined = np.concatenate(tables, 1)
-            nearest = joined[:, _nearest_columns(table, joined)]
+            nearest = _equal_part(table, joined, enough)
+            if nearest is None:
+                nearest = joined[:, _nearest_columns(table, joined)]
             if (distance := error(table, nearest)) < (best.error if best else math.inf):
                 expected = nearest.reshape(turned.shape).transpose(np.argsort(axes))
                 best = Alignment(distance, expected, CHANNELS)
@@ -176,6 +178,12 @@ def _table(array: Array, choice: int, rows: int) -> Array | None:
     if choice >= len(orders) or array.size != rows * array.shape[orders[choice][-1]]:
         return None
     return numbers(array).transpose(orders[choice]).reshape(rows, -1) if array.size else None
+
+
+def _equal_part(table: Array, pool: Array, enough: float) -> Array | None:
+    width = table.shape[1]
+    parts = (pool[:, start : start + width] for start in range(0, pool.shape[1], width))
+    return next((part for part in parts if error(table, part) <= enough), None)
 
 
 def _nearest_columns(table: Array, pool: Array) -> Array:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from itertools import islice
 
 import numpy as np
 
-from ..dtypes import is_float
+from ..dtypes import Array, is_float
 from . import settings, signatures
 from .closeness import GROSS, SHUFFLED, align, error, numbers
 from .comparison import Comparison, Row
@@ -89,23 +88,10 @@ class Explanation:
         return self.divergence(f"{named(self.call.path)} differs: {reason}.") if reason else None
 
     def activation(self) -> Divergence | None:
-        row, expected, plain = self.row, self.row.match.expected, signatures.NO_ACTIVATION
-        if row.error == math.inf or row.match.layout == SHUFFLED:
+        if self.row.error == math.inf or self.row.match.layout == SHUFFLED:
             return None
-        # The source's values are put in the target's layout, so one set of operands serves both.
-        fitting = (
-            v for _, v in self.gap.earlier() if v.size in (row.value.size, 2 * row.value.size)
-        )
-        operands = list(islice(fitting, OPERANDS))
-        known = (self.comparison.reference.find(value, row.allowed) for value in operands)
-        theirs = [m.expected if m else value for m, value in zip(known, operands, strict=True)]
-        have = signatures.activation(row.value, operands, self.within)
-        want = signatures.activation(expected, theirs, self.within)
-        if self.is_inside or not (have and want):  # one side may simply lack it
-            have = signatures.activation(row.value, [expected], self.within)
-            want = plain if have else signatures.activation(expected, [row.value], self.within)
-            have = have or plain
-        if not want or have == want:
+        have, want = self._activations()
+        if have == want:
             return None
         applier = next(iter(self.gap.onsets(self.within)), None)
         where, advice = f"in {applier.path}" if applier else self.where, "use the source's"
@@ -113,9 +99,34 @@ class Explanation:
             is_flag = applier is not None and self.ours.framework == "mindspore"
             values = (False, True) if is_flag else ("none", "tanh")
             advice = f"pass approximate={values[want == signatures.TANH_GELU]!r}"
-        have = "missing" if have == plain else have
+        have = "missing" if have == signatures.NO_ACTIVATION else have
         cause = f"The activation {where} is {have} where the source has {want}; {advice}."
         return self.divergence(cause, applier)
+
+    def _activations(self) -> tuple[str, str]:
+        """What each side applies to the same earlier values, or one to the other's value."""
+        value, expected, plain = self.row.value, self.row.match.expected, signatures.NO_ACTIVATION
+        ours, theirs = ([], []) if self.is_inside else self._operands()
+        have = signatures.activation(value, ours, self.within)
+        want = have and signatures.activation(expected, theirs, self.within)
+        if have and want and have.operands == want.operands:
+            return have.function, want.function
+        if extra := signatures.activation(value, [expected], self.within):
+            return extra.function, plain
+        lacking = signatures.activation(expected, [value], self.within)
+        return plain, lacking.function if lacking else plain
+
+    def _operands(self) -> tuple[list[Array], list[Array]]:
+        """Recent values that both sides have: the target's, and the source's in the same layout."""
+        size = self.row.value.size
+        pairs: list[tuple[Array, Array]] = []
+        agreed = {id(row.value): row.match for row in self.comparison.rows if row.agrees}
+        for _, value in self.gap.earlier():
+            if value.size in (size, 2 * size) and len(pairs) < OPERANDS:
+                find = self.comparison.reference.find
+                if match := agreed.get(id(value)) or find(value, self.row.allowed):
+                    pairs.append((value, match.expected))
+        return [ours for ours, _ in pairs], [theirs for _, theirs in pairs]
 
     def _layer(self) -> Divergence | None:
         is_loaded = all(entry.is_filled for entry in self.comparison.entries_of(self.call))
@@ -176,14 +187,13 @@ class Explanation:
         for point, value in self.gap.earlier():
             if factor := signatures.multiple(lack, value, slack):
                 what = f"the {point.side} of {named(point.call.path)}"
-                if abs(abs(factor) - 1) < 0.02:
-                    who = "source" if factor > 0 else "target"
-                    return self.divergence(
-                        f"A residual differs {where}: only the {who} adds {what}."
-                    )
-                return self.divergence(
-                    f"A scaling differs {where}: the source has {factor:+.5g} times {what} more."
+                who = "source" if factor > 0 else "target"
+                cause = (
+                    f"A scaling differs {where}: the {who} weighs {what} by {1 + abs(factor):.5g}"
                 )
+                if abs(abs(factor) - 1) < 0.02:
+                    cause = f"A residual differs {where}: only the {who} adds {what}"
+                return self.divergence(f"{cause}.")
         return None
 
     def _unloaded(self) -> Divergence | None:

@@ -11,7 +11,7 @@ from ..dtypes import is_float
 from ..errors import CheckpointError
 from ..mapping import Mapping
 from . import settings
-from .alternatives import wrong_source
+from .alternatives import what_was_wrong
 from .closeness import numbers, precision_of
 from .comparison import Comparison, Row
 from .divergence import Divergence
@@ -83,7 +83,7 @@ def netted(found: list[Divergence], given: Mapping, final: Mapping) -> list[Dive
     first = changed[0]
     other = next((name for name in changed if made(given, name) == made(final, first)), None)
     cause = (
-        f"{first} and {other} are swapped." if other else wrong_source(given[first], final[first])
+        f"{first} and {other} are swapped." if other else what_was_wrong(given[first], final[first])
     )
     net = replace(detours[0], cause=cause, entries=tuple(changed))
     return [net if d is detours[0] else d for d in found if d not in detours[1:]]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import enum
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -34,3 +36,18 @@ def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return type(value)(*(rebuilt(item, change) for item in value))
     return change(value)
+
+
+def detached(value: Any, depth: int = 4) -> Any:
+    """An object such as a key-value cache as it is now: copied, but sharing its tensors."""
+    if not depth or is_array(value) or callable(value) or isinstance(value, enum.Enum):
+        return value
+    if not isinstance(getattr(value, "__dict__", None), dict):
+        return value
+    try:
+        twin = copy.copy(value)
+    except (TypeError, copy.Error):
+        return value
+    if twin is not value:
+        vars(twin).update(rebuilt(vars(value), lambda item: detached(item, depth - 1)))
+    return twin

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from ..mapping import Entry
 from ..ops import Op, Ops, recipes
-from .alternatives import Alternative, filled, names
+from .alternatives import Alternative, filled, names, sublayer
 
 Make = Callable[[int, int, int], Op]  # from a tensor's rank, an axis and that axis's length
-_SUBLAYER = re.compile(r"_l\d+(?:_reverse)?$|$")
 _HEAD_SIZES = (64, 128, 32, 16, 8, 4)
 
 
@@ -44,10 +43,10 @@ class Group(NamedTuple):
         """Those that could share a mistake: all, one direction of an RNN, a kind, each alone."""
         keys: list[Callable[[Entry], object]] = [
             lambda entry: None,
-            lambda entry: _SUBLAYER.findall(entry.target)[0],
+            sublayer,
             lambda entry: entry.shape[self.axis],
             lambda entry: len(entry.shape),
-            lambda entry: (len(entry.shape), _SUBLAYER.findall(entry.target)[0]),
+            lambda entry: (len(entry.shape), sublayer(entry)),
             lambda entry: entry.target,
         ]
         found = (

@@ -14,7 +14,7 @@ import numpy as np
 from ..dtypes import Array, dtype_name, is_float, numpy_dtype
 from ..errors import CheckpointError
 from ..frameworks import framework_of, is_array, to_array
-from .nesting import leaves, rebuilt
+from .nesting import detached, leaves, rebuilt
 from .trace import Call, Module, Point, Trace, Weight
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -91,7 +91,8 @@ class Runner:
         """The arrays at a point, from running only `scope` again. None if it is not reached."""
         path, side = point.call.path, point.side
         inside = [call for call in run.trace.calls_at[path] if scope in call.lineage()]
-        countdown, found = iter(range(inside.index(point.call), -1, -1)), []
+        countdown = iter(range(inside.index(point.call), -1, -1))
+        found: list[tuple[str, Array]] = []
 
         def stop(_: Any, args: Any, kwargs: Any, output: Any = None) -> None:
             if not next(countdown):
@@ -147,8 +148,9 @@ class Runner:
 
     def _call(self, module: Any, arguments: Arguments) -> Any:
         def restored(value: Any) -> Any:
-            is_saved = isinstance(value, _Saved)
-            return self.framework.to_tensor(value.array, self.model) if is_saved else value
+            if isinstance(value, _Saved):
+                return self.framework.to_tensor(value.array, self.model)
+            return detached(value)
 
         args, kwargs = rebuilt(arguments, restored)
         return module(*args, **kwargs)
@@ -237,7 +239,7 @@ class _Recorder:
             found = [self._copy(array) for _, array in leaves(value)]
             call.inputs += found
             is_tensor = is_array(value) and not isinstance(value, np.ndarray)
-            return _Saved(found[0]) if is_tensor else value
+            return _Saved(found[0]) if is_tensor else detached(value)
 
         self.arguments[call] = rebuilt((tuple(args), dict(kwargs)), saved)
         self.calls.append(call)

@@ -133,7 +133,7 @@ class Reference:
             if found.error <= within:
                 return best
         if best and by_channel and best.error > GROSS:
-            pool = [array for call in partners if (array := call.first(side)) is not None]
+            pool = [array for call in partners for array in call.arrays(side)[:1]]
             nearest = align_channels(value, pool, within)
             if nearest and (nearest.error <= max(within, 1e-3) or best.error == math.inf):
                 best = Match(*nearest, best.partner)

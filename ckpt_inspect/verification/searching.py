@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 
 from ..errors import CheckpointError
 from ..loading import Loader
 from ..mapping import Entry, Mapping
-from .alternatives import Alternative, Alternatives
+from .alternatives import Alternative, Alternatives, names, origin
 from .closeness import error
 from .comparison import Comparison, Row
 from .recording import Run, Runner
@@ -51,11 +52,14 @@ class Search:
         edits = {entry.target: entry for step in chosen for entry in step.entries}
         mapping = self.mapping.with_entries(edits.values())
         alternatives = Alternatives(mapping, self.second_opinion)
-        tried, helpful = set(), []
+        tried: set[object] = set()
+        helpful: list[tuple[float, int, Alternative]] = []
+        last_resort: list[Alternative] = []
         for alternative in self.suspects.alternatives(alternatives):
             changed = tuple(e for e in alternative.entries if _made(e) != _made(mapping[e.target]))
             key = frozenset((entry.target, *_made(entry)) for entry in changed)
-            alternative = alternative._replace(entries=changed)
+            cause = alternative.cause.replace(names(alternative.entries), names(changed))
+            alternative = alternative._replace(cause=cause, entries=changed)
             if time.monotonic() > self.deadline:
                 return []
             if len(tried) == TRIALS[len(chosen)]:
@@ -65,13 +69,34 @@ class Search:
             tried.add(key)
             left = self._error(edits | {entry.target: entry for entry in changed})
             if left <= self.row.allowed and left < self.row.error / 2:
-                return [*chosen, alternative]
-            if left < PROGRESS * now and not alternative.is_code:
+                if not self._robs(alternative):
+                    return [*chosen, alternative]
+                last_resort = last_resort or [*chosen, alternative]
+            elif left < PROGRESS * now and not alternative.is_code:
                 helpful.append((left, len(helpful), alternative))
         for left, _, alternative in sorted(helpful)[: BRANCHES[len(chosen)]]:
             if found := self._descend([*chosen, alternative], left):
                 return found
-        return []
+        return last_resort
+
+    def _robs(self, alternative: Alternative) -> bool:
+        """Any layer agrees once it has all the tensors of a neighbour that gets the same input.
+        That proves little if the neighbour was doing well with them."""
+        own = self.comparison.held.get(self.call.path, ())
+        edits = [entry for entry in alternative.entries if entry.target in own]
+        return self.comparison.is_layer(self.call) and any(
+            origin(entry) in self._well_used and origin(entry) != origin(self.mapping[entry.target])
+            for entry in edits
+        )
+
+    @cached_property
+    def _well_used(self) -> set[object]:
+        """What the layers take that got this layer's input too, and gave the right output."""
+        given = self.call.first("input")
+        rows = (row for row in self.comparison.all_rows() if row.agrees)
+        calls = (call for call, side in (row.point for row in rows) if side == "output")
+        alike = (call for call in calls if call.first("input") is given and call is not self.call)
+        return {origin(entry) for call in alike for entry in self.comparison.entries_of(call)}
 
     def _error(self, edits: dict[str, Entry]) -> float:
         """What is left of the divergence with these entries loaded."""

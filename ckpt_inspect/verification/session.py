@@ -44,7 +44,7 @@ class Session:
     def __init__(self, source: Runner, target: Runner, repair_seconds: float) -> None:
         self.source, self.target, self.repair_seconds = source, target, repair_seconds
         self.source_trace = source.run().whole()
-        self.loader = Loader(target.model, _frozen(source))
+        self.loader = Loader(target.model, _frozen(source), borrow=True)
         self.notes: list[str] = []
         self.own_values = ExitStack()
 
@@ -145,7 +145,8 @@ class Session:
 
     def _divergences(self, explanation: Explanation, steps: list[Alternative]) -> list[Divergence]:
         """Each is placed at the module that holds the first of its tensors to run."""
-        trace, found = self.run.trace, []
+        trace = self.run.trace
+        found: list[tuple[int, int, Divergence]] = []
         order = {name: index for index, name in enumerate(trace.order)}
         for step in steps:
             names = sorted((entry.target for entry in step.entries), key=order.__getitem__)

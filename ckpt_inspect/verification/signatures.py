@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,11 +49,18 @@ def _sample(array: Array) -> Array:
     return flat[:: flat.size // SAMPLE | 1].astype(np.float64)
 
 
-def activation(result: Array, earlier: Sequence[Array], within: float) -> str | None:
+class Applied(NamedTuple):
+    function: str
+    operands: int  # which of the ways to combine the earlier values
+
+
+def activation(result: Array, earlier: Sequence[Array], within: float) -> Applied | None:
     """The function that makes `result` from one earlier value, a sum of two, or a gated pair."""
     wanted, best = _sample(result), None
     with np.errstate(all="ignore"):
-        for argument, factor in _arguments(result, earlier) if result.size else ():
+        for way, (argument, factor) in enumerate(
+            _arguments(result, earlier) if result.size else ()
+        ):
             functions, lowest = dict(ACTIVATIONS), argument.argmin()
             slope = round(float((wanted / factor)[lowest] / argument[lowest]), 3)
             if argument[lowest] < 0 < slope < 1:
@@ -60,7 +68,7 @@ def activation(result: Array, earlier: Sequence[Array], within: float) -> str | 
             for name, function in functions.items():
                 if (distance := error(function(argument) * factor, wanted)) < within:
                     # A later one must be clearly better: ReLU6 is ReLU until a value passes 6.
-                    best, within = name, distance * 0.7
+                    best, within = Applied(name, way), distance * 0.7
     return best
 
 

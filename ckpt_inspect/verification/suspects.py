@@ -10,7 +10,9 @@ from ..dtypes import is_float
 from ..mapping import Entry
 from . import permutations
 from .alternatives import Alternative, Alternatives, Layer
+from .closeness import CHANNELS, SHUFFLED
 from .comparison import Comparison, Row
+from .gap import Gap
 from .permutations import Group
 from .trace import Call
 
@@ -35,7 +37,8 @@ class Suspects:
     @cached_property
     def _earlier(self) -> list[Call]:
         """The latest call of each layer that ran before, the latest first."""
-        if self.is_inside and self.comparison.input_row(self.row):
+        given = self.comparison.input_row(self.row) if self.is_inside else None
+        if given and given.match.layout not in (SHUFFLED, CHANNELS):
             return []
         found: dict[str, Call] = {}
         for call in self.comparison.layers_before(self.row.point):
@@ -68,6 +71,8 @@ class Suspects:
         given = weighty[0].first("input") if weighty else None
         sharers = [i for i, c in enumerate(self._earlier) if c.first("input") is given]
         near = self._earlier[: max(sharers, default=len(self._earlier)) + 1]
+        unjudged = {call.path for call in Gap(self.comparison, self.row).layers}
+        near = [call for call in self._earlier if call in near or call.path in unjudged]
         own = [self.call] if self.is_inside else []
         wider = [c for c in self._earlier if c in near or self._is_open(c)]
         return [[*tier[::-1], *own, *self._around] for tier in (near, wider)]
@@ -77,7 +82,7 @@ class Suspects:
 
     def _is_open(self, call: Call) -> bool:
         positions = self.comparison.trace.positions
-        return call.parent is self.call.parent and not any(
+        return call.parent in (self.call.parent, self._earlier[0].parent) and not any(
             row.value is call.first("output") and row.point.side == "input"
             for row in self.comparison.rows
             if row.agrees and positions[row.point] < self._here and self._has_matrix(row.point.call)
@@ -99,7 +104,7 @@ class Suspects:
         hints = self._head_hints
         for tier in self._tiers:
             groups = [group for call in tier for group in self._groups(call, layers[call])]
-            yield from chain(*(found.layouts(layers[call]) for call in tier))
+            yield from found.layouts([layers[call] for call in tier])
             yield from found.swaps([layers[call] for call in tier])
             yield from permutations.undone(groups)
             for call in tier:
@@ -110,14 +115,16 @@ class Suspects:
                 yield from permutations.input_orders(group, self._channel_hints)
             yield from permutations.rotary(groups, hints)
             yield from permutations.per_head(groups, hints)
+            for call in tier:
+                yield from found.precedents(layers[call])
+                yield from found.proposals(layers[call])
+            yield from found.proposals([entry for call in tier for entry in layers[call]])
             yield from permutations.attention_scales(groups, hints)
             yield from permutations.blocks(groups)
             for call in tier:
-                yield from found.precedents(layers[call])
                 yield from found.other_sources(layers[call], near[call])
-                yield from found.proposals(layers[call])
         for call in self._earlier:
-            yield from found.layouts(layers[call])
+            yield from found.layouts([layers[call]])
             yield from found.other_layers(layers[call], takers[call])
 
     def _layer(self, call: Call, found: Alternatives) -> Layer:

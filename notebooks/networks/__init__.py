@@ -1,0 +1,1 @@
+"""The example networks of the notebooks. They are no part of the library."""
