@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -32,7 +33,7 @@ def run_on_cluster(client: Any, jobs: Sequence[Job], token: Path, advance: Advan
         futures = [client.submit(partial(_work, job, token), pure=False) for job in jobs]
         stack.callback(_cancel, client, futures)
         try:
-            return _gather(distributed, dict(zip(futures, jobs, strict=True)), advance)
+            return _gather(dict(zip(futures, jobs, strict=True)), advance)
         except (distributed.KilledWorker, distributed.CancelledError) as error:
             raise CheckpointError(
                 f"The cluster lost a shard for good ({error}). Convert again to resume."
@@ -58,11 +59,10 @@ def _verify_shared(jobs: Sequence[Job], advance: Advance) -> None:
                     checksum.verify(partial(advance, 0))
 
 
-def _gather(distributed: Any, pending: dict[Any, Job], advance: Advance) -> list[Losses]:
+def _gather(pending: dict[Any, Job], advance: Advance) -> list[Losses]:
     results = []
     while pending:
-        with suppress(distributed.TimeoutError):
-            distributed.wait(list(pending), timeout=0.1, return_when="FIRST_COMPLETED")
+        time.sleep(0.05)
         advance(0)
         for future in [future for future in pending if future.done()]:
             results.append(future.result())

@@ -38,7 +38,8 @@ def _to_float16(values: Array, out: Array) -> Array | None:
     Adding an anchor 2**13 times as large pushes out just the bits that float16 lacks, rounding to
     even, and leaves the new mantissa in the low bits of the sum.
     """
-    size, anchor, total, errors = workspace("halving", (4, *values.shape), np.uint32)
+    # With gaps: NumPy takes arrays that touch for overlapping, and then does not vectorise.
+    size, anchor, total, errors = workspace("halving", (4, CHUNK + 80), np.uint32)[:, : values.size]
     bits, as_float = values.view(np.uint32), np.float32
     if np.bitwise_and(bits, _MAGNITUDE, out=size).max() >= _FIRST_OVERFLOW:
         return None
