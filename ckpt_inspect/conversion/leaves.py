@@ -21,7 +21,7 @@ from .workspace import workspace
 READ_BYTES = 1 << 20  # read at once, to stay in the processor's cache
 TILE_BYTES = 2 << 20  # cast and transposed at once
 CALL_BYTES = 128 << 10  # reading this many needless bytes costs as much as one more call
-MOST_PASSES = 8  # beyond this many passes over a tensor, regrouping it on disk is cheaper
+MOST_PASSES = 12  # beyond this many passes over a tensor, regrouping it on disk is cheaper
 REGROUP_BYTES = 32 << 20
 _CACHE_BYTES = 32 << 10
 
@@ -97,7 +97,9 @@ class Stored(View):
 
     def _regrouped_for(self, box: Box) -> View | None:
         """A copy in strips as wide as this box, if reading such strips in place is too slow."""
-        if self._scratch is None or run_start(self.shape, box) is not None:
+        # By the size too, or the narrow last strip of a small tensor would set this off.
+        small = math.prod(self.shape) * self._dtype.itemsize < MOST_PASSES * REGROUP_BYTES
+        if small or self._scratch is None or run_start(self.shape, box) is not None:
             return None
         sides, axis = shape_of(box), _first_long_axis(box)
         row_bytes = math.prod(self.shape[axis + 1 :]) * self._dtype.itemsize
