@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, Array, dtype_name
 from ..errors import CheckpointError
-from ..storage import Computed
+from ..storage import Computed, LocalFile, RawBytes
 from . import listing
 from .telltales import framework_of
 from .tree import Opaque, flatten
@@ -27,11 +28,18 @@ def read(data: Any) -> Checkpoint:
         framework = framework or framework_of(t.name for t in tensors) or "unknown"
         return Checkpoint(tensors, label="the listing", framework=framework, format="listing")
     found: set[str] = set()
-    tensors, metadata = flatten(_by_name(data), partial(_interpret, found), _LABEL)
+    files: list[Path] = []
+    tensors, metadata = flatten(_by_name(data), partial(_interpret, found, files), _LABEL)
     if metadata and not tensors:
         raise CheckpointError(f"{_LABEL} holds no arrays or tensors. Wrap lists in np.array().")
     framework = found.pop() if len(found) == 1 else framework_of(t.name for t in tensors)
-    return Checkpoint(tensors, label=_LABEL, framework=framework or "unknown", metadata=metadata)
+    return Checkpoint(
+        tensors,
+        label=_LABEL,
+        framework=framework or "unknown",
+        metadata=metadata,
+        files=dict.fromkeys(files),
+    )
 
 
 def _by_name(data: Any) -> Any:
@@ -49,8 +57,13 @@ def _by_name(data: Any) -> Any:
     return dict(pairs)
 
 
-def _interpret(frameworks: set[str], name: str, node: Any) -> Any:
+def _interpret(frameworks: set[str], files: list[Path], name: str, node: Any) -> Any:
+    if isinstance(node, Checkpoint):
+        frameworks.add(node.framework)
+        files += node.files
     if isinstance(node, Tensor):
+        if isinstance(node.storage, RawBytes) and isinstance(node.storage.source, LocalFile):
+            files.append(node.storage.source.path)
         return replace(node, name=name)
     if isinstance(node, Mapping | list | tuple | str):
         return node

@@ -25,6 +25,10 @@ _OTHERS = (
     (rb"(?s).{257}ustar", f"a tar archive. {_UNPACK}"),
     (rb"PK\x03\x04|PK\x05\x06", f"a zip file, but not one of torch, NumPy or Keras. {_UNPACK}"),
     (rb"(?s).{4}TFL3", "a TensorFlow Lite model. Open the checkpoint it was exported from."),
+    (
+        rb"(?s)\n.{1,3}\n.{2,200}\x12(\x0bPlaceholder|\x05Const)",
+        "a frozen TensorFlow graph. Open the checkpoint or SavedModel it was made from.",
+    ),
     (rb"lmgg|fmgg|tjgg", "in a format that GGUF replaced. Convert it to GGUF with llama.cpp."),
     (rb"\0{64}", "blank at its start, as after an unfinished download. Download it again."),
 )

@@ -134,27 +134,31 @@ def tf_table(entries):
     return data + index + footer + bytes.fromhex("57fb808b247547db")
 
 
-def _tf_shape(array):
+def tf_shape(array):
     return field(2, b"", *(field(2, field(1, size)) for size in array.shape))
 
 
-def tf_bundle(prefix, arrays=WEIGHTS):
+def tf_bundle(prefix, arrays=WEIGHTS, more_entries=None):
     """A bytes value is stored as a string scalar."""
     entries, data = {b"": field(1, 1)}, b""
     for name, value in arrays.items():
         if isinstance(value, bytes):
             kind, stored = field(1, 7), varint(len(value)) + bytes(4) + value
         else:
-            kind, stored = field(1, 1) + _tf_shape(value), value.tobytes()
+            kind, stored = field(1, 1) + tf_shape(value), value.tobytes()
         place = field(4, len(data)) + field(5, len(stored))
-        entries[name.encode()] = kind + place + b"\x35" + _masked_crc(stored)
+        entries[name if isinstance(name, bytes) else name.encode()] = (
+            kind + place + b"\x35" + _masked_crc(stored)
+        )
         data += stored
     written(prefix.with_name(f"{prefix.name}.data-00000-of-00001"), data)
-    return written(prefix.with_name(f"{prefix.name}.index"), tf_table(entries))
+    return written(
+        prefix.with_name(f"{prefix.name}.index"), tf_table(entries | (more_entries or {}))
+    )
 
 
 def tf_single_file_bytes(arrays=WEIGHTS):
-    metas = (field(1, field(1, name), _tf_shape(a), field(3, 1)) for name, a in arrays.items())
+    metas = (field(1, field(1, name), tf_shape(a), field(3, 1)) for name, a in arrays.items())
     pieces = {
         b"\0" + name.encode(): field(2, field(1, name), field(3, field(5, a.tobytes())))
         for name, a in arrays.items()

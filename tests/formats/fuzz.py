@@ -1,7 +1,7 @@
 """Fuzz the readers with atheris: python -m tests.formats.fuzz [SECONDS] [SEED_NAME...]
 
 Each run starts from one small file and may raise nothing but CheckpointError. Checksums are
-switched off, so that changes reach the parsers behind them. Keep a finding in test_findings.py.
+switched off, so that changes reach the parsers behind them. Keep each finding in test_findings.py.
 """
 
 import json

@@ -1,5 +1,6 @@
 """NumPy, pickles, Paddle, Flax and dicts in memory."""
 
+import json
 import pickle
 
 import msgpack
@@ -123,6 +124,31 @@ def test_a_dict_is_not_written_through():
     assert array.flags.writeable
     assert checkpoint.metadata == {"epoch": 3}
     assert ci.open(checkpoint) is checkpoint
+
+
+def test_a_dict_of_opened_tensors_still_protects_their_file(tmp_path):
+    np.savez(tmp_path / "m.npz", **WEIGHTS)
+    opened = ci.open(tmp_path / "m.npz")
+    for thing in ({"all": opened}, {"b": opened["conv.bias"]}):
+        assert ci.open(thing).files == opened.files
+
+
+def test_paddle_inference_names_from_a_json_program(tmp_path):
+    ops = [{"#": "p", "A": [0, 1, 1, name]} for name in WEIGHTS] + [{"#": "1.conv2d"}]
+    written(tmp_path / "m.json", json.dumps({"program": {"regions": [{"blocks": [{"ops": ops}]}]}}))
+    expected = dict(sorted(WEIGHTS.items()))
+    written(tmp_path / "m.pdiparams", b"".join(map(paddle_variable, expected.values())))
+    assert_holds(ci.open(tmp_path / "m"), expected)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_real_paddle(protocol, tmp_path):
+    paddle = pytest.importorskip("paddle")
+    state = paddle.nn.Sequential(paddle.nn.Linear(90, 300), paddle.nn.BatchNorm1D(3)).state_dict()
+    paddle.save({"model": state}, str(tmp_path / "m"), protocol)
+    checkpoint = ci.open(tmp_path / "m")
+    assert_holds(checkpoint, {f"model.{name}": tensor.numpy() for name, tensor in state.items()})
+    assert checkpoint.framework == "paddle"
 
 
 def test_names_that_collide_when_flattened():

@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 import ckpt_inspect as ci
 from tests.formats import builders
-from tests.formats.builders import ckpt_bytes, safetensors_bytes, written, zipped
+from tests.formats.builders import ckpt_bytes, field, safetensors_bytes, written, zipped
 
 
 @pytest.mark.parametrize(
@@ -26,12 +26,13 @@ from tests.formats.builders import ckpt_bytes, safetensors_bytes, written, zippe
         (b'<?xml version="1.0"?><Error>AccessDenied', "web page"),
         (gzip.compress(b"x"), "gzip"),
         (zipped({"a.txt": "x"}), "zip file, but not"),
+        (field(1, field(1, "x"), field(2, "Placeholder")), "frozen TensorFlow graph"),
         (bytes(4096), "unfinished download"),
         (b'{"entries": []}', "is a mapping"),
         (b"0123456789secret", "16 bytes of text"),
         (pickle.dumps({"a": 1}), "holds no arrays"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_says_what_the_file_is(data, cause, tmp_path):
     with pytest.raises(ci.CheckpointError, match=rf"model\.ckpt .*{cause}") as caught:

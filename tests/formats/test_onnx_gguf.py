@@ -51,6 +51,8 @@ def test_onnx_constants_and_inner_graphs(tmp_path):
         "If", [], [], then_branch=helper.make_graph([], "g", [], [], tensors[1:])
     )
     assert_holds(ci.open(written(tmp_path / "b", onnx_bytes(tensors[:1], [branch]))), WEIGHTS)
+    twice = ci.open(written(tmp_path / "c", onnx_bytes([], [branch, branch])))
+    assert list(twice) == ["conv.bias", "conv.bias#2"]
 
 
 def test_gguf_metadata(tmp_path):

@@ -14,6 +14,7 @@ from tests.formats.builders import (
     field,
     hdf5_file,
     tf_bundle,
+    tf_shape,
     values,
     written,
     zipped,
@@ -38,6 +39,16 @@ def test_a_saved_model(tmp_path):
     tf_bundle(tmp_path / "variables" / "variables")
     written(tmp_path / "saved_model.pb", b"\x08\x01\x12\x00")
     assert_holds(ci.open(tmp_path), WEIGHTS)
+
+
+def test_a_partitioned_variable(tmp_path):
+    whole = np.arange(130, dtype=np.float32).reshape(65, 2)
+    pieces = {b"\x80\xc0\x40": whole[:64], b"\xc0\x40\x81": whole[64:]}
+    stored = {b"\0w\0\1\1\2" + place + b"\x80\x7f": piece for place, piece in pieces.items()}
+    extents = (field(1, field(1, start), field(2, size)) for start, size in ((0, 64), (64, 1)))
+    slices = b"".join(field(7, extent, field(1, b"")) for extent in extents)
+    entry = field(1, 1) + tf_shape(whole) + slices
+    assert_holds(ci.open(tf_bundle(tmp_path / "m", stored, {b"w": entry})), {"w": whole})
 
 
 def test_a_missing_data_file(tmp_path):

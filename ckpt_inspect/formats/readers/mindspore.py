@@ -21,6 +21,8 @@ _CRC_MARK, _CRC_TRAILER = b"crc_num", 17
 _MAP_PARTS = ("keys", "values", "statuses")
 # Field 1, a length, field 1 again, and the length of the first name.
 _START = re.compile(rb"(?s)\n[\x80-\xff]{0,8}[\0-\x7f]\n([\x80-\xff]?)([\0-\x7f])")
+# A tensor or a map with its own first field, unless the head ends before that.
+_AFTER_NAME = re.compile(rb"[\x12\x1a][\x80-\xff]{0,8}([\0-\x7f]([\x08\n\x12]|\Z)|\Z)|\Z")
 
 
 class _Record(NamedTuple):
@@ -39,7 +41,7 @@ def _starts_with_record(head: bytes) -> bool:
         return False
     low, high = start.groups()
     length = (high[0] << 7 | low[0] & 0x7F) if low else high[0]
-    return head[start.end() + length :][:1] in (b"\x12", b"\x1a", b"")
+    return bool(_AFTER_NAME.match(head[start.end() + length :]))
 
 
 def read(file: Candidate) -> Checkpoint:

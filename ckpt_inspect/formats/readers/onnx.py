@@ -42,7 +42,7 @@ def read(file: Candidate) -> Checkpoint:
     if 7 not in model:
         raise damaged(file.label, "it starts as an ONNX model but has no graph")
     graphs = list(_graphs(model.message(7), 0, file.label))
-    stored = [(tensor.text(8), tensor) for graph, _ in graphs for tensor in graph.messages(5)]
+    stored = list(_initializers([graph for graph, _ in graphs]))
     if not stored:  # some exporters, Paddle's among them, write weights as Constant nodes
         constants = (node for _, nodes in graphs for node in nodes)
         stored = [(n.text(2), a.message(5)) for n in constants for a in n.messages(5) if 5 in a]
@@ -65,6 +65,15 @@ def _graphs(graph: Message, depth: int, label: str) -> Iterator[tuple[Message, l
     yield graph, constants
     for subgraph in inner:
         yield from _graphs(subgraph, depth + 1, label)
+
+
+def _initializers(graphs: list[Message]) -> Iterator[tuple[str, Message]]:
+    """Two branches may each have a tensor of one name; the later gets its graph's number."""
+    homes: dict[str, int] = {}
+    for number, graph in enumerate(graphs):
+        for tensor in graph.messages(5):
+            name = tensor.text(8)
+            yield name if homes.setdefault(name, number) == number else f"{name}#{number}", tensor
 
 
 def _pairs(message: Message, number: int) -> dict[str, str]:
