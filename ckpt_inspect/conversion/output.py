@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoint import Checkpoint, Tensor
+from ..dtypes import NAMES
 from ..errors import CheckpointError, MappingError
 from ..formats.writers import WRITERS, mindspore, writer_for
 from ..formats.writers.encryption import Encryption
@@ -16,9 +17,11 @@ from ..formats.writers.layout import Contents, Part, Writer
 from ..storage import LocalFile, RawBytes
 from .casting import Losses
 from .destination import INDEX_ENDING, Destination
-from .recipe import origins
+from .recipe import DEQUANTIZE_HINT, origins
 from .shards import DEFAULT_SHARD_SIZE, Job, fingerprint, index_text, parse_size, split
 from .streaming import Advance
+
+_LONGEST_NAME = 65_000  # in a zip
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,12 @@ class Output:
     def _problem(self, tensor: Tensor) -> str | None:
         if "\0" in tensor.name or tensor.name.encode(errors="replace").decode() != tensor.name:
             return "the name is not valid text. Rename it."
+        if len(tensor.name.encode()) > _LONGEST_NAME:
+            return f"the name is longer than {_LONGEST_NAME:,} bytes. Rename it."
         if tensor.dtype in self.writer.dtypes:
             return None
+        if tensor.dtype not in NAMES:
+            return f"it is {tensor.dtype}. {DEQUANTIZE_HINT}"
         others = [w.suffixes[0] for w in WRITERS.values() if tensor.dtype in w.dtypes]
         instead = f", or write {' or '.join(dict.fromkeys(others))}" if others else ""
         return f"the format has no {tensor.dtype}. Give its entry another dtype{instead}."

@@ -38,7 +38,13 @@ def view_of(tensor: Tensor, losses: Losses, scratch: Scratch | None = None) -> V
 
 def _whole(tensor: Tensor, losses: Losses) -> Array:
     if recipe := recipe_of(tensor):
-        return recipe.whole([_whole(source, losses) for source in recipe.sources], losses)
+        try:
+            return recipe.whole([_whole(source, losses) for source in recipe.sources], losses)
+        except MemoryError as error:
+            raise CheckpointError(
+                f"{tensor.name}: its ops need the whole tensor, which does not fit in memory. "
+                "Check the shape in its entry, or use a larger machine."
+            ) from error
     if not isinstance(tensor.storage, Computed):
         return tensor.read_flat(0, tensor.size).reshape(tensor.shape)
     values = np.asarray(tensor.storage.load())  # `read` would copy a strided one

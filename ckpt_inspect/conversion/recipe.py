@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,8 @@ from ..mapping import Entry, Mapping
 from ..ops import Op, Ops, evaluate, is_join
 from ..storage import Computed, RawBytes
 from .casting import Cast, Losses, needs_cast_op
+
+DEQUANTIZE_HINT = "If it is quantised, open it with dequantize=True (--dequantize)."
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def mapped(
     )
 
 
-def _own_value(entry: Entry, target: Any) -> Tensor | None:
+def _own_value(entry: Entry, target: Checkpoint | None) -> Tensor | None:
     kept = target.get(entry.target) if target is not None else None
     return kept if kept is not None and kept.storage is not None else None
 
@@ -108,7 +109,7 @@ def _problem(entry: Entry, sources: tuple[Tensor, ...]) -> str | None:
         return None
     for tensor in sources:
         if tensor.dtype not in NAMES:
-            return f"{tensor.name!r} is {tensor.dtype}, which cannot be computed on."
+            return f"{tensor.name!r} is {tensor.dtype}. {DEQUANTIZE_HINT}"
     if entry.dtype not in NAMES:
         return f"{entry.dtype!r} is not a dtype that can be made.{nearest(entry.dtype, NAMES)}"
     asked = [op["dtype"] for op in entry.ops if op.name == "cast"]

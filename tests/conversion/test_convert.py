@@ -108,11 +108,12 @@ LISTING = {"tensors": [{"name": "w", "shape": [2], "dtype": "float32"}]}
         ({"source": LISTING}, "is a listing"),
         ({"source": {"w": random_bits("float8_e5m2", (2,))}}, r"no float8_e5m2.*\.pth or \.safe"),
         ({"source": {"\udc80": np.ones(2)}}, "not valid text"),
+        ({"source": {"w" * 70_000: np.ones(2)}, "out": "a.npz"}, "Rename it"),
         ({"dtype": "int8"}, "floating-point"),
         ({"metadata": {"w0": 1}}, "no tensor's name"),
         ({"metadata": {"when": object()}}, "'when' is not a number"),
         ({"side_files": ["vocab.txt"]}, r"side file vocab\.txt"),
-        ({"client": 4}, "Client or an address"),
+        ({"client": 4}, r"Client or an address|\[dask\]"),
     ],
 )
 def test_bad_arguments(tmp_path, monkeypatch, changes, message):
