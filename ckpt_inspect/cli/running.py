@@ -63,6 +63,7 @@ def _plain_warnings() -> Iterator[None]:
         _fail(f"warning: {message}")
 
     with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # a library's, not the user's affair
         warnings.showwarning = show
         yield
 
