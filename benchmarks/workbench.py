@@ -32,7 +32,8 @@ bench = ci.workbench(source, target)
 bench
 """
 WATCH = """() => {
-  window.until = (done) => new Promise((resolve) => {
+  window.until = (done) => new Promise((resolve, reject) => {
+    setTimeout(() => reject(new Error(`It never happened: ${done}`)), 90000);
     const look = () => requestAnimationFrame(() => (done() ? setTimeout(resolve) : look()));
     look();
   });
@@ -61,7 +62,7 @@ SCROLL = """async () => {
   }
   return [gaps, blank];
 }"""
-EDITS = 9
+EDITS = 7
 
 
 def pair(tensors, *, repeated):
@@ -91,23 +92,27 @@ def measure(lab, tensors, repeated):
         proposed_at, proposal_seconds = notebook.python("(proposed_at, proposal_seconds)")
         page.locator(".ci-chip[data-status=all]").click()
         page.locator(".ci-chip[data-status=all][aria-pressed=true]").wait_for()
-        whole_rows = edits(notebook)
+        busy = edits(notebook)
+        notebook.python("0", after="bench._pane.proposer.delay = 600")
+        idle = edits(notebook)
         if repeated:
             page.evaluate(PRESS, ["ArrowRight", ".ci-body"])
-        moves = [page.evaluate(PRESS, ["ArrowDown", ".ci-detail h3"]) for _ in range(EDITS + 1)]
+            page.evaluate(PRESS, ["ArrowDown", ".ci-detail"])
+        moves = [page.evaluate(PRESS, ["ArrowDown", ".ci-detail h3"]) for _ in range(EDITS)]
         gaps, blank = page.evaluate(SCROLL)
     return {
         "proposal (not counted)": f"{proposal_seconds:.1f} s",
         "proposal to first paint": f"{painted / 1000 - proposed_at:.2f} s",
-        "confirm a row, median and worst": spread(whole_rows),
-        "select the next row, median and worst": spread(moves[1:]),
+        "confirm a row, median and worst": spread(idle),
+        "the same while the rest is proposed again": spread(busy),
+        "select the next row, median and worst": spread(moves),
         "scrolling, frame time, median and worst": spread(gaps),
         "scrolling, frames with a row missing": f"{blank} of {len(gaps)}",
     }
 
 
 def edits(notebook):
-    """Edits follow each other at a person's pace, while the rest is proposed again behind them."""
+    """At a person's pace, which leaves time for a proposal to begin."""
     times = []
     for _ in range(EDITS):
         notebook.page.evaluate(PRESS, ["ArrowDown", ".ci-detail h3"])

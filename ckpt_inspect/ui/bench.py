@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -201,3 +202,6 @@ class Workbench(Inspector):
         self._pane.proposer.cancel()
         self._session.settle()
         self._saved.update()
+        if self._session.unsaved:
+            self._board.publish()
+            warnings.warn(self._session.unsaved, stacklevel=4)

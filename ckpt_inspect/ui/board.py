@@ -72,7 +72,7 @@ class Board(anywidget.AnyWidget):
 
     def perform(self, work: Callable[[], object]) -> None:
         """Do what a person asked for, and show the outcome, be it an error."""
-        with self.lock, self.hold_sync():
+        with self.lock:
             self.guard(work)
             self.guard(self.publish)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import ipywidgets as widgets
 
@@ -12,6 +14,26 @@ from ..errors import CancelledError, CheckpointError
 
 Work = Callable[[], object]
 Guard = Callable[[Work], None]
+_SHORT_TURN = 0.0002  # seconds
+_usual_turns: list[float] = []
+_turns_lock = threading.Lock()
+
+
+@contextmanager
+def _short_turns() -> Iterator[None]:
+    """Make a busy thread give way sooner, for as long as one of ours is at work.
+
+    A click passes between the kernel's threads some sixty times, and each time it would wait
+    for the interpreter's usual turn of 5 ms to end.
+    """
+    with _turns_lock:
+        _usual_turns.append(sys.getswitchinterval())
+        sys.setswitchinterval(_SHORT_TURN)
+    try:
+        yield
+    finally:
+        with _turns_lock:
+            sys.setswitchinterval(_usual_turns.pop())
 
 
 class Jobs(widgets.HBox):
@@ -47,7 +69,8 @@ class Jobs(widgets.HBox):
 
     def _run(self, work: Work) -> None:
         try:
-            self._guard(work)
+            with _short_turns():
+                self._guard(work)
         finally:
             self.layout.display = "none"
             self.busy = False
@@ -57,13 +80,13 @@ class Latest:
     """Background work of which only the newest request matters, begun after a quiet moment."""
 
     def __init__(self, guard: Guard, delay: float) -> None:
-        self._guard, self._delay = guard, delay
+        self._guard, self.delay = guard, delay
         self._timer: threading.Timer | None = None
         self._running = threading.Lock()
 
     def request(self, work: Work) -> None:
         self.cancel()
-        self._timer = threading.Timer(self._delay, self._run, (work,))
+        self._timer = threading.Timer(self.delay, self._run, (work,))
         self._timer.daemon = True
         self._timer.start()
 
@@ -73,6 +96,6 @@ class Latest:
         self._timer = None
 
     def _run(self, work: Work) -> None:
-        with self._running:
+        with self._running, _short_turns():
             if threading.current_thread() is self._timer:
                 self._guard(work)

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..checkpoint import Checkpoint
@@ -29,30 +30,35 @@ class Journal:
         folder = folder.expanduser().absolute()
         self._path = folder / f"{prefix}-{time.time_ns()}-{uuid.uuid4().hex[:6]}.jsonl"
         self._written: set[str] = set()
+        self._is_behind = False
         self._earlier_files = sorted(folder.glob(f"{prefix}-*.jsonl"))
         self._earlier = {
-            entry.target: entry
+            entry.target: replace(entry, dtype=target[entry.target].dtype)
             for path in self._earlier_files
             for entry in _read(path)
             if entry.target in target and not entry.problem(source, suggest=False)
         }
 
-    def record(self, mapping: Mapping, targets: Sequence[str]) -> None:
+    def record(self, mapping: Mapping, targets: Sequence[str]) -> str:
+        """Returns a warning if that fails, since the edit itself stands."""
         self._written.update(targets)
+        is_behind, self._is_behind = self._is_behind, True
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
             # Another workbench on the same pair may have taken this file over and removed it.
-            names = targets if self._path.exists() else sorted(self._written)
+            names = sorted(self._written) if is_behind or not self._path.exists() else targets
+            self._path.parent.mkdir(parents=True, exist_ok=True)
             rows = [file.entry_fields(mapping[name], mapping) for name in names]
             with self._path.open("a", encoding="ascii") as handle:
                 handle.write(f"\n{json.dumps(rows)}")
         except OSError as error:
-            raise CheckpointError(
-                f"The edit is made, but cannot be saved in {self._path.parent}: {error.strerror}. "
-                "Export the mapping, or give the workbench autosave= another folder."
-            ) from error
+            return (
+                f"Edits cannot be saved in {self._path.parent}: {error.strerror}. "
+                "Export the mapping, or give the workbench another folder with autosave=."
+            )
+        self._is_behind = False
         if not self.on_offer(mapping):
             self.discard_earlier()
+        return ""
 
     def on_offer(self, mapping: Mapping) -> list[Entry]:
         """Decisions from earlier workbenches that the mapping lacks."""

@@ -14,9 +14,10 @@ from .board import Board
 from .editor import Draft
 from .jobs import Latest
 from .mapping_rows import alike, describe_row, in_words, tally
-from .outline import Outline, Row, searcher, split_by
+from .outline import Outline, Row, searcher
 from .pane import Data, Pane, Reading, button, form_of, picture
 from .session import Session
+from .unused_pane import UnusedPane
 
 _RENAMES_SHOWN = 50
 _RANKED_AT_ONCE = 3000  # targets; with more, the row is drawn first and its candidates follow
@@ -60,7 +61,8 @@ class MappingView(Pane):
         for name in set(targets):
             self._count(earlier[name], -1)
             self._count(self.mapping[name], 1)
-        self.unused = self.mapping.unused
+        if any(earlier[name].sources != self.mapping[name].sources for name in targets):
+            self.unused = self.mapping.unused
         step = self.session.step
         self._changed = {*step.edited, *step.followed}
         self.invalidate()
@@ -127,7 +129,8 @@ class MappingView(Pane):
             "text": f"{share:g}% of {count_text(total)} parameters covered",
             "parts": [[status, values[status]] for status in STATUSES if values[status]],
         }
-        return {"chips": chips, "meter": meter, "restorable": len(self.session.on_offer())}
+        saving = {"restorable": len(self.session.on_offer()), "unsaved": self.session.unsaved}
+        return {"chips": chips, "meter": meter, **saving}
 
     def tools(self) -> list[Data]:
         return [
@@ -149,15 +152,15 @@ class MappingView(Pane):
         kept = self._draft and _made(self._draft.entry) == _made(entry)
         if self._draft is None or not kept:
             draft = self._draft = Draft(entry, self.session.source)
-            if self.session.step.given is None and len(self.mapping) <= _RANKED_AT_ONCE:
-                self._rank(draft)
-            else:
+            if len(self.mapping) <= _RANKED_AT_ONCE:
+                draft.candidates = self.session.candidates(entry.target, wait=False)
+            if draft.candidates is None:
                 self._ranker.request(self.board.then_publish(lambda: self._rank(draft)))
         return self._draft
 
     def _rank(self, draft: Draft) -> None:
         try:
-            draft.candidates = self.session.candidates(draft.entry.target)
+            draft.candidates = self.session.candidates(draft.entry.target, wait=True)
         finally:
             draft.candidates = draft.candidates or []
 
@@ -250,52 +253,6 @@ class MappingView(Pane):
     def on_type_rename(self, source: str, target: str) -> None:
         if self.renaming is not None:
             self.renaming = source.strip(), target.strip()
-
-
-class UnusedPane(Pane):
-    """Source tensors that no target takes, under their reasons."""
-
-    title = "Unused sources"
-    columns = ("", "Source", "Shape")
-    layout = "unused"
-
-    def __init__(self, owner: MappingView) -> None:
-        super().__init__(owner.board)
-        self.tab = self._owner = owner
-
-    def make_outline(self) -> Outline:
-        unused = self._owner.unused
-        return Outline(filter(searcher(self.query), unused), split_by(unused.get), _never)
-
-    def list_rows(self) -> list[Row]:
-        toggled, self.outline = self.outline.toggled, self.make_outline()
-        self.outline.toggled = toggled
-        return self.outline.rows(heading=self._owner.unused.__getitem__)
-
-    def describe(self, row: Row) -> Data:
-        tensors = [self._owner.session.source[name] for name in row.names]
-        if row.module is None:
-            return {"cells": [{"text": form_of(tensors)}]}
-        values = count_text(sum(tensor.size for tensor in tensors))
-        return {"prose": True, "cells": [{"text": f"{values} values"}]}
-
-    def empty_text(self) -> str:
-        return super().empty_text() if self.query else "Every source tensor is used."
-
-    def summary(self) -> Data:
-        summary = self._owner.summary()
-        chips = [chip | {"on": chip["name"] == "unused"} for chip in summary["chips"]]
-        return summary | {"chips": chips}
-
-    def detail(self) -> Data:
-        return {}
-
-    def on_filter(self, name: str) -> None:
-        self._owner.on_filter(name)
-
-
-def _never(usual: str, other: str) -> bool:
-    return False
 
 
 def _made(entry: Entry) -> tuple[str, Sequence[str], object]:

@@ -48,6 +48,7 @@ class Session:
         self.source, self.target, self.journal = source, target, journal
         self.lock = threading.RLock()
         self.on_change: Callable[[str, Sequence[str]], None] = lambda event, targets: None
+        self.unsaved = ""
         self._hints = hints or {}
         self._proposing = threading.Lock()
         self._baseline: tuple[Mapping, Mapping] | None = None
@@ -71,17 +72,21 @@ class Session:
     def next_step(self) -> Step | None:
         return self._undone[-1] if self._undone else None
 
-    def candidates(self, target: str) -> list[Candidate]:
-        """A given mapping may rank none; then this proposes first, so call it without `lock`."""
+    def candidates(self, target: str, *, wait: bool) -> list[Candidate] | None:
+        """A mapping from a file ranks none until we have proposed. To `wait`, release `lock`."""
         step = self.step
         try:
             return step.mapping.candidates(target)
         except MappingError:
             if step.given is None:
                 raise
-        with self._proposing:
-            baseline = self._baseline_of(step.given)
-        return baseline.with_entries([step.mapping[target]]).candidates(target)
+        if wait:
+            with self._proposing:
+                self._baseline_of(step.given)
+        known = self._baseline
+        if known is None or known[0] is not step.given:
+            return None
+        return known[1].with_entries([step.mapping[target]]).candidates(target)
 
     # Edits
 
@@ -121,7 +126,9 @@ class Session:
         """Take a whole mapping as it is, without proposing again."""
         with self.lock:
             fitted = self._fitted(mapping)
-            self._push(Step(fitted, label, fitted.changes(self.mapping), given=fitted))
+            retyped = [e.target for e in fitted.entries if e.dtype != self.mapping[e.target].dtype]
+            edited = list(dict.fromkeys([*fitted.changes(self.mapping), *retyped]))
+            self._push(Step(fitted, label, edited, given=fitted))
 
     def undo(self) -> None:
         with self.lock:
@@ -160,10 +167,10 @@ class Session:
             self.on_change(event, [*step.edited, *step.followed])
         finally:
             if self.journal and step.edited:
-                self.journal.record(self.mapping, step.edited)
+                self.unsaved = self.journal.record(self.mapping, step.edited)
 
     def _fitted(self, mapping: Mapping) -> Mapping:
-        """The mapping checked against both sides, with an entry for each target, in order."""
+        """The mapping checked against both sides, with an entry for each target."""
         if not isinstance(mapping, Mapping):
             raise CheckpointError(
                 f"A mapping is needed, not {type(mapping).__name__}. See ci.Mapping.load."

@@ -163,7 +163,7 @@ def test_odd_names_stay_text_far_rows_scroll_in_and_themes_and_widths_are_follow
         notebook.run_all()
         page.locator(".ci-chip[data-status=all]").click()
         for index, name in enumerate(odd):
-            expect(notebook.rows.nth(index).locator(".ci-name").first).to_have_text(name)
+            expect(page.locator(f"[data-row='{index}'] .ci-name").first).to_have_text(name)
         expect(notebook.bench.locator("img")).to_have_count(0)
 
         page.set_viewport_size({"width": 800, "height": 1100})

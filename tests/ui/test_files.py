@@ -115,7 +115,12 @@ def test_an_edit_that_cannot_be_saved_is_made_and_says_so():
     screen = Screen(pairs.bench(autosave="a-file/below"))
     screen.do("keep")
     assert screen.bench.mapping["places.table"].status == "keep"
-    assert "cannot be saved" in screen.notice
+    assert "cannot be saved" in screen.board.head["unsaved"]
+    with pytest.warns(UserWarning, match="cannot be saved"):
+        screen.bench.keep("head.weight")
+    Path("a-file").unlink()
+    screen.bench.keep("tokens.table")
+    assert Screen(pairs.bench(autosave="a-file/below")).board.head["restorable"] == 3
 
 
 def test_the_starter_notebook_in_the_repository_is_the_one_that_lab_opens():

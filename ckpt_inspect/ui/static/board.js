@@ -34,6 +34,7 @@ class View {
     patch(this.root, [
       this.titleBar(head),
       head.restorable ? this.restoreBar(head.restorable) : "",
+      head.unsaved ? this.unsavedBar(head.unsaved) : "",
       this.summary(head),
       this.toolbar(head),
       this.showsHelp ? helpPanel() : "",
@@ -84,6 +85,11 @@ class View {
       button({ label: "Restore", primary: true }, () => this.send("restore")),
       button({ label: "Discard" }, () => this.send("discard")),
     );
+  }
+
+  unsavedBar(text) {
+    const attributes = { "data-kind": "error", role: "alert" };
+    return h("div.ci-notice", attributes, sign("warning"), h("div.ci-message", {}, text));
   }
 
   summary({ chips }) {

@@ -1,6 +1,6 @@
 // The virtual table. Only rows in view exist; the kernel sends a window around them.
 
-import { badge, h, name, number } from "./dom.js";
+import { badge, h, name, number, patch } from "./dom.js";
 
 const SPARE_ROWS = 6;
 const ASK_WITHIN_ROWS = 20;
@@ -13,18 +13,12 @@ const FLAG_TITLES = {
 
 export class Table {
   constructor(root, send, redraw) {
-    Object.assign(this, { root, send, redraw, asked: null, revealed: null });
+    Object.assign(this, { root, send, redraw, rowHeight: 40, asked: null, revealed: null });
     this.prefix = `ci-${Math.random().toString(36).slice(2)}`;
   }
 
   get element() {
     return this.root.querySelector(".ci-table");
-  }
-
-  // The style sheet decides, by the width of the pane.
-  get rowHeight() {
-    const style = this.element && getComputedStyle(this.element);
-    return parseFloat(style?.getPropertyValue("--ci-row")) || 40;
   }
 
   get top() {
@@ -36,13 +30,10 @@ export class Table {
   }
 
   describe(table) {
+    this.table = table;
     // The table grows with its rows but does not shrink under an edit, which would move the buttons.
     this.most = Math.max(table.total, this.view === table.view ? this.most : 0);
     this.view = table.view;
-    const first = Math.max(0, this.top - SPARE_ROWS);
-    const last = Math.min(table.total, this.top + this.pageRows + SPARE_ROWS);
-    const rows = [];
-    for (let index = first; index < last; index++) rows.push(this.row(table, index));
     const headings = table.columns.map((title) => h("div", { role: "columnheader" }, title));
     const grid = {
       role: "treegrid",
@@ -51,7 +42,7 @@ export class Table {
       "aria-rowcount": table.total,
       "aria-multiselectable": true,
       "aria-activedescendant": table.cursor === null ? null : `${this.prefix}-${table.cursor}`,
-      onscroll: this.redraw,
+      onscroll: () => this.scrolled(),
     };
     return h(
       "div.ci-grid",
@@ -60,10 +51,29 @@ export class Table {
         "div.ci-table",
         grid,
         h("div.ci-columns", { role: "row" }, headings),
-        h("div.ci-body", { role: "rowgroup", style: `--ci-count:${table.total}` }, rows),
+        h(
+          "div.ci-body",
+          { role: "rowgroup", style: `--ci-count:${table.total}` },
+          this.rows(table),
+        ),
         table.empty && h("p.ci-empty", {}, table.empty),
       ),
     );
+  }
+
+  // Each row has a fixed slot, so scrolling rewrites only the rows that come into view.
+  rows(table) {
+    const slots = Array(Math.min(table.total, this.pageRows + 2 * SPARE_ROWS));
+    const first = Math.max(0, Math.min(this.top - SPARE_ROWS, table.total - slots.length));
+    for (let index = first; index < first + slots.length; index++) {
+      slots[index % slots.length] = this.row(table, index);
+    }
+    return slots;
+  }
+
+  scrolled() {
+    this.fetch(this.table);
+    patch(this.element.querySelector(".ci-body"), this.rows(this.table));
   }
 
   row(table, index) {
@@ -93,10 +103,16 @@ export class Table {
     return h("div.ci-row", attributes, status, mainCell(row), row.cells.map(cell));
   }
 
-  // After each drawing: scroll to the cursor if told to, and ask for rows before they are missed.
+  // After each drawing: scroll to the cursor if told to.
   settle(table) {
     const element = this.element;
     if (!element?.clientHeight) return;
+    // The style sheet sets the height of a row, by the tab and the width of the pane.
+    const rowHeight = parseFloat(getComputedStyle(element).getPropertyValue("--ci-row"));
+    if (rowHeight && rowHeight !== this.rowHeight) {
+      this.rowHeight = rowHeight;
+      return this.redraw();
+    }
     if (this.revealed !== table.reveal) {
       this.revealed = table.reveal;
       const room = element.clientHeight - element.firstChild.offsetHeight - this.rowHeight;
@@ -105,6 +121,11 @@ export class Table {
       element.scrollTop = Math.min(wanted, Math.max(was, wanted - room));
       if (element.scrollTop !== was) return this.redraw();
     }
+    this.fetch(table);
+  }
+
+  // Ask for rows before they are missed.
+  fetch(table) {
     const first = Math.max(0, this.top - ASK_WITHIN_ROWS);
     const last = Math.min(table.total, this.top + this.pageRows + ASK_WITHIN_ROWS);
     const covered = first >= table.start && last <= table.start + table.rows.length;
