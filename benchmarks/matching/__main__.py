@@ -56,7 +56,7 @@ def row_of(label, cases, misses):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", default=[Path("tests/matcher/pairs")])
+    parser.add_argument("folders", nargs="*", default=[Path(__file__).with_name("pairs")])
     parser.add_argument("--only", default="", help="cases whose name holds this text")
     parser.add_argument("--perturbation", default="", help="perturbations that hold this text")
     parser.add_argument("--misses", action="store_true", help="show a wrong entry of each case")

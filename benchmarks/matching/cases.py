@@ -14,7 +14,7 @@ from ckpt_inspect.ops.simplify import agree
 
 @dataclass
 class Case:
-    """`truth` has a row for each target: `sources`, `ops`, and maybe `also`, `hidden`, `unscored`."""
+    """`truth` is a row for each target: `sources`, `ops`, maybe `also`, `hidden`, `unscored`."""
 
     name: str
     source: Checkpoint

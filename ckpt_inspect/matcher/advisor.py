@@ -1,4 +1,4 @@
-"""Answer later questions about a proposed pair: what else could fill a target, and with which ops."""
+"""Answer later questions about a proposed pair: what else could fill a target, and how."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ class PairAdvisor:
         source: Side,
         pairs: Mapping[Layer, Sequence[Pair]],
         questions: Questions,
-        proposed: Mapping[str, Sequence[Candidate]],
+        by_names: Mapping[str, Entry],
     ) -> None:
         self._target, self._source = target, source
-        self._pairs, self._questions, self._proposed = pairs, questions, proposed
+        self._pairs, self._questions, self._by_names = pairs, questions, by_names
 
     @cached_property
     def _layers(self) -> tuple[dict[str, list[Layer]], dict[str, list[Layer]]]:
@@ -42,9 +42,8 @@ class PairAdvisor:
         return {pair.source: pair.target for pairs in self._pairs.values() for pair in pairs}
 
     def candidates(self, entry: Entry) -> list[Candidate]:
-        found = list(self._proposed.get(entry.target, ()))
-        if entry.is_filled:
-            found.insert(0, Candidate(entry.sources, entry.ops, entry.why, 1.0))
+        known = ((entry, 1.0), (self._by_names[entry.target], 0.96))
+        found = [Candidate(e.sources, e.ops, e.why, score) for e, score in known if e.is_filled]
         if entry.target in self._layers[0]:
             layer = self._layers[0][entry.target][0].origin
             role = next(r for r, tensor in layer.tensors.items() if tensor.name == entry.target)
@@ -76,7 +75,7 @@ class PairAdvisor:
             fitting = [other for other in theirs[name] if likeness.fit_of(piece, other)]
             if not fitting:
                 return None
-            pairs.append(Pair(piece, max(fitting, key=lambda other: overlap(piece, other))))  # noqa: B023
+            pairs.append(Pair(piece, max(fitting, key=lambda other: overlap(piece, other))))
         way = wire(pairs, role)
         return way.ops if way and way.sources == sources else None
 
@@ -94,7 +93,7 @@ class PairAdvisor:
             why = f"The same source, {'not ' * is_turned}transposed."
             is_doubted = any(pair.layout_doubt for pair in pairs or ())
             yield Candidate(entry.sources, ops, why, 0.92 if is_doubted else 0.5)
-        averages = {p.owner: name for name, p in self._source.parts.items() if p.kind == "ema"}
+        averages = self._source.averages
         if entry.sources and all(name in averages for name in entry.sources):
             names = tuple(averages[name] for name in entry.sources)
             yield Candidate(names, entry.ops, "Its moving average.", 0.95)
@@ -164,7 +163,12 @@ class PairAdvisor:
             have = tuple(tensor.shape[a] for a in turn[0]["axes"]) if turn else tensor.shape
             for recipe in resizes(have, entry.shape):
                 why = f"{other.label} has another size: {recipe.label}. This changes the values."
-                yield Candidate((tensor.name,), (*turn, *recipe.ops), why, 0.4 - 0.2 * place)
+                yield Candidate(
+                    (tensor.name,),
+                    (*turn, *recipe.ops),
+                    why,
+                    0.2 + 0.65 * overlap(layer, other) ** 2 - 0.1 * place,
+                )
 
 
 def _turn(source: Layer, target: Layer) -> Ops:

@@ -10,8 +10,10 @@ import numpy as np
 
 from ..dtypes import Array
 from . import likeness, ordering, settings, vocabulary
+from .corrections import Lessons
 from .layer import Layer, Side
 from .likeness import Layers, codes
+from .norms import kernels_of_norms
 from .repeats import Repeats
 
 
@@ -29,7 +31,7 @@ class Assignment:
     repeats: Repeats
     same_path: Array
     context: Array
-    taught: Array
+    taught: Lessons
 
     def chosen(self, matrix: Array) -> Array:
         return matrix[self.rows, self.columns]
@@ -43,29 +45,40 @@ class Assignment:
         return [self.source.layers[column] for column in self.columns]
 
 
-def assign(target: Side, source: Side, taught: Array) -> Assignment:
-    """`taught` is infinite for pairs that are given, and from 0 to 1 for what they suggest."""
+def assign(target: Side, source: Side, taught: Lessons) -> Assignment:
     targets, sources = target.layers, source.layers
-    fit = np.where(np.isinf(taught), 1, likeness.fit(targets, sources)).astype(np.float32)
+    fit = np.where(taught.given, 1, likeness.fit(targets, sources)).astype(np.float32)
     names, repeats = likeness.Names(targets, sources), Repeats(targets, sources)
-    same_path = likeness.same_path(targets, sources) & (fit > 0)
+    namesakes = likeness.same_path(targets, sources)
+    if _is_resized(namesakes, fit):  # then a layer of the right size is still the wrong layer
+        is_taken = namesakes.any(1)[:, None] | namesakes.any(0)
+        fit[is_taken & ~namesakes & ~taught.kinds] = 0
+    same_path = namesakes & (fit > 0)
     twins = same_path.sum() / max(min((fit > 0).any(0).sum(), (fit > 0).any(1).sum()), 1)
     same_path &= twins > 0.3
+    moved = (taught.places & (fit > 0)).any(1)  # what a person says of a block overrules its number
+    same_path[moved] &= taught.places[moved]
+    repeats.overrule(moved, taught.places)
     prior = (
         settings.NAME * names.similarity
         + settings.SAME_PATH * min(twins, 1) ** 2 * same_path
         + settings.NUMBER * repeats.agreement
         + settings.FIT * fit
-        + settings.TAUGHT * np.minimum(taught, 3)
+        + settings.TAUGHT * (1 * taught.kinds + taught.places + 2 * taught.given)
         - settings.CONFLICT * (names.conflict & ~same_path)
         - settings.OTHER_TASK * ~likeness.equal(targets, sources, _is_task_bound)
         - settings.NEARNESS * _apart(targets, sources)
     ).astype(np.float32)
-    prior += settings.ORDER * _order(targets, sources, np.where(fit > 0, prior.clip(0.5) / 4, 0))
+    is_counted = np.logical_or.outer(*([x.in_series for x in side] for side in (targets, sources)))
+    prior += np.where(is_counted, settings.ORDER_IN_SERIES, settings.ORDER) * _order(
+        targets, sources, np.where(fit > 0, prior.clip(0.5) / 4, 0)
+    )
     prior[fit == 0] = -np.inf
 
     near = [_closeness(side) for side in (target, source)]
     kinds = [_kinds(targets), _kinds(sources)]
+    kernels = [kernels_of_norms(side) for side in (target, source)]
+    is_attached = np.outer(kernels[0] >= 0, kernels[1] >= 0)
     scores, context = prior, np.zeros_like(prior)
     for temperature in settings.TEMPERATURES:
         belief = _belief(scores, temperature)
@@ -74,18 +87,43 @@ def assign(target: Side, source: Side, taught: Array) -> Assignment:
             kinds[0]
         )
         scores = prior + settings.CONTEXT * context + settings.RENAMING * renaming
+        scores += settings.OWN_KERNEL * is_attached * (belief[np.ix_(*kernels)] - 0.5)
         if target.in_run_order and source.in_run_order:
             scores[1:, 1:] += settings.STEP * belief[:-1, :-1]
             scores[:-1, :-1] += settings.STEP * belief[1:, 1:]
     rows, columns = _best_pairs(scores)
     for _ in range(settings.MOST_STRAY_ROUNDS):
-        strays = _strays(targets, sources, rows, columns) & ~np.isinf(taught[rows, columns])
+        strays = _strays(targets, sources, rows, columns) & ~taught.given[rows, columns]
         if strays.any():
             scores[rows[strays], columns[strays]] = -np.inf
             rows, columns = _best_pairs(scores)
+    is_free = ~(same_path | taught.places)[rows, columns]
+    columns = _uncrossed(targets, sources, rows, columns, is_free)
     return Assignment(
         target, source, rows, columns, scores, fit, names, repeats, same_path, context, taught
     )
+
+
+def _is_resized(namesakes: Array, fit: Array) -> bool:
+    count, resized = namesakes.sum(), (namesakes & (fit == 0)).sum()
+    is_one_to_one = count == namesakes.any(0).sum() == namesakes.any(1).sum()
+    is_whole = count >= settings.MOSTLY * min(fit.shape)
+    has_new_sizes = (namesakes.any(1) & ~fit.any(1)).any()  # or else it is only renumbered
+    return bool(
+        is_one_to_one and is_whole and has_new_sizes and resized > settings.RESIZED_SHARE * count
+    )
+
+
+def _uncrossed(targets: Layers, sources: Layers, rows: Array, columns: Array, free: Array) -> Array:
+    """Repeats of one layer keep their order, whatever else drew them apart."""
+    groups: dict[Hashable, list[int]] = {}
+    for index in np.flatnonzero(free):
+        pair = (targets[rows[index]], sources[columns[index]])
+        groups.setdefault(tuple((x.family, x.shape) for x in pair), []).append(int(index))
+    columns = columns.copy()
+    for members in groups.values():
+        columns[members] = np.sort(columns[members])
+    return columns
 
 
 def _apart(targets: Layers, sources: Layers) -> Array:

@@ -22,7 +22,7 @@ def judge(found: Assignment) -> list[Pair]:
     if not len(found.rows):
         return []
     rivals = Rivals(found)
-    given = np.isinf(found.chosen(found.taught))
+    given = found.chosen(found.taught.given)
     doubts = [_norm_doubt(found, index) for index in range(len(found.rows))]
     supported = _supported(found, rivals) & [not doubt for doubt in doubts]
     kinds = [codes(layer.family for layer in side)[0] for side in (found.targets, found.sources)]
@@ -33,6 +33,10 @@ def judge(found: Assignment) -> list[Pair]:
         for index in np.flatnonzero(~sure & rivals.remain()):
             _rule_out_by_neighbours(found, rivals, index, sure)
             _rule_out_by_precedent(rivals, kinds, index, sure)
+    shifted = sure & ~given & _may_be_shifted(found, sure)
+    sure &= ~shifted
+    for index in np.flatnonzero(shifted):
+        doubts[index] = "One of its repeats is in doubt, so all of them may be off by one."
     return [
         Pair(
             target,
@@ -50,8 +54,26 @@ def _supported(found: Assignment, rivals: Rivals) -> Array:
     nothing_else = not any(len(spare.layers) for spare in rivals.spares)
     least_fit = np.where(named, settings.FIT_SUPPORT_WITH_NAME, settings.FIT_SUPPORT)
     plain = ~found.chosen(found.names.conflict) & (found.chosen(found.fit) >= least_fit)
-    is_told = found.chosen(found.same_path) | (found.chosen(found.taught) >= 1)
+    # A head among other heads that stay empty serves another task, whatever it follows.
+    empty = {found.target.layers[index].path[:-1] for index in rivals.spares[0].layers}
+    placed &= [
+        bool(x.indices) or x.kind != "dense" or x.path[:-1] not in empty for x in found.targets
+    ]
+    is_told = found.chosen(found.same_path) | found.chosen(found.taught.kinds)
     return ((named | placed | nothing_else) & plain) | is_told
+
+
+def _may_be_shifted(found: Assignment, sure: Array) -> Array:
+    """Repeats that only keep their order move together if one of them belongs elsewhere."""
+    repeats = found.repeats
+    is_held = found.chosen(repeats.same_place | repeats.same_index | found.same_path)
+    is_held |= found.chosen(found.context) >= settings.CONTEXT_SUPPORT
+    is_held |= found.chosen(found.taught.places)
+    in_doubt = np.zeros(len(sure), bool)
+    for side in (found.targets, found.sources):
+        (groups,) = codes((layer.family, layer.shape) for layer in side)
+        in_doubt |= np.isin(groups, groups[~sure])
+    return in_doubt & ~is_held
 
 
 def _norm_doubt(found: Assignment, index: int) -> str:
@@ -59,7 +81,7 @@ def _norm_doubt(found: Assignment, index: int) -> str:
     pair = (found.targets[index], found.sources[index])
     if pair[0].has("numbered_norm") == pair[1].has("numbered_norm"):
         return ""
-    if found.chosen(found.taught)[index] >= 1:
+    if found.chosen(found.taught.kinds)[index]:
         return ""
     first = int(pair[1].has("numbered_norm"))
     numbered, named = pair[first], pair[1 - first]
@@ -99,7 +121,7 @@ def _rule_out_by_neighbours(found: Assignment, rivals: Rivals, index: int, sure:
             if own[1 - side] > 0:
                 spare.open[index] &= ~farther[side][spare.layers]
     kernel = rivals.steps.normalises[index]
-    if kernel >= 0 and sure[kernel] and "mean" in found.targets[index].tensors:
+    if kernel >= 0 and sure[kernel]:
         rivals.clear(index)
 
 
@@ -112,7 +134,7 @@ def _rule_out_by_precedent(rivals: Rivals, kinds: list[Array], index: int, sure:
 
 def _why(found: Assignment, rivals: Rivals, index: int) -> str:
     cell = (found.rows[index], found.columns[index])
-    if found.taught[cell] >= 1:
+    if found.taught.kinds[cell]:
         return "It follows what you settled."
     if found.same_path[cell]:
         return "The layer has the same name and size on both sides."

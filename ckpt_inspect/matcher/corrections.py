@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,16 +12,12 @@ from ..checkpoint import Tensor
 from ..dtypes import Array
 from ..mapping import Entry
 from ..mapping import Mapping as CheckpointMapping
-from ..mapping.siblings import repeat, with_ops_of
-from ..naming.families import families, family_of
 from ..ops.fitting import refit
 from . import words
 from .layer import Layer, Pair, Side
 from .likeness import Layers, codes, fit_of
 from .repeats import ranks
 from .wiring import wire
-
-LEARNED = "It follows your correction of {}."
 
 
 @dataclass
@@ -65,7 +62,7 @@ def pieces_by_tensor(side: Side) -> dict[str, list[Layer]]:
 def pins_from(entries: Iterable[Entry], target: Side, source: Side) -> Pins:
     """Kernels first, so that a stray bias does not decide for its layer."""
     ours, theirs = pieces_by_tensor(target), pieces_by_tensor(source)
-    pins, taken = Pins([]), set()
+    pins, taken = Pins([]), set[Layer]()
     for entry in sorted(entries, key=lambda entry: -len(entry.shape)):
         if entry.target not in ours or not entry.sources or not set(entry.sources) <= set(theirs):
             continue
@@ -99,22 +96,32 @@ def _sliced_piece(entry: Entry, target: Layer, pieces: list[Layer]) -> list[Laye
     return []
 
 
-def taught_matrix(targets: Layers, sources: Layers, pins: Pins) -> Array:
-    """Infinite for a given pair; 1 for the same two kinds of layer; more for the same two blocks."""
-    taught = np.zeros((len(targets), len(sources)), np.float32)
+class Lessons(NamedTuple):
+    """What given pairs say of every pair of layers."""
+
+    given: Array
+    kinds: Array  # the same two kinds of layer are a given pair
+    places: Array  # so are their two blocks, or two blocks that lie as far apart
+
+
+def lessons_of(targets: Layers, sources: Layers, pins: Pins) -> Lessons:
+    given = np.zeros((len(targets), len(sources)), bool)
     if not pins.given:
-        return taught
+        return Lessons(given, given, given)
     row_of, column_of = ({x: i for i, x in enumerate(side)} for side in (targets, sources))
     cells = [(row_of[a], column_of[b]) for a, b in pins.given if a in row_of and b in column_of]
     rows, columns = np.array(cells, np.intp).reshape(-1, 2).T
-    for weight, key in ((1.0, lambda x: x.family), (0.5, _block)):
+    given[rows, columns] = True
+
+    def linked(key: Callable[[Layer], Hashable]) -> Array:
         ours, theirs = (codes(map(key, side))[0] for side in (targets, sources))
-        linked = np.zeros((ours.max() + 1, theirs.max() + 1), np.float32)
-        linked[ours[rows], theirs[columns]] = weight
-        taught += linked[np.ix_(ours, theirs)]
-    taught += 0.5 * _shifted(targets, sources, cells)
-    taught[rows, columns] = np.inf
-    return taught
+        links = np.zeros((ours.max() + 1, theirs.max() + 1), bool)
+        links[ours[rows], theirs[columns]] = True
+        return links[np.ix_(ours, theirs)]
+
+    places = linked(_block) | _shifted(targets, sources, cells)
+    places[:, columns] = False
+    return Lessons(given, linked(lambda layer: layer.family), places | given)
 
 
 def _series(layer: Layer) -> tuple[str, ...]:
@@ -128,7 +135,7 @@ def _series(layer: Layer) -> tuple[str, ...]:
 
 
 def _block(layer: Layer) -> Hashable:
-    return (_series(layer), layer.indices) if layer.indices else layer.path[:-1] or layer
+    return (_series(layer), layer.indices) if layer.indices else layer
 
 
 def _shifted(targets: Layers, sources: Layers, cells: Sequence[tuple[int, int]]) -> Array:
@@ -154,52 +161,3 @@ def _shifted(targets: Layers, sources: Layers, cells: Sequence[tuple[int, int]])
             )
             result |= within & np.equal.outer(y + slope * (ours - x), theirs)
     return result
-
-
-def spread(
-    entries: dict[str, Entry], settled: Mapping[str, Entry], source: Mapping[str, Tensor]
-) -> None:
-    """Give the repeats of each confirmed entry its ops, and its sources where they have none."""
-    confirmed = [entry for entry in settled.values() if entry.status == "confirmed"]
-    if not confirmed:
-        return
-    target_families, source_families = families(entries), families(source)
-    examples: dict[Hashable, dict[Hashable, Entry]] = {}
-    for entry in confirmed:
-        examples.setdefault(family_of(entry.target), {})[_source_kinds(entry)] = entry
-    for family, by_kind in examples.items():
-        siblings = [entries[name] for name in target_families[family]]  # type: ignore[index]
-        for kinds, example in by_kind.items():
-            example = replace(example, status="sure", why=LEARNED.format(example.target))
-            is_exception = any(
-                settled[s.target].ops != example.ops and s.shape == example.shape
-                for s in siblings
-                if s.target in settled and _source_kinds(s) == kinds
-            )
-            repeated = {e.target: e for e in repeat(example, siblings, source, source_families)}
-            for sibling in siblings:
-                if sibling.target in settled or is_exception:
-                    continue
-                if sibling.is_filled and _source_kinds(sibling) == kinds:
-                    if not sibling.why.startswith(ANSWERED):
-                        for learned in with_ops_of(example, sibling, source):
-                            entries[sibling.target] = _as_sure_as(learned, sibling)
-                elif sibling.target in repeated and len(by_kind) == 1 and sibling.status != "sure":
-                    entries[sibling.target] = repeated[sibling.target]
-
-
-ANSWERED = "As you chose"
-
-
-def _as_sure_as(learned: Entry, proposed: Entry) -> Entry:
-    """The ops are settled, but a doubt about which layer is the source still stands."""
-    if proposed.status == "review" and proposed.why.startswith(WHICH):
-        return replace(proposed, ops=learned.ops)
-    return proposed if (proposed.status, proposed.ops) == ("sure", learned.ops) else learned
-
-
-WHICH = "A guess."
-
-
-def _source_kinds(entry: Entry) -> Hashable:
-    return tuple(map(family_of, entry.sources))

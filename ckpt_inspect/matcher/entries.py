@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from ..checkpoint import Tensor
-from ..mapping import Candidate, Entry
+from ..mapping import Candidate, Entry, Status
 from ..ops import Op, Ops
 from ..ops.fitting import fits
 from ..ops.simplify import agree
-from .corrections import ANSWERED, WHICH
-from .layer import Layer, Pair, Side
+from .layer import Layer, Pair, Rows, Side
 from .questions import Answer, Question, Questions, answered
 from .wiring import source_tensor
 
+ANSWERED = "As you chose"
+GUESSED = "A guess."
 
-def entry_for(tensor: Tensor, candidate: Candidate, why: str, doubt: str = "") -> Entry:
-    status = "review" if doubt else "sure"
+
+def entry_for(tensor: Tensor, way: Candidate, why: str, doubt: str = "") -> Entry:
+    status: Status = "review" if doubt else "sure"
     return Entry(
-        tensor.name,
-        tensor.shape,
-        tensor.dtype,
-        candidate.sources,
-        candidate.ops,
-        status,
-        doubt or why,
-    )  # type: ignore[arg-type]
+        tensor.name, tensor.shape, tensor.dtype, way.sources, way.ops, status, doubt or why
+    )
 
 
-def by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
+def _by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
     """The pairs of each target layer whose pieces all have one, in the order of the pieces."""
     found: dict[Layer, list[Pair]] = {}
     for pair in sorted(pairs, key=lambda pair: pair.target.rows.start if pair.target.rows else 0):
@@ -37,17 +35,47 @@ def by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
     for layer in target.layers:
         if layer not in paired:
             found.pop(layer.origin, None)
-    return found
+    return {layer: _rejoined(pieces) for layer, pieces in found.items()}
+
+
+def _rejoined(pairs: list[Pair]) -> list[Pair]:
+    """Pieces that make up a whole source, in its own order, are that source."""
+    if len(pairs) == 1:
+        return pairs
+    result = []
+    for source, group in groupby(pairs, lambda pair: pair.source.origin):
+        run = list(group)
+        rows = [(p.source.rows, p.target.rows) for p in run if p.source.rows and p.target.rows]
+        bounds = [
+            0,
+            *(n for theirs, _ in rows for n in (theirs.start, theirs.stop)),
+            source.whole[0],
+        ]
+        if len(rows) > 1 and bounds[::2] == bounds[1::2]:
+            span = replace(run[0].target, rows=Rows(rows[0][1].start, rows[-1][1].stop))
+            doubt = next((pair.doubt for pair in run if pair.doubt), "")
+            run = [Pair(span, source, run[0].why, doubt)]
+        result += run
+    return result
 
 
 class Writer:
-    def __init__(self, target: Side, source: Side) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], target: Side, source: Side, settled: Mapping[str, Entry]
+    ) -> None:
+        self.layers = _by_target(pairs, target)
         self.questions = Questions(target, source)
         self._source = source
         self._chosen: dict[str, str] = {}
         self._written: dict[Hashable, tuple[Question | None, dict[str, Ops | None]]] = {}
+        for pieces in self.layers.values() if settled else ():
+            self._learn(pieces, settled)
 
-    def learn(self, pairs: Sequence[Pair], settled: Mapping[str, Entry]) -> None:
+    def entries(self) -> Iterator[Entry]:
+        for pieces in self.layers.values():
+            yield from self._entries(pieces)
+
+    def _learn(self, pairs: Sequence[Pair], settled: Mapping[str, Entry]) -> None:
         """A confirmed entry answers its question for every layer that asks the same."""
         tensors = pairs[0].target.tensors
         known = [(role, settled[t.name]) for role, t in tensors.items() if t.name in settled]
@@ -62,7 +90,7 @@ class Writer:
                     self._chosen[question.topic] = label
                     break
 
-    def entries(self, pairs: Sequence[Pair]) -> Iterator[Entry]:
+    def _entries(self, pairs: Sequence[Pair]) -> Iterator[Entry]:
         layer = pairs[0].target.origin
         question, ops_by_role = self._ways(pairs)
         guessed = next((x.doubt for p in pairs for x in (p.target, p.source) if x.doubt), "")
@@ -92,7 +120,7 @@ class Writer:
             if role == "weight":
                 doubt = doubt or next((p.layout_doubt for p in pairs if p.layout_doubt), "")
             if which or guessed:
-                doubt = f"{WHICH} {which or guessed} {doubt}".strip()
+                doubt = f"{GUESSED} {which or guessed} {doubt}".strip()
             yield entry_for(tensor, Candidate(sources, ops), why, doubt)
 
     def _ways(self, pairs: Sequence[Pair]) -> tuple[Question | None, dict[str, Ops | None]]:
@@ -136,7 +164,7 @@ def _recurrent_bias(pair: Pair, role: str) -> Candidate | None:
         (pair.source.twin, pair.source) if is_hidden else (pair.source, pair.source.twin)
     )
     biases = [x.tensors["bias"] for x in (first, second) if "bias" in x.tensors]
-    way = None
+    way: Ops = ()
     if len(biases) == 2 and "bias" not in pair.target.twin.tensors:
         way = (Op("stack", axis=0) if len(wanted) == 2 else Op("sum"),)
     elif len(biases) == 1 and len(biases[0].shape) == 2 and len(wanted) == 1:

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
 from ..checkpoint import Tensor
-from ..mapping import Entry
+from ..mapping import Entry, Status
 from ..naming.families import natural_key
-from ..ops import Op
+from ..ops import KINDS, Op
 from ..ops.fitting import squeezed
 from .layer import Side
 
@@ -23,21 +23,41 @@ REASONS = {
 }
 
 
+_ASK_FOR_COPY = (
+    "The source also holds a moving average of it, often the better weights. "
+    "Settle one entry, and the others follow."
+)
+
+
 def follow(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator[Entry]:
     """An entry for each target tensor that has none: it follows a weight, or it is kept."""
     rest = [tensor for tensor in target.checkpoint.values() if tensor.name not in entries]
     if not rest:
         return
     slots = {(p.kind, p.owner, p.slot): name for name, p in source.parts.items() if p.owner}
-    modules = {_split(e.target)[0]: _split(e.sources[0])[0] for e in entries.values() if e.sources}
+    modules = {_split(e.target)[0]: e for e in entries.values() if e.sources}
     alike = _alike(rest, source)
+    # A step count without the optimizer's slots would spoil its bias correction.
+    has_slots = [
+        any(p.kind == "optimizer" and p.owner for p in s.parts.values()) for s in (target, source)
+    ]
+    starts_afresh = has_slots[0] and not has_slots[1]
     for tensor in rest:
         part = target.parts[tensor.name]
         kept = Entry(tensor.name, tensor.shape, tensor.dtype, status="keep")
         kept = replace(kept, why=f"It is {REASONS[part.kind]}, and keeps its own value.")
         module, leaf = _split(tensor.name)
-        beside = source.checkpoint.get(modules[module] + leaf) if module in modules else None
-        if part.owner in entries:
+        neighbour = modules.get(module)
+        beside = (
+            source.checkpoint.get(_split(neighbour.sources[0])[0] + leaf) if neighbour else None
+        )
+        if part.kind == "training" and starts_afresh:
+            yield kept
+            continue
+        if part.kind == "counter" and not beside and module:
+            yield kept
+            continue
+        if part.owner and part.owner in entries:
             owner = entries[part.owner]
             names = [slots.get((part.kind, name, part.slot)) for name in owner.sources]
             why = f"It follows {part.owner}."
@@ -65,15 +85,18 @@ def follow(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator
                 kept,
                 sources=(twin.name,),
                 ops=ops,
-                status="sure",
+                status=_inherited(neighbour),
                 why=f"It is {REASONS[part.kind]}, and both sides have it.",
             )
         else:
             yield kept
 
 
-def _inherited(owner: Entry):  # type: ignore[no-untyped-def]
-    return "review" if owner.status == "review" else "sure"
+def _inherited(owner: Entry | None) -> Status:
+    if owner is None:
+        return "sure"
+    changes_values = any(KINDS[op.name].changes_values and op.name != "cast" for op in owner.ops)
+    return "review" if owner.status == "review" or changes_values else "sure"
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -105,8 +128,8 @@ def choose_copy(
     entries: dict[str, Entry], target: Side, source: Side, settled: Mapping[str, Entry]
 ) -> None:
     """A source that holds the weights and their average needs a person to say which is meant."""
-    averages = {p.owner: name for name, p in source.parts.items() if p.kind == "ema"}
-    if not averages or any(part.kind == "ema" for part in target.parts.values()):
+    averages = source.averages
+    if not averages or target.averages:
         return
     chosen = [name for entry in settled.values() for name in entry.sources]
     wants_average = any(source.parts[name].kind == "ema" for name in chosen if name in source.parts)
@@ -118,7 +141,7 @@ def choose_copy(
         if wants_average:
             entries[name] = replace(entry, sources=tuple(averages.get(s, s) for s in entry.sources))
         else:
-            ask = "The source also holds a moving average of it, often the better weights. Settle one entry, and the others follow."
+            ask = _ASK_FOR_COPY
             entries[name] = replace(
                 entry,
                 status="review",

@@ -14,8 +14,10 @@ from .words import Path
 
 _KINDS = ("dense", "conv")
 _MOST_SIBLINGS = 9
+_MOST_REPEATS = 300  # of one layer, that are searched for siblings
 _NAMED_PARTS = {
     "is_qkv": ("is_q", "is_k", "is_v"),
+    "qk": ("is_q", "is_k"),
     "kv": ("is_k", "is_v"),
     "gateup": ("is_gate", "is_up"),
 }
@@ -40,10 +42,10 @@ def _experts(layer: Layer) -> list[Layer]:
     ]
 
 
-def _piece(layer: Layer, path: Path, start: int, size: int, purposes: set[str]) -> Layer:
+def _piece(layer: Layer, path: Path, start: int, size: int, purposes: frozenset[str]) -> Layer:
     start += layer.rows.start if layer.rows else 0
     rows = Rows(start, start + size)
-    return replace(layer, path=path, rows=rows, fused_in=layer.origin, purposes=set(purposes))
+    return replace(layer, path=path, rows=rows, fused_in=layer.origin, purposes=purposes)
 
 
 def _cut(layers: list[Layer], others: list[Layer]) -> list[Layer]:
@@ -70,10 +72,8 @@ def _cut(layers: list[Layer], others: list[Layer]) -> list[Layer]:
         is_named = fused.has(*vocabulary.FUSED_WORDS)
         if is_named:
             twins = alike.get(fused.shape_class, [])
-            if twins and (
-                surplus[fused.shape_class] <= 0
-                or any(t.has(*vocabulary.FUSED_WORDS) for t in twins)
-            ):
+            is_fused_there = any(twin.has(*vocabulary.FUSED_WORDS) for twin in twins)
+            if twins and surplus[fused.shape_class] <= is_fused_there * len(family) / 2:
                 continue
         elif surplus[fused.shape_class] < len(family):
             continue
@@ -94,8 +94,10 @@ def _likeness(one: Layer, other: Layer) -> float:
 def _sibling_groups(layers: Sequence[Layer]) -> list[list[Layer]]:
     """Kernels that read the same input and lie close together, once for each kind of block."""
     found: dict[tuple[Path, Shape], list[Layer]] = {}
+    seen = Counter[object]()
     for layer in layers:
-        if layer.kind in _KINDS:
+        seen[layer.family] += 1
+        if layer.kind in _KINDS and seen[layer.family] <= _MOST_REPEATS:
             for depth in range(max(len(layer.path) - 2, 0), len(layer.path)):
                 found.setdefault((layer.path[:depth], _inputs(layer)), []).append(layer)
     groups: dict[object, list[Layer]] = {}

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from ..checkpoint import Tensor
 from ..ops.fitting import squeezed
-from . import vocabulary, words
+from . import settings, vocabulary, words
 from .layer import Layer
 from .paths import plain_paths
 from .words import Path
 
 Members = list[tuple[str, Tensor, int]]  # last name, tensor, place in the file
 
+_SEPARATOR = re.compile(r"[./]+")
+_OUTPUT = re.compile(r":[0-9]+$")
 _RECURRENT = re.compile(r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?")
 _ENDING = re.compile(rf"(.+?)_({'|'.join(vocabulary.ROLE_ENDINGS)})")
 _GRAPH_NAME = re.compile(r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})")
@@ -33,13 +37,26 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
     """Layers in the order of their first tensor. A tensor of no known role is its own layer."""
     modules: dict[Path, Members] = {}
     for position, (name, tensor) in enumerate(tensors):
-        *parts, leaf = re.split(r"[./]+", re.sub(r":[0-9]+$", "", name))
+        *parts, leaf = _SEPARATOR.split(_OUTPUT.sub("", name) if ":" in name else name)
         while parts and leaf.lower() in vocabulary.STORAGE_PARTS:
             leaf = parts.pop()
-        modules.setdefault(words.segments(parts), []).append((leaf, tensor, position))
-    plain = plain_paths(list(modules))
-    layers = [x for path, members in modules.items() for x in _layers_of(plain[path], members)]
+        module = tuple([part for part in parts if part.lower() not in vocabulary.STORAGE_PARTS])
+        modules.setdefault(module, []).append((leaf, tensor, position))
+    paths = plain_paths([words.segments(module) for module in modules])
+    layers = [
+        x for module in zip(paths, modules.values(), strict=True) for x in _layers_of(*module)
+    ]
+    _mark_series(layers)
     return sorted(_with_graph_weights(layers), key=lambda layer: layer.position)
+
+
+def _mark_series(layers: list[Layer]) -> None:
+    numbered = [x for x in layers if len(x.own_numbers) == 1 and x.templates[-1]]
+    lengths = Counter((layer.templates, layer.indices) for layer in numbered)
+    for layer in numbered:
+        if lengths[layer.templates, layer.indices] >= settings.SHORTEST_SERIES:
+            layer.in_series = True
+            layer.read_path()
 
 
 def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
@@ -50,7 +67,7 @@ def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
         inner, role = _read_leaf(leaf)
         if inner in layers and role in layers[inner].tensors:
             inner, role = (leaf, *(f"copy{position}",) * ((leaf,) in layers)), "weight"
-        layer = layers.setdefault(inner, Layer((*path, *inner), {}, position))
+        layer = layers[inner] = layers.get(inner) or Layer((*path, *inner), {}, position)
         layer.tensors[role] = tensor
         if role in ("weight", "table"):
             layer.leaf, layer.position = leaf.lower(), position
@@ -77,8 +94,9 @@ def _named_by_position(members: Members) -> Members:
     form = "".join("m" if rank > 1 else "v" for rank in ranks)
     leaves = _POSITIONAL.get(form, ())
     if form.startswith("mm") and len(form) < 4:
-        if ranks[0] == 2:
-            leaves = ("kernel", "recurrent_kernel", "bias")
+        first, second = (tensor.shape for _, tensor, _ in members[:2])
+        if ranks[:2] == [2, 2]:
+            leaves = ("kernel", "recurrent_kernel", "bias") if first[1] == second[1] else ()
         elif ranks[0] == ranks[1]:
             leaves = ("depthwise_kernel", "pointwise_kernel", "bias")
         else:
@@ -100,7 +118,7 @@ def _spelled_out(members: Members) -> Members:
         renamed = {"bias": "depthwise_bias"}
     elif "weight_v" in leaves:
         renamed = {"bias": "direction_bias", "weight_v": "direction_weight"}
-    return [(renamed.get(leaf, leaf), *rest) for leaf, *rest in members]  # type: ignore[misc]
+    return [(renamed.get(leaf, leaf), tensor, at) for leaf, tensor, at in members]
 
 
 def _with_plain_roles(layer: Layer) -> Iterator[Layer]:
@@ -111,7 +129,7 @@ def _with_plain_roles(layer: Layer) -> Iterator[Layer]:
         yield Layer((*layer.path, "embedding"), table, layer.position, "embedding")
     elif "table" in tensors:
         tensors["weight"] = tensors.pop("table")
-        layer.path = (*layer.path, "embedding")
+        layer = replace(layer, path=(*layer.path, "embedding"))
     has_kernel = "weight" in tensors and len(tensors["weight"].shape) > 1
     if ("weight" in tensors and "scale" in tensors) or (has_kernel and "mean" in tensors):
         moved = ("scale", "bias", "mean", "variance") if "mean" in tensors else ("scale",)
@@ -122,7 +140,7 @@ def _with_plain_roles(layer: Layer) -> Iterator[Layer]:
         tensors["weight"] = tensors.pop("scale")
     if list(tensors) == ["bias"] and len(squeezed(tensors["bias"].shape)) > 1:
         tensors["weight"] = tensors.pop("bias")
-        layer.path = (*layer.path, "bias")
+        layer = replace(layer, path=(*layer.path, "bias"))
     yield layer
 
 

@@ -7,9 +7,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..checkpoint import Checkpoint
-from ..errors import CheckpointError, MappingError, nearest
+from ..errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
+from ..mapping import Candidate, Entry
 from ..naming.patterns import Pattern, matching
+from ..ops.fitting import plain_fits
+from ..tables import records
 from ..text import read_text
+from .entries import entry_for
 
 Renames = Mapping[str, str] | str | os.PathLike[str]
 Patterns = str | Iterable[str]
@@ -45,7 +49,7 @@ def _endings(prefix: str) -> list[str]:
     return [f"{prefix}*"] if prefix[-1:] in "./_" else [f"{prefix}.*", f"{prefix}/*"]
 
 
-def aliases(source: Checkpoint, rename: Renames | None) -> dict[str, str]:
+def aliases(source: Checkpoint, target: Checkpoint, rename: Renames | None) -> dict[str, str]:
     """The new name of each source tensor that a rule covers. The first rule to cover it wins."""
     if rename is None:
         return {}
@@ -54,16 +58,16 @@ def aliases(source: Checkpoint, rename: Renames | None) -> dict[str, str]:
     else:
         label, rules = str(rename), _read_table(Path(rename).expanduser())
     found: dict[str, str] = {}
-    problems = []
+    problems: list[str] = []
     for where, old, new in rules:
         renamed = {old: new} if old in source else _by_pattern(source, old, new)
-        if not renamed:
-            problems.append(
-                f"{where}the source has no {old!r}.{nearest(old, source) if len(problems) < 20 else ''}"
-            )
+        if not renamed or (old in source and new not in target):
+            side, name, known = ("target", new, target) if renamed else ("source", old, source)
+            hint = nearest(name, known) if len(problems) < PROBLEMS_SHOWN else ""
+            problems.append(f"{where}the {side} has no {name!r}.{hint}")
         found.update({k: v for k, v in renamed.items() if k not in found})
     if problems:
-        raise MappingError(f"{label} does not fit {source.label}:", problems)
+        raise MappingError(f"{label} does not fit these checkpoints:", problems)
     return found
 
 
@@ -78,8 +82,6 @@ def _by_pattern(source: Checkpoint, old: str, new: str) -> dict[str, str]:
 
 
 def _read_table(path: Path) -> list[tuple[str, str, str]]:
-    from ..tables import records
-
     rows = [
         (line, [cell.strip() for cell in cells])
         for line, cells in records(read_text(path), str(path))
@@ -104,3 +106,16 @@ def _read_table(path: Path) -> list[tuple[str, str, str]]:
     if problems or not rules:
         raise MappingError(f"{path} is not a table of source and target names:", problems)
     return rules
+
+
+def exact_entries(
+    aliases: Mapping[str, str], source: Checkpoint, target: Checkpoint
+) -> dict[str, Entry]:
+    """Entries for renamings that name a target exactly. Paired layers know their layout better."""
+    found = {}
+    for old, new in aliases.items():
+        if new in target and (ways := plain_fits([source[old].shape], target[new].shape)):
+            doubt = "Your renaming names it, but more than one layout fits." if ways[1:] else ""
+            way = Candidate((old,), ways[0])
+            found[new] = entry_for(target[new], way, "Your renaming names it.", doubt)
+    return found

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import Shape
 from ..naming.parts import Part
 from . import words
 from .words import Path
+
+
+@lru_cache(maxsize=1 << 16)
+def _family(*parts: Hashable) -> Hashable:
+    """One object for all members, so that comparing them is quick."""
+    return frozenset([parts])  # a frozenset remembers its hash
+
+
+@lru_cache(maxsize=1 << 12)
+def _shape_class(shape: Shape) -> Shape:
+    return tuple(sorted(n for n in shape if n != 1))
 
 
 @dataclass(frozen=True)
@@ -21,7 +32,7 @@ class Rows:
     stop: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Layer:
     """Tensors that work together, by role: weight, bias, mean, variance.
 
@@ -41,9 +52,35 @@ class Layer:
     stacked: int = 0  # how many experts it holds along a first axis
     repeats: int = 1  # how many layers it stands for
     twin: Layer | None = field(default=None, repr=False)  # the other kernel of a recurrent cell
-    purposes: set[str] = field(default_factory=set)
+    purposes: frozenset[str] = frozenset()
     oriented_by: str = ""  # what showed which axis holds a dense layer's outputs, if anything
     doubt: str = ""
+    # Read from the path. `family` is equal for the same layer of every repeated block.
+    templates: Path = field(init=False, repr=False)
+    concepts: frozenset[str] = field(init=False, repr=False)
+    own_name: str = field(init=False, repr=False)
+    own_concepts: frozenset[str] = field(init=False, repr=False)
+    numbers: tuple[int, ...] = field(init=False, repr=False)
+    indices: tuple[int, ...] = field(init=False, repr=False)
+    family: Hashable = field(init=False, repr=False)
+    in_series: bool = False  # its own number counts through the model, as in `conv2d_57`
+
+    def __post_init__(self) -> None:
+        self.read_path()
+
+    def read_path(self) -> None:
+        self.templates, self.concepts, self.own_name, self.own_concepts = words.read(self.path)
+        self.numbers = sum(map(words.numbers, self.path), ())
+        own = len(words.numbers(self.path[-1])) if self.path else 0
+        counts_repeats = self.in_series or (
+            own == len(self.numbers) and self.templates[-1:] == ("",)
+        )
+        self.indices = self.numbers[: len(self.numbers) - (0 if counts_repeats else own)]
+        self.serve(())
+
+    def serve(self, purposes: Iterable[str]) -> None:
+        self.purposes = self.purposes.union(purposes)
+        self.family = _family(self.templates, self.own_numbers, self.purposes)
 
     @property
     def main(self) -> Tensor:
@@ -59,7 +96,7 @@ class Layer:
     @property
     def shape_class(self) -> Shape:
         """Equal for all layers that some layout could pair."""
-        return tuple(sorted(n for n in self.shape if n != 1))
+        return _shape_class(self.shape)
 
     @property
     def origin(self) -> Layer:
@@ -70,43 +107,10 @@ class Layer:
     def label(self) -> str:
         return ".".join(self.origin.path) or self.main.name
 
-    @cached_property
-    def templates(self) -> Path:
-        return tuple(map(words.template, self.path))
-
-    @cached_property
-    def numbers(self) -> tuple[int, ...]:
-        return tuple(n for segment in self.path for n in words.numbers(segment))
-
-    @cached_property
+    @property
     def own_numbers(self) -> tuple[int, ...]:
         """The numbers that tell it from others in its block, as the 2 of `h.5.conv2` does."""
-        own = words.numbers(self.path[-1]) if self.path else ()
-        counts_repeats = len(own) == len(self.numbers) and self.templates[-1:] == ("",)
-        return () if counts_repeats else own
-
-    @property
-    def indices(self) -> tuple[int, ...]:
-        return self.numbers[: len(self.numbers) - len(self.own_numbers)]
-
-    @cached_property
-    def family(self) -> Hashable:
-        """Equal for the same layer of every repeated block. Read it once purposes are named."""
-        return self.templates, self.own_numbers, frozenset(self.purposes)
-
-    @cached_property
-    def concepts(self) -> frozenset[str]:
-        return frozenset(c for segment in self.path for c in words.concepts(segment))
-
-    @cached_property
-    def own_name(self) -> str:
-        """The last segment that has a word in it, without its numbers."""
-        return next((template for template in reversed(self.templates) if template), "")
-
-    @cached_property
-    def own_concepts(self) -> frozenset[str]:
-        named = (found for segment in reversed(self.path) if (found := words.concepts(segment)))
-        return frozenset(next(named, ()))
+        return self.numbers[len(self.indices) :]
 
     def has(self, *wanted: str) -> bool:
         return not (self.concepts.isdisjoint(wanted) and self.purposes.isdisjoint(wanted))
@@ -122,6 +126,11 @@ class Side:
     layers: list[Layer]
     in_run_order: bool = False
     was_run: bool = False
+
+    @cached_property
+    def averages(self) -> dict[str | None, str]:
+        """The name of each weight's moving average."""
+        return {part.owner: name for name, part in self.parts.items() if part.kind == "ema"}
 
 
 @dataclass(eq=False)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Hashable
 
 from ..dtypes import Shape
 from ..ops.fitting import squeezed
-from . import vocabulary
+from . import settings, vocabulary
 from .layer import Layer, Side
 from .nameless import NAMELESS
 
@@ -37,8 +38,16 @@ def assign_layouts(side: Side) -> None:
             widths[layer.main.size] += layer.main.size
     width = widths.most_common(1)[0][0] if widths else 0
     channels_last = stores_channels_last(side)
+    if widths[width] < settings.ONE_WIDTH * widths.total():
+        width = 0
+    done: dict[Hashable, Layer] = {}
     for layer in side.layers:
-        _assign(layer, width, channels_last, widths)
+        key = (layer.family, layer.leaf, *((r, t.shape) for r, t in layer.tensors.items()))
+        like = done.setdefault(key, layer)
+        if like is layer:
+            _assign(layer, width, channels_last, widths)
+        layer.kind, layer.axes, layer.whole = like.kind, like.axes, like.whole
+        layer.stacked, layer.oriented_by = like.stacked, like.oriented_by
     dense = [layer for layer in side.layers if layer.kind == "dense" and is_matrix(layer)]
     usual = usual_inputs_first(side)
     if usual is None:
@@ -87,15 +96,22 @@ def _assign(layer: Layer, width: int, channels_last: bool, widths: Counter[int])
     shape = layer.main.shape
     rank = len(shape)
     layer.axes, layer.whole = tuple(range(rank)), shape
+    bias = layer.tensors.get("bias")
+    if bias and rank > 2 and shape[0] != shape[-1] == bias.size not in shape[1:2] * (rank > 3):
+        channels_last = True  # whatever the framework's habit
     is_kernel = layer.leaf.rpartition("_")[2] in ("weight", "weights", "kernel", "w", "0", "matmul")
     is_kernel = (
         is_kernel or "bias" in layer.tensors or layer.leaf == NAMELESS or layer.has("ih", "hh")
     )
-    if rank == 3 and layer.has("expert") and not _is_one_expert(layer) and 1 not in shape:
+    if 0 in shape:
+        layer.kind, layer.whole = "vector", (0,)
+    elif rank == 3 and layer.has("expert") and not _is_one_expert(layer) and 1 not in shape:
         layer.kind, layer.stacked = "dense", shape[0]
         orient(layer, False)
         _orient_by_evidence(layer, width)
-    elif rank < 2 or (len(squeezed(shape)) < 2 and not is_kernel):
+    elif rank < 2 or (
+        len(squeezed(shape)) < 2 and (not is_kernel or (bias and bias.shape == shape))
+    ):
         layer.kind, layer.whole = "vector", (math.prod(shape),)
     elif rank == 2 and _is_table(layer):
         layer.kind = "table"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from ..checkpoint import Tensor
 from ..dtypes import Shape
 from ..mapping import Candidate, Entry
-from ..ops.fitting import plain_fits, squeezed
 from ..ops import Op
+from ..ops.fitting import plain_fits, squeezed
 from .entries import entry_for
 from .layer import Layer, Pair, Side
 
@@ -104,7 +104,7 @@ class Leftovers:
         likeness, index = max(fitting, key=lambda item: item[0], default=(0, 0))
         if likeness < 0.3:
             return None
-        other, bias = self._loose.pop(index)
+        _, bias = self._loose.pop(index)
         ops = () if bias.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
         why = "The bias has this name and size, and stands apart from its kernel."
         return entry_for(tensor, Candidate((bias.name,), ops), why, "" if likeness == 1 else why)
@@ -142,14 +142,23 @@ class Leftovers:
                 return replace(entry, why=f"{partner.label} is its layer, but no ops make it fit.")
             lack = f"{partner.label} has no {role}"
             return replace(entry, why=f"{lack}. Filling it with {_NEUTRAL[role]} changes nothing.")
-        resized = [x for x in self._spare[:_MOST_COMPARED] if _differs_in_outputs(layer, x)]
-        other = max(resized, key=lambda other: overlap(layer, other), default=None)
-        if other and layer.kind != "table" and self._is_head(layer, other):
-            why = f"A new head: it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}."
-            return replace(entry, status="keep", why=why)
-        if other and overlap(layer, other) > 0.5:
+        other = self._namesake(layer)
+        if other and layer.kind in ("dense", "conv") and self._is_head(layer, other):
+            sizes = f"it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}"
+            return replace(entry, status="keep", why=f"A new head: {sizes}.")
+        if other and overlap(layer, other) > 0.7:
             return replace(entry, why=f"{other.label} has its name but another size.")
         return replace(entry, why="No source layer that is left fits it.")
+
+    def _namesake(self, layer: Layer) -> Layer | None:
+        """The spare layer that it most likely is, at another size."""
+        alike = [
+            other
+            for other in self._spare[:_MOST_COMPARED]
+            if _differs_in_outputs(layer, other)
+            or (other.kind == layer.kind and other.path[-1:] == layer.path[-1:])
+        ]
+        return max(alike, key=lambda other: overlap(layer, other), default=None)
 
     def _is_head(self, layer: Layer, other: Layer) -> bool:
         """Nothing reads a head's outputs, and they are not a vocabulary."""

@@ -33,7 +33,7 @@ def equal(targets: Layers, sources: Layers, key: Callable[[Layer], Hashable]) ->
 
 
 class Names:
-    """`similarity` ranks pairs. `shared` adds up the words in common, to weigh one against another."""
+    """`similarity` ranks pairs. `shared` adds up the words in common, to weigh rivals."""
 
     def __init__(self, targets: Layers, sources: Layers) -> None:
         stems = _stems(targets, sources)
@@ -53,7 +53,7 @@ class Names:
             lengths.append([0.3 + sum(weight[w] * share[w in column] for w in b) for b in side])
         self._held = held
         rarity = np.array([weight[word] for word in self.words], np.float32)
-        scale = np.sqrt(np.outer(*lengths), dtype=np.float32)
+        scale = np.sqrt(np.outer(lengths[0], lengths[1]), dtype=np.float32)
         self.similarity = (held[0] * rarity) @ held[1].T / scale
         self.shared = (held[0] * np.array([*map(_worth, self.words)], np.float32)) @ held[1].T
         self.conflict = _conflicts(targets, sources)
@@ -131,6 +131,7 @@ def fit(targets: Layers, sources: Layers) -> Array:
                 frozenset(x.tensors),
                 x.main.shape,
                 _upsamples(x),
+                x.has("norm"),
             )
             found.setdefault(x.shape_class, {}).setdefault(form, []).append(index)
     for shape_class, target_forms in forms[0].items():
@@ -154,6 +155,10 @@ def fit_of(target: Layer, source: Layer) -> float:
     kinds = {target.kind, source.kind}
     if kinds == {"vector"} and len(target.main.shape) != len(source.main.shape):
         roles *= 0.7
+    elif kinds == {"vector"} and any(
+        len(x.tensors) == 1 and not x.has("norm") for x in (target, source)
+    ):
+        roles *= 1 if len(ours) == len(theirs) else 0.7  # a bare scale is seldom a norm
     if "vector" in kinds and kinds & {"dense", "conv", "table"}:
         return 0.3 * (len(ours | theirs) == 1)
     kind = 1 if len(kinds) == 1 or "other" in kinds else 0.9 if kinds == {"dense", "conv"} else 0.7
@@ -194,8 +199,7 @@ def same_path(targets: Layers, sources: Layers) -> Array:
                 other = whole.get(path[cut:])
                 if other is not None:
                     row, column = (other, index) if longer else (index, other)
-                    if targets[row].shape_class == sources[column].shape_class:
-                        links.append(((longer, path[:cut]), row, column))
+                    links.append(((longer, path[:cut]), row, column))
     votes = Counter(prefix for prefix, _, _ in links)
     best: list[dict[int, int]] = [{}, {}]
     for prefix, row, column in links:

@@ -15,7 +15,7 @@ _GUESSED = "The names do not say what each tensor is, so that is taken from the 
 
 
 def is_nameless(layers: Sequence[Layer], other: Sequence[Layer]) -> bool:
-    """Whether no two tensors were grouped, though there are vectors and the other side has groups."""
+    """Whether no two tensors could be grouped, though the other side has groups."""
 
     def grouped(side: Sequence[Layer]) -> float:
         return sum(len(layer.tensors) > 1 for layer in side) / max(len(side), 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 from itertools import pairwise, product
 from typing import Any
 
@@ -40,10 +41,12 @@ def put_in_order(source: Side, target: Side) -> None:
 def _orders(side: Side) -> list[tuple[list[Layer], bool]]:
     if side.was_run:
         return [(side.layers, True)]
-    by_name = sorted(side.layers, key=_run_key)
-    if _is_sorted(side):
-        return [(by_name, False)]
-    return [(side.layers, True), (by_name, False)]
+    orders = [] if _is_sorted(side) else [(side.layers, True)]
+    for shortcut in vocabulary.SHORTCUT_PLACES:
+        by_name = sorted(side.layers, key=partial(_run_key, shortcut=shortcut))
+        if all(by_name != known for known, _ in orders):
+            orders.append((by_name, False))
+    return orders
 
 
 def _is_sorted(side: Side) -> bool:
@@ -61,26 +64,40 @@ def _is_sorted(side: Side) -> bool:
     return len(names) > 2 and falls <= settings.SORTED_FALLS * len(names)
 
 
-def _run_key(layer: Layer) -> tuple[Any, ...]:
-    key = []
-    for segment in layer.path:
-        known = [vocabulary.RUN_ORDER.get(concept) for concept in words.concepts(segment)]
-        stages = [stage for stage in known if stage is not None]
-        if "head" in words.concepts(segment) and "attention" not in words.concepts(segment):
-            stages = [vocabulary.RUN_ORDER["head"]]
-        key.append((stages or [_ANYWHERE], words.numbers(segment) or (0,), segment))
-    if layer.fused_in and layer.rows and not layer.stacked:
-        key[-1] = ([_ANYWHERE], (layer.rows.start,), "")
-    if len(key) > 0 and layer.kind == "vector":  # a norm runs after the kernel of its number
+def _run_key(layer: Layer, shortcut: int) -> tuple[Any, ...]:
+    key = [(_stages(s, shortcut), words.numbers(s) or (0,), s) for s in layer.path]
+    if layer.rows and not layer.stacked:
+        key[-1] = ((_ANYWHERE,), (layer.rows.start,), "")
+    if key and layer.kind == "vector":  # a norm runs after the kernel of its number
         key[-1] = (*key[-1][:2], "~" + key[-1][2])
     return tuple(key)
 
 
+@lru_cache(maxsize=1 << 12)
+def _stages(segment: str, shortcut: int) -> tuple[int, ...]:
+    found = words.concepts(segment)
+    if "head" in found and "attention" not in found:
+        return (vocabulary.RUN_ORDER["head"],)
+    if "block" not in found:  # `up_blocks` come after `down_blocks`
+        order = vocabulary.RUN_ORDER_IN_BLOCK
+        if inner := [order[concept] for concept in found if concept in order]:
+            return tuple(inner)
+    order = {**vocabulary.RUN_ORDER, "shortcut": shortcut}
+    return tuple(order[concept] for concept in found if concept in order) or (_ANYWHERE,)
+
+
 def sequences(rows: Sequence[Layer], columns: Sequence[Layer]) -> list[tuple[Array, Array]]:
-    """All layers, then the kernels, then the vectors: authors list norms in different places."""
-    is_vector = [np.array([x.kind == "vector" for x in side], bool) for side in (rows, columns)]
-    masks = ([np.ones_like(v) for v in is_vector], [~v for v in is_vector], is_vector)
-    return [(np.flatnonzero(one), np.flatnonzero(other)) for one, other in masks]
+    """All layers, then each sort by itself: authors list norms, above all, in different places."""
+    ours, theirs = (np.array([*map(_sort, side)]) for side in (rows, columns))
+    sorts = [(np.flatnonzero(ours == sort), np.flatnonzero(theirs == sort)) for sort in range(4)]
+    return [(np.arange(len(rows)), np.arange(len(columns))), *sorts]
+
+
+def _sort(layer: Layer) -> int:
+    """Norms, bare vectors, depthwise kernels and all other kernels."""
+    if layer.kind == "vector":
+        return int(len(layer.tensors) == 1)
+    return 2 if layer.kind == "conv" and 1 in layer.shape[:2] and max(layer.shape[2:]) > 1 else 3
 
 
 def best_alignments(reward: Array) -> Array:

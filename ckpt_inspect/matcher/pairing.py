@@ -10,7 +10,7 @@ from statistics import mean
 from . import settings, words
 from .assignment import Assignment, assign
 from .certainty import judge
-from .corrections import Pins, taught_matrix
+from .corrections import Pins, lessons_of
 from .layer import Layer, Pair, Side
 from .ordering import put_in_order
 from .words import Path
@@ -25,9 +25,9 @@ def pair_layers(target: Side, source: Side, pins: Pins) -> list[Pair]:
     if max(len(target.layers), len(source.layers)) > settings.MOST_LAYERS:
         return _pair_many(target, source, pins)
     put_in_order(source, target)
-    found = assign(target, source, taught_matrix(target.layers, source.layers, pins))
+    found = assign(target, source, lessons_of(target.layers, source.layers, pins))
     if _turn_reversed_series(found):
-        found = assign(target, source, taught_matrix(target.layers, source.layers, pins))
+        found = assign(target, source, lessons_of(target.layers, source.layers, pins))
     return judge(found)
 
 
@@ -54,7 +54,7 @@ def _turn_reversed_series(found: Assignment) -> bool:
             ]
             members = sorted(
                 (layers[i] for i in slots), key=lambda x: [-n for n in words.numbers(x.path[depth])]
-            )  # noqa: B023
+            )
             turned |= members != [layers[i] for i in slots]
             for slot, layer in zip(slots, members, strict=True):
                 layers[slot] = layer

@@ -10,9 +10,9 @@ from .words import Path
 _SEARCHED = 3  # segments from the start
 
 
-def plain_paths(paths: Sequence[Path]) -> dict[Path, Path]:
+def plain_paths(paths: Sequence[Path]) -> Sequence[Path]:
     plain = _without_versions(_first_numbered(_unmangled(paths)))
-    return dict(zip(paths, plain if len(set(plain)) == len(paths) else paths, strict=True))
+    return plain if len(set(plain)) == len(set(paths)) else paths
 
 
 def _unmangled(paths: Sequence[Path]) -> list[Path]:

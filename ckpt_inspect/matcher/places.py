@@ -12,6 +12,7 @@ from . import ordering, settings, vocabulary, words
 from .assignment import Assignment, ancestors
 from .layer import Layer, Side
 from .likeness import codes
+from .norms import kernels_of_norms
 
 
 class Places:
@@ -59,25 +60,25 @@ class Steps:
     def __init__(self, found: Assignment) -> None:
         everything, *by_kind = ordering.sequences(found.target.layers, found.source.layers)
         before, after = (
-            np.maximum(*(_neighbours(found, kept, step) for kept in by_kind)) for step in (-1, 1)
+            np.max([_neighbours(found, kept, step) for kept in by_kind], axis=0) for step in (-1, 1)
         )
         follows = _neighbours(found, everything, -1)
         is_vector = np.array([layer.kind == "vector" for layer in found.targets], bool)
-        sides = ((found.target, found.rows), (found.source, found.columns))
-        is_clear = np.logical_and(*([_has_one_kernel(s, i) for i in at] for s, at in sides))
-        follows = np.where(is_vector & ~is_clear, -1, follows)
+        ours, theirs = (kernels_of_norms(side) for side in (found.target, found.source))
+        ours, theirs = ours[found.rows], theirs[found.columns]
+        pair_of = {
+            cell: index for index, cell in enumerate(zip(found.rows, found.columns, strict=True))
+        }
+        self.normalises = np.array(
+            [pair_of.get(cell, -1) for cell in zip(ours, theirs, strict=True)]
+        )
+        is_batch_norm = np.array(["mean" in layer.tensors for layer in found.targets], bool)
+        # The order says nothing of a norm that only one side shows to follow this kernel.
+        follows = np.where(is_batch_norm & ((ours >= 0) | (theirs >= 0)), self.normalises, follows)
         self.keeps_order = bool((np.diff(found.columns) > 0).all())
         self.continues = before >= 0
         self.in_step = np.where(is_vector, follows >= 0, (before >= 0) & (after >= 0))
         self.has_neighbour = (before >= 0) | (after >= 0) | (follows >= 0)
-        self.normalises = np.where(is_vector & (follows >= 0) & ~is_vector[follows], follows, -1)
-
-
-def _has_one_kernel(side: Side, index: int) -> bool:
-    """A norm that follows two kernels of its width could belong to either."""
-    norm, earlier = side.layers[index], side.layers[max(index - 2, 0) : index]
-    is_wide = [x.kind == "conv" and x.shape[:1] == norm.shape for x in earlier]
-    return len(earlier) < 2 or not all(is_wide) or earlier[0].path[:-1] != earlier[1].path[:-1]
 
 
 def _neighbours(found: Assignment, kept: tuple[Array, Array], step: int) -> Array:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..checkpoint import Checkpoint
-from ..mapping import Candidate, Entry, Mapping
+from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
-from ..ops.fitting import plain_fits
 from . import corrections, followers, hints
 from .advisor import PairAdvisor
-from .entries import Writer, by_target
+from .entries import Writer
 from .layer import Pair, Side
 from .leftovers import Leftovers
 from .orientation import settle_orientations
 from .pairing import pair_layers
 from .reading import read_sides
+from .spreading import spread
 from .values import ValueMatcher, share_values
 
 
@@ -49,45 +49,29 @@ def propose(
     if start is not None and not isinstance(start, Mapping):
         start = Mapping.load(start)
     source = hints.selected(whole, include, exclude)
-    aliases = hints.aliases(source, rename)
+    aliases = hints.aliases(source, target, rename)
     settled = corrections.settled_entries(start, whole, target) if start is not None else {}
     ours, theirs = read_sides(target, source, aliases, order)
 
-    hinted = _hinted(aliases, source, target)
+    hinted = hints.exact_entries(aliases, source, target)
     pins = corrections.pins_from([*_as_weights(settled, theirs), *hinted.values()], ours, theirs)
     pairs = _pair(ours, theirs, pins, settled)
     settle_orientations(pairs, ours, theirs, pins.turned)
 
-    layers, writer = by_target(pairs, ours), Writer(ours, theirs)
-    for pieces in layers.values() if settled else ():
-        writer.learn(pieces, settled)
-    entries = {
-        entry.target: entry for pieces in layers.values() for entry in writer.entries(pieces)
-    }
-    entries |= {
-        name: e
-        for name, e in hinted.items()
-        if name not in entries or entries[name].sources != e.sources and e.status == "review"
-    }
-    entries |= settled
-    entries |= {
-        entry.target: entry for entry in list(Leftovers(ours, theirs, pairs, entries).fill())
-    }
+    writer = Writer(pairs, ours, theirs, settled)
+    entries = hinted | _by_target(writer.entries()) | settled
+    for name, entry in hinted.items():
+        if entries[name].sources != entry.sources and name not in settled:
+            entries[name] = entry
+    entries |= _by_target(Leftovers(ours, theirs, pairs, entries).fill())
     followers.choose_copy(entries, ours, theirs, settled)
-    corrections.spread(entries, settled, whole)
-    entries |= {entry.target: entry for entry in list(followers.follow(ours, theirs, entries))}
+    spread(entries, settled, whole)
+    entries |= _by_target(followers.follow(ours, theirs, entries))
 
-    by_names: dict[str, list[Candidate]] = {}
-    advisor = PairAdvisor(ours, theirs, layers, writer.questions, by_names)
-    if values or (values is None and _may_read(source, target) and share_values(source, target)):
-        matcher = ValueMatcher(source, target)
-        for name, entry in entries.items():
-            if name not in settled:
-                entries[name] = matcher.settle(entry, advisor.candidates)
-                if entry.sources:
-                    by_names[name] = [
-                        Candidate(entry.sources, entry.ops, "The names say so.", 0.96)
-                    ]
+    advisor = PairAdvisor(ours, theirs, writer.layers, writer.questions, by_names=dict(entries))
+    if values or (values is None and share_values(source, target)):
+        unsettled = [entry for name, entry in entries.items() if name not in settled]
+        entries |= _by_target(ValueMatcher(source, target).settle(unsettled, advisor.candidates))
     return Mapping(
         (entries[name] for name in target),
         source_tensors=whole,
@@ -98,29 +82,8 @@ def propose(
     )
 
 
-def _may_read(*sides: Checkpoint) -> bool:
-    """Unasked, nothing is downloaded."""
-    return all(side.has_values and (side.files or "://" not in side.label) for side in sides)
-
-
-def _hinted(aliases: dict[str, str], source: Checkpoint, target: Checkpoint) -> dict[str, Entry]:
-    """Entries for renamings that name a target exactly. They stand where the layers do not agree."""
-    found = {}
-    for old, new in aliases.items():
-        if new in target and (ways := plain_fits([source[old].shape], target[new].shape)):
-            wanted = target[new]
-            is_plain = len(ways) == 1
-            why = "Your renaming names it." + ("" if is_plain else " More than one layout fits.")
-            found[new] = Entry(
-                new,
-                wanted.shape,
-                wanted.dtype,
-                (old,),
-                ways[0],
-                "sure" if is_plain else "review",
-                why,
-            )
-    return found
+def _by_target(entries: Iterable[Entry]) -> dict[str, Entry]:
+    return {entry.target: entry for entry in entries}
 
 
 def _as_weights(settled: dict[str, Entry], source: Side) -> list[Entry]:

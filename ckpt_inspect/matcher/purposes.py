@@ -24,12 +24,12 @@ def name_purposes(layers: Sequence[Layer]) -> None:
             key = (layer.templates, layer.own_numbers, layer.main.shape, len(siblings))
             if key not in known:
                 known[key] = _kernel_purposes(layer, siblings)
-            layer.purposes |= known[key]
+            layer.serve(known[key])
     for layer in layers:
         if layer.has("decoder", "encoder") and layer.indices:
-            layer.purposes.add("in_decoder" if layer.has("decoder") else "in_encoder")
+            layer.serve(["in_decoder" if layer.has("decoder") else "in_encoder"])
         if layer.own_concepts == {"cls"} and len(layer.main.shape) > 2:
-            layer.purposes.add("clstoken")
+            layer.serve(["clstoken"])
     _number_norms(layers)
 
 
@@ -58,6 +58,8 @@ def _kernel_purposes(layer: Layer, siblings: Sequence[Layer]) -> set[str]:
 def _feed_forward_purposes(
     layer: Layer, own: frozenset[str], siblings: Sequence[Layer]
 ) -> set[str]:
+    if "proj" in layer.own_name.split("_") and len(layer.main.shape) == 4 and layer.indices:
+        return set() if layer.has("patch", "embed") else {"shortcut"}
     if "head" in own and len(layer.indices) == 0:
         return {"is_head"}
     if len(squeezed(layer.main.shape)) != 2 and not layer.has("expert"):
@@ -102,7 +104,7 @@ def _number_norms(layers: Sequence[Layer]) -> None:
             is_repeated = any(map(words.numbers, norm.path[:depth]))
             # A cross-attention's own norm does not end the search for the block.
             if len(block) > 1 and is_repeated and len(block) <= settings.MOST_BLOCK_NORMS:
-                norm.purposes |= _ordinal(norm, block, depth)
+                norm.serve(_ordinal(norm, block, depth))
             if len(block) > 1:
                 break
 

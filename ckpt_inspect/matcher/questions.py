@@ -61,7 +61,8 @@ class Questions:
         )
         self._may_rotate = self._reads_text and not has_positions
         self._channels_last = [layouts.stores_channels_last(side) for side in (target, source)]
-        self._flattened = _after_flatten(target) if len(set(self._channels_last)) > 1 else {}
+        differ = len(set(self._channels_last)) > 1
+        self._flattened = {} if not differ else _after_flatten(target) | _after_flatten(source)
         widths = [x.shape[0] for x in layers if x.has("is_k") and x.kind == "dense"]
         self._key_width = min(widths, default=0)
 
@@ -71,12 +72,14 @@ class Questions:
 
     def about(self, pairs: Sequence[Pair]) -> Question | None:
         target, source = pairs[0].target.origin, pairs[0].source.origin
-        if target.kind == "vector":
+        if len(target.shape) < 2:
             return None
         if target.has("ih", "hh") and source.has("ih", "hh"):
             return self._gates(target)
-        if target in self._flattened:
-            return self._flatten_order(self._flattened[target])
+        if target in self._flattened and source in self._flattened:
+            return self._flatten_order(
+                self._flattened[target if self._target.in_run_order else source]
+            )
         if is_bare_square(pairs[0]):
             flipped = Answer(lambda rank, axis: recipes.TRANSPOSE)
             text = "The matrix is square and stands outside any layer, so it may need a transpose."
@@ -84,7 +87,7 @@ class Questions:
                 target.label, text, {AS_IT_IS: Answer(), "transposed": flipped}, ("weight",)
             )
         is_cut = pairs[0].target.rows is not None or pairs[0].source.rows is not None
-        if target.own_name == source.own_name and not is_cut:
+        if target.templates[-2:] == source.templates[-2:] and not is_cut:
             return None
         return next(self._by_name(pairs, target, source, is_cut), None)
 
@@ -93,8 +96,9 @@ class Questions:
     ) -> Iterator[Question]:
         pieces = [layer for pair in pairs for layer in (pair.target, pair.source)]
         attends = any(x.has("is_q", "is_k", "is_v", "is_qkv", "kv") for x in pieces)
-        fused = [x.origin for x in pieces if x.rows and not x.stacked or x.has("is_qkv", "kv")]
-        if attends and not all(map(self._is_blockwise, fused)):
+        fused = [x.origin for x in pieces if (x.rows and not x.stacked) or x.has("is_qkv", "kv")]
+        is_renamed = is_cut or target.own_name != source.own_name
+        if attends and is_renamed and not all(map(self._is_blockwise, fused)):
             yield self._fused_order(target, is_cut)
         if self._may_rotate and any(x.has("is_q", "is_k", "is_qkv") for x in pieces):
             yield self._rotary(pairs)
@@ -102,11 +106,12 @@ class Questions:
             AS_IT_IS: Answer(),
             "halves swapped": Answer(lambda rank, axis: recipes.reorder(axis, (1, 0))),
         }
-        if target.kind == "dense" and any(x.has("modulation") for x in pieces):
+        is_chunked = target.shape[0] > target.shape[1] and target.shape[0] % target.shape[1] == 0
+        if target.kind == "dense" and is_chunked and any(x.has("modulation") for x in pieces):
             text = "Its outputs are cut into scales and shifts, which authors order differently."
             yield Question(f"halves of {target.family}", text, halves)
         gated = [
-            x.origin for x in pieces if x.rows and x.has("is_gate", "is_up") or x.has("gateup")
+            x.origin for x in pieces if (x.rows and x.has("is_gate", "is_up")) or x.has("gateup")
         ]
         names_order = all(x.has("gateup") for x in (gated if is_cut else (target, source)))
         if gated and not attends and not names_order and not all(x.stacked for x in gated):
@@ -201,15 +206,21 @@ def _after_flatten(side: Side) -> dict[Layer, int]:
     """Dense layers whose inputs are several pixels of a convolution's channels, with how many."""
     found: dict[Layer, int] = {}
     made = Counter(layer.shape[0] for layer in side.layers if layer.kind in ("dense", "conv"))
-    convs = [layer.shape[0] for layer in side.layers if layer.kind == "conv"]
+    convs = [_channels(layer) for layer in side.layers if layer.kind == "conv"]
+    normed = {layer.shape[0] for layer in side.layers if layer.kind == "vector"} - set(made)
     channels = convs[-1] if convs else 0
     for layer in side.layers:
         if layer.kind == "conv":
-            channels = layer.shape[0]
+            channels = _channels(layer)
         elif layer.kind == "dense" and channels and layer.rows is None:
             outputs, inputs = layer.shape
             is_fed = made[inputs] > (outputs == inputs) and not side.in_run_order
-            if inputs > channels and inputs % channels == 0 and not is_fed:
+            if inputs > channels and inputs % channels == 0 and not is_fed and inputs not in normed:
                 found[layer] = channels
             channels *= not side.in_run_order or layer.has("se")
     return found
+
+
+def _channels(conv: Layer) -> int:
+    """MindSpore can store a depthwise kernel as [1, channels, height, width]."""
+    return conv.shape[conv.shape[0] == 1]

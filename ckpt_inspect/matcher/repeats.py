@@ -12,7 +12,7 @@ from .likeness import Layers, codes
 
 
 class Repeats:
-    """Two series of one length pair in order. Otherwise their numbers say which ones are missing."""
+    """Two series of one length pair in order. Otherwise their numbers say what is missing."""
 
     def __init__(self, targets: Layers, sources: Layers) -> None:
         (ours, counts), (theirs, their_counts) = ranks(targets), ranks(sources)
@@ -28,7 +28,12 @@ class Repeats:
         uneven = np.where(
             is_nested, settings.SAME_INDEX * self.same_index, settings.SAME_RANK * same_rank
         )
-        self.agreement = np.where(same_count, same_rank, uneven).astype(np.float32)
+        as_many = np.equal.outer(*([len(s) for s in sets] for sets in (our_sets, their_sets)))
+        placed = np.where(same_count, same_rank, uneven)
+        self.agreement = (placed + settings.SAME_FAMILY_SIZE * as_many).astype(np.float32)
+
+    def overrule(self, rows: Array, places: Array) -> None:
+        self.same_index[rows] = self.same_place[rows] = self.agreement[rows] = places[rows]
 
 
 def ranks(layers: Layers) -> tuple[Array, Array]:

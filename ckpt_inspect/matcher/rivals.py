@@ -34,7 +34,8 @@ class Rivals:
         self._said = (
             found.names.shared
             + 2 * found.same_path
-            + 2 * np.minimum(found.taught, 2)
+            + 2 * found.taught.kinds
+            + 1 * found.taught.places
             - settings.NAME_MARGIN * found.names.conflict
         )
         self._least_fit = settings.RIVAL_FIT * found.chosen(found.fit)[:, None]
@@ -105,6 +106,7 @@ class Rivals:
         )
 
         fits = instead(found.fit) >= self._least_fit
+        beyond &= fits.any(1).mean() < settings.MOSTLY  # unless it is a second copy of it all
         return Spares(spare, fits & ~_ruled_out(margin, by_index | by_count | beyond))
 
 

@@ -19,10 +19,24 @@ from . import settings
 from .fingerprints import Fingerprints, is_comparable, rounded
 
 _FINEST = "float32"
+Variants = Callable[[Entry], list[Candidate]]
 
 
 def share_values(source: Checkpoint, target: Checkpoint) -> bool:
     """Read a few small target tensors, and look for them among the source's of their size."""
+    if not all(side.has_values and not _is_remote(side) for side in (source, target)):
+        return False
+    try:
+        return _probe(source, target)
+    except CheckpointError:  # a damaged tensor is reported when it is converted
+        return False
+
+
+def _is_remote(side: Checkpoint) -> bool:
+    return "://" in side.label and not side.files
+
+
+def _probe(source: Checkpoint, target: Checkpoint) -> bool:
     prints = Fingerprints(_coarsest(source, target))
     by_size = _by_size(source)
     small = [t for t in target.values() if is_comparable(t) and t.size in by_size and t.size >= 8]
@@ -61,6 +75,15 @@ def _by_size(checkpoint: Checkpoint) -> dict[int, list[Tensor]]:
     return found
 
 
+def _shown(entry: Entry, way: Candidate) -> Entry:
+    shown = replace(entry, sources=way.sources, ops=way.ops)
+    if entry.status != "sure" or shown == entry:
+        return replace(shown, status="sure", why="The target holds exactly these values.")
+    named = ", ".join(filter(None, (*entry.sources, describe(entry.ops) or "as it is")))
+    why = f"The values contradict the names, which say {named}. The earlier port may be wrong."
+    return replace(shown, status="review", why=why)
+
+
 class ValueMatcher:
     def __init__(self, source: Checkpoint, target: Checkpoint) -> None:
         if not (source.has_values and target.has_values):
@@ -71,29 +94,26 @@ class ValueMatcher:
         self._running = cache(self._prints.running)
         self._whole = cache(lambda name: self._prints.whole(source[name]))
 
-    def settle(self, entry: Entry, variants: Callable[[Entry], list[Candidate]]) -> Entry:
-        """The entry as the values show it. `variants` gives the ways that the names allow."""
-        tensor = self._target[entry.target]
-        if entry.status == "confirmed" or not is_comparable(tensor):
-            return entry
-        wanted = rounded(tensor.read(), self._prints.dtype)
-        if (wanted == wanted.flat[0]).all():
-            return entry
-        if entry.sources and self._gives(Candidate(entry.sources, entry.ops), wanted):
-            return replace(entry, status="sure", why="The target holds exactly these values.")
-        ways = (way for way in self._ways(tensor, entry, variants) if self._gives(way, wanted))
-        way = next(ways, None)
-        if way is None:
-            if not entry.sources:
-                return entry
+    def settle(self, entries: Sequence[Entry], variants: Variants) -> Iterator[Entry]:
+        """The entries as the values show them. `variants` gives the ways that the names allow."""
+        found, missed = 0, []
+        for entry in entries:
+            tensor = self._target[entry.target]
+            if not is_comparable(tensor):
+                continue
+            wanted = rounded(tensor.read(), self._prints.dtype)
+            if (wanted == wanted.flat[0]).all():
+                continue
+            ways = self._ways(tensor, entry, variants)
+            if way := next((way for way in ways if self._gives(way, wanted)), None):
+                found += 1
+                yield _shown(entry, way)
+            elif entry.sources:
+                missed.append(entry)
+        # Where most values differ, the target was trained on, and a difference means nothing.
+        for entry in missed if found > len(missed) else ():
             why = f"The names lead here, but the target holds other values. {entry.why}"
-            return replace(entry, status="review", why=why)
-        found = replace(entry, sources=way.sources, ops=way.ops)
-        if entry.status != "sure":
-            return replace(found, status="sure", why="The target holds exactly these values.")
-        named = ", ".join(filter(None, (*entry.sources, describe(entry.ops))))
-        why = f"The values contradict the names, which say {named}. The earlier port may be wrong."
-        return replace(found, status="review", why=why)
+            yield replace(entry, status="review", why=why)
 
     def _gives(self, way: Candidate, wanted: Array) -> bool:
         tensors = [self._source[name] for name in way.sources]
@@ -104,9 +124,8 @@ class ValueMatcher:
         made = evaluate([tensor.read() for tensor in tensors], way.ops)
         return bool(np.array_equal(rounded(made, self._prints.dtype), wanted, equal_nan=True))
 
-    def _ways(
-        self, tensor: Tensor, entry: Entry, variants: Callable[[Entry], list[Candidate]]
-    ) -> Iterator[Candidate]:
+    def _ways(self, tensor: Tensor, entry: Entry, variants: Variants) -> Iterator[Candidate]:
+        yield Candidate(entry.sources, entry.ops)
         wanted = self._prints.whole(tensor)
         for other in self._by_size.get(tensor.size, ()):
             if self._whole(other.name) == wanted:

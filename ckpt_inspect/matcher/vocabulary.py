@@ -91,7 +91,7 @@ CONCEPTS = _table(
     gate="gate gating",
     router="router",
     expert="expert experts exps",
-    shared="shared shexp",
+    shared="shared",
     norm="norm norms ln bn gn lnorm batch normalization layernorm normalize",
     conv="conv convs convolution cv",
     dense="dense linear lin fc affine matmul",
@@ -139,6 +139,7 @@ COMPOUNDS = {
     "wpe": ("position", "embed"),
     "posembed": ("position", "embed"),
     "encoderblock": ("encoder", "block"),
+    "shexp": ("shared", "expert"),
     "pembed": ("position", "embed"),
 }
 # Concepts that so many layers have, or use so loosely, that they say little.
@@ -166,11 +167,13 @@ RUN_ORDER = {
     **{"clstoken": 5, "stem": 10, "patch": 10, "word": 10, "position": 11, "segment": 12},
     **{"embed": 13, "time": 14, "pre": 20, "inward": 20, "encoder": 30, "forward": 30},
     **{"qkv": 31, "q": 31, "k": 32, "v": 33, "attention": 35, "cross": 52, "middle": 53},
-    **{"backward": 55, "decoder": 55, "shortcut": 58, "gate": 59, "ffn": 60, "post": 65},
-    **{"outward": 70, "final": 80, "pooler": 85, "head": 90},
+    **{"backward": 55, "decoder": 55, "ffn": 60, "post": 65},
+    **{"proj": 57, "outward": 70, "final": 80, "pooler": 85, "head": 90},
 }
+RUN_ORDER_IN_BLOCK = {"se": 47, "gate": 39, "gateup": 39, "up": 40, "depthwise": 45, "down": 56}
+SHORTCUT_PLACES = (58, 25)  # a downsampling layer ends a stage, or starts it
 # The order in which a fused layer holds its parts.
 FUSED_ORDER = ("is_q", "is_k", "is_v", "is_gate", "is_up")
-FUSED_WORDS = _words("qkv kv gateup is_qkv")
+FUSED_WORDS = _words("qkv kv qk gateup is_qkv")
 # Fused attention layers with these names hold q, k and v as three blocks. Others may interleave.
-BLOCKWISE_QKV = _words("c_attn in_proj to_qkv to_kv")
+BLOCKWISE_QKV = _words("c_attn in_proj to_qkv to_kv attn_qkv")

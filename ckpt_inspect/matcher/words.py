@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from . import vocabulary
 
@@ -20,7 +22,7 @@ _PHRASES = [
 ]
 
 
-def segments(parts: list[str]) -> Path:
+def segments(parts: Sequence[str]) -> Path:
     """`encoder_layer_0_ffn` is two segments, and a name that Keras writes twice is one."""
     parts = [
         p for p, before in zip(parts, ["", *parts], strict=False) if p != before or p.isdigit()
@@ -30,8 +32,6 @@ def segments(parts: list[str]) -> Path:
 
 @lru_cache(maxsize=1 << 16)
 def _pieces(part: str) -> Path:
-    if part.lower() in vocabulary.STORAGE_PARTS:
-        return ()
     *pieces, last = _AFTER_NUMBER.split(part)
     if len(pieces) > 1 and pieces[-1].isdigit():  # `block1_3_conv` is `conv3` of its block
         last = f"{pieces.pop()}_{last}"
@@ -62,3 +62,24 @@ def concepts(segment: str) -> tuple[str, ...]:
         if word and not word.isdigit():
             found += vocabulary.COMPOUNDS.get(word, (vocabulary.CONCEPTS.get(word, word),))
     return (*found, *re.findall(r"[0-9]+x[0-9]+", segment))
+
+
+class Reading(NamedTuple):
+    """A path apart from its numbers. The own name is the last segment that has a word in it."""
+
+    templates: Path
+    concepts: frozenset[str]
+    own_name: str
+    own_concepts: frozenset[str]
+
+
+def read(path: Path) -> Reading:
+    return _read(tuple(["0" if segment.isdigit() else segment for segment in path]))
+
+
+@lru_cache(maxsize=1 << 14)
+def _read(path: Path) -> Reading:
+    templates, found = tuple(map(template, path)), [concepts(segment) for segment in path]
+    own_name = next(filter(None, reversed(templates)), "")
+    own_concepts = frozenset(next(filter(None, reversed(found)), ()))
+    return Reading(templates, frozenset().union(*found), own_name, own_concepts)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 _NUMBER = re.compile(r"([0-9]{1,9})")
-_LAST_TWO_PARTS = re.compile(r"(?:^|(?<=[./]))[^./]*[./][^./]*$|^[^./]*$")
 _COUNTED = re.compile(r"(?<![A-Za-z0-9])([0-9]{1,9})(?![A-Za-z0-9])")
 
 Family = tuple[str, ...]
@@ -26,8 +25,8 @@ def split_indices(name: str) -> tuple[Family, tuple[int, ...]]:
     A number in the layer's own name (`conv2`, `mlp.0`) says which layer of the block it is, so it
     counts as an index only when it stands alone and no block index comes before it.
     """
-    match = _LAST_TWO_PARTS.search(name)
-    cut = match.start() if match else 0
+    dotted = name.replace("/", ".")
+    cut = dotted.rfind(".", 0, max(dotted.rfind("."), 0)) + 1
     pieces = _NUMBER.split(name[:cut])
     own = [name[cut:]] if len(pieces) > 1 else _COUNTED.split(name[cut:], maxsplit=1)
     pieces = [*pieces[:-1], pieces[-1] + own[0], *own[1:]]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..checkpoint import Tensor
 from ..dtypes import Shape, is_integer
+from .numbered_slots import numbered_slots
 
 
 class Part(NamedTuple):
@@ -61,6 +62,7 @@ _MASK = _last(
     r"|freqs_(?:cis|cos|sin)|rope\.freqs|rope_freqs\.weight|relative_coords_table|float_tensor"
     r"|(?:key|value)_(?:past|cache)"
 )
+_INDEX = re.compile(r"\.[0-9]+(?=\.)")
 _SQUASH = re.compile(r"[^A-Za-z0-9]|:\d+$")
 _WRAPPER_DEPTH = 3
 _WEIGHTS = Part("weights")
@@ -68,31 +70,38 @@ _WEIGHTS = Part("weights")
 
 def classify(tensors: Mapping[str, Tensor]) -> dict[str, Part]:
     """The part that each tensor belongs to, in the checkpoint's order."""
-    parts = {name: _by_name(name, tensor) for name, tensor in tensors.items()}
-    marked = {
-        name: marks
-        for name, part in parts.items()
-        if part.kind in ("weights", "optimizer", "counter", "mask")
-        and (marks := [*_SLOT.finditer(name), *_PADDLE_SLOT.finditer(name)] or _average(name))
-    }
+    parts, marked = {}, []
+    known: dict[object, tuple[Part, bool]] = {}  # repeated blocks share the answer
+    for name, tensor in tensors.items():
+        key = (_INDEX.sub(".0", name), tensor.shape, tensor.dtype)
+        if key not in known:
+            known[key] = _by_name(name, tensor), bool(_marks(name))
+        parts[name], is_marked = known[key]
+        if is_marked and parts[name].kind in ("weights", "optimizer", "counter", "mask"):
+            marked.append(name)
     if not marked:
         return parts
+    averages = {name for name in marked if _average(name)}
     owners = _Owners(
-        [t for n, t in tensors.items() if parts[n].kind != "optimizer" and not _average(n)]
+        [t for n, t in tensors.items() if parts[n].kind != "optimizer" and n not in averages]
     )
     for name in marked:
         in_optimizer = parts[name].kind == "optimizer"
-        for mark in (*marked[name], *_average(name)):
+        for mark in _marks(name):
             is_average = mark.re is _AVERAGE
             # Short words such as `v` name layers too, so they need the exact name of an owner.
-            owner = owners.find(tensors[name], mark, loosely=in_optimizer or is_average)
-            if owner and is_average:
-                parts[name] = Part("ema", owner)
-            elif owner:
-                parts[name] = Part("optimizer", owner, _slot_name(mark[0]))
-            if owner:
+            if owner := owners.find(tensors[name], mark, loosely=in_optimizer or is_average):
+                slot = None if is_average else _slot_name(mark[0])
+                parts[name] = Part("ema" if is_average else "optimizer", owner, slot)
                 break
+    weights = [tensor for name, tensor in tensors.items() if parts[name].kind == "weights"]
+    for name, owner, word in numbered_slots(tensors, weights):
+        parts[name] = Part("optimizer", owner, _slot_name(word))
     return parts
+
+
+def _marks(name: str) -> list[re.Match[str]]:
+    return [*_SLOT.finditer(name), *_PADDLE_SLOT.finditer(name), *_average(name)]
 
 
 def _average(name: str) -> list[re.Match[str]]:
