@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,7 @@ class _Fields(dict[str, Any]):
     def __init__(self, pairs: list[tuple[str, Any]], label: str) -> None:
         super().__init__(pairs)
         if len(self) != len(pairs):
-            keys = [key for key, _ in pairs]
-            repeated = next(key for i, key in enumerate(keys) if key in keys[:i])
+            repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
             raise CheckpointError(f"{label} gives {repeated!r} twice in one object. Remove one.")
 
 

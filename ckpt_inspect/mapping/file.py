@@ -93,7 +93,7 @@ def _check_header(document: dict[str, Any], label: str) -> None:
     if isinstance(version, int | float) and version > VERSION:
         raise MappingError(
             f"{label} is a version {version} mapping, newer than this ckpt-inspect reads "
-            f"(version {VERSION}). Upgrade with: pip install -U ckpt-inspect"
+            f"(version {VERSION}). Upgrade ckpt-inspect."
         )
     if isinstance(version, bool) or version not in (VERSION, str(VERSION)):
         raise MappingError(f'{label} needs "version": {VERSION}, not {version!r}.')

@@ -21,6 +21,7 @@ def kernels_of_norms(side: Side) -> Array:
             beside.setdefault(layer.path, []).append(index)
     norms = [index for index, layer in enumerate(layers) if "mean" in layer.tensors]
     named = {i: _by_name(layers[i], layers, beside.get(layers[i].path[:-1], [])) for i in norms}
+    named |= _by_series(layers, norms)
     # Where a norm has its kernel's input width, norms come first, and names point the other way.
     come_first = any(
         layers[kernel].shape[1] == layers[norm].shape[0] != layers[kernel].shape[0]
@@ -40,6 +41,20 @@ def _by_name(norm: Layer, layers: list[Layer], siblings: list[int]) -> int:
     if len(siblings) > 1:
         siblings = [index for index in siblings if _mark(layers[index]) == _mark(norm)]
     return siblings[0] if len(siblings) == 1 and not norm.in_series else -1
+
+
+def _by_series(layers: list[Layer], norms: list[int]) -> dict[int, int]:
+    """Norms and kernels that are counted through the model go together if every width agrees."""
+    counted = [index for index in norms if layers[index].in_series]
+    series: dict[Path, dict[tuple[int, ...], int]] = {}
+    for index, layer in enumerate(layers):
+        if layer.in_series and layer.kind == "conv":
+            series.setdefault(layer.templates, {})[layer.numbers] = index
+    for kernels in series.values():
+        found = {norm: kernels.get(layers[norm].numbers, -1) for norm in counted}
+        if all(k >= 0 and layers[k].shape[:1] == layers[n].shape for n, k in found.items()):
+            return found
+    return {}
 
 
 def _mark(layer: Layer) -> object:

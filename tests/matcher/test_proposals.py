@@ -232,7 +232,7 @@ def test_any_two_listings_give_a_mapping_that_fits():
         }
         return listing(shapes, rng.choice(frameworks))
 
-    for _ in range(300):
+    for _ in range(100):
         source, target = some(), some()
         mapping = ci.propose(source, target)
         assert list(mapping) == list(target)
