@@ -56,6 +56,10 @@ def cut_short(label: str, needed: int, size: int) -> CheckpointError:
     )
 
 
+def _unreadable(path: Path, error: OSError) -> CheckpointError:
+    return CheckpointError(f"Cannot read {path}: {error.strerror}.")
+
+
 @dataclass(frozen=True)
 class LocalFile:
     """A file as it was when first seen. Holds no handle, and notices when the file changes."""
@@ -69,7 +73,7 @@ class LocalFile:
         try:
             status = path.stat()
         except OSError as error:
-            raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from error
+            raise _unreadable(path, error) from error
         return cls(path.absolute(), status.st_size, status.st_mtime_ns)
 
     @property
@@ -81,21 +85,24 @@ class LocalFile:
         try:
             handle = FileIO(self.path)
         except OSError as error:
-            raise CheckpointError(f"Cannot read {self.path}: {error.strerror}.") from error
+            raise _unreadable(self.path, error) from error
         with handle:
             self._refuse_if_changed(handle)
             yield handle
             self._refuse_if_changed(handle)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        with self.opened() as handle:
-            handle.seek(offset)
-            done = 0
-            while done < len(buffer):
-                count = handle.readinto(buffer[done:])
-                if not count:
-                    raise cut_short(self.label, offset + len(buffer), self.size)
-                done += count
+        done = 0
+        try:  # not through `opened`, which costs more than the small reads of an index
+            with FileIO(self.path) as handle:
+                handle.seek(offset)
+                while done < len(buffer) and (count := handle.readinto(buffer[done:])):
+                    done += count
+                self._refuse_if_changed(handle)
+        except OSError as error:
+            raise _unreadable(self.path, error) from error
+        if done < len(buffer):
+            raise cut_short(self.label, offset + len(buffer), self.size)
 
     def _refuse_if_changed(self, handle: FileIO) -> None:
         status = os.fstat(handle.fileno())

@@ -15,6 +15,7 @@ _VARINT_SHIFTS = tuple(range(0, 64, 7))
 class _Stream(io.RawIOBase):
     def __init__(self, source: ByteSource) -> None:
         self._source = source
+        self._size = source.size
         self._position = 0
 
     def readable(self) -> bool:
@@ -24,14 +25,14 @@ class _Stream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        position = offset + (0, self._position, self._source.size)[whence]
+        position = offset + (0, self._position, self._size)[whence]
         if position < 0:
             raise OSError("seek before the start")
         self._position = position
         return position
 
     def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")[: max(0, self._source.size - self._position)]
+        view = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
         if view:
             self._source.read_into(self._position, view)
         self._position += len(view)

@@ -75,7 +75,9 @@ class Region:
         return Region(self.source, self.offset + start, size, self.checksums, self.packed)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.source.read_into(self.part(offset, len(buffer)).offset, buffer)
+        if offset < 0 or offset + len(buffer) > self.size:
+            raise cut_short(self.label, offset + len(buffer), self.size)
+        self.source.read_into(self.offset + offset, buffer)
 
     def read_header(self) -> bytes:
         """All of a range that describes tensors rather than holding them."""
