@@ -140,6 +140,11 @@ class Workbench(Inspector):
         with self._editing():
             self._session.keep(targets, siblings)
 
+    def fill(self, *targets: str, value: float = 0) -> None:
+        """Give targets, by name or pattern, a constant: 0 for a bias that the source lacks."""
+        with self._editing():
+            self._session.fill(targets, value)
+
     def rename(self, source_pattern: str, target_pattern: str) -> None:
         """Fill targets by pattern: `rename("layers.{i}.attn.*", "h.{i}.self_attn.*")`."""
         with self._editing():

@@ -109,5 +109,5 @@ class Draft:
             "why": option.why,
             "score": None if self.query else round(float(option.score), 2),
             "current": current and (bool(self.query) or option.ops == self.entry.ops),
-            "taken": not current and any(name not in unused for name in option.sources),
+            "taken": any(n not in unused and n not in self.entry.sources for n in option.sources),
         }

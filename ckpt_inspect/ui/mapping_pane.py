@@ -98,6 +98,12 @@ class MappingPane(MappingView):
         if names := self.selected_names:
             self.session.keep(names)
 
+    def on_zeros(self) -> None:
+        self.session.fill(self.selected_names, 0)
+
+    def on_ones(self) -> None:
+        self.session.fill(self.selected_names, 1)
+
     def on_spread(self) -> None:
         if draft := self.draft:
             entry = draft.entry

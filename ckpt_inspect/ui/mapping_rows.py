@@ -56,6 +56,9 @@ def describe_row(mapping: Mapping, row: Row) -> Data:
     source = {"text": "keeps its own value" if first.status == "keep" else "no source"}
     if columns:
         form = form_of(known[name] for column in columns for name in column)
+        if 1 < len(columns) <= _SOURCES_NAMED and len({entry.shape for entry in entries}) == 1:
+            shapes = " + ".join(str(list(known[name].shape)) for name in first.sources)
+            form = f"{shapes} {', '.join(dict.fromkeys(known[n].dtype for n in first.sources))}"
         source = {"name": joined([folded(column) for column in columns]), "note": form}
     return {
         "badge": first.status,

@@ -175,6 +175,8 @@ class MappingView(Pane):
             button("Keep", "keep", "k", any(entry.status != "keep" for entry in entries)),
         ]
         if (draft := self.draft) is None:
+            if not any(entry.sources for entry in entries):
+                actions += [button("Fill with 0", "zeros"), button("Fill with 1", "ones")]
             title = plural(len(self.selection), "row") + " selected"
             return {
                 "title": title,

@@ -12,7 +12,7 @@ from ..checkpoint import Checkpoint
 from ..errors import CheckpointError, MappingError
 from ..mapping import Candidate, Entry, Mapping
 from ..matcher import propose
-from ..ops import OpsLike
+from ..ops import OpsLike, parse_ops
 from .journal import Journal
 
 UNDO_STEPS = 100
@@ -111,6 +111,18 @@ class Session:
 
     def keep(self, targets: Sequence[str], siblings: bool = False) -> None:
         self._edit("Kept", lambda mapping: mapping.keep(*targets, siblings=siblings))
+
+    def fill(self, targets: Sequence[str], value: float) -> None:
+        def change(mapping: Mapping) -> Mapping:
+            # Keeping finds the targets by name or pattern, and clears their sources.
+            cleared = mapping.keep(*targets)
+            return mapping.with_entries(
+                _filled(entry, value)
+                for name, entry in cleared.items()
+                if entry is not mapping[name]
+            )
+
+        self._edit("Filled", change)
 
     def rename(self, source_pattern: str, target_pattern: str) -> None:
         self._edit("Renamed", lambda mapping: mapping.rename(source_pattern, target_pattern))
@@ -227,6 +239,11 @@ class Session:
 
     def _propose(self, start: Mapping | None) -> Mapping:
         return propose(self.source, self.target, start=start, **self._hints)
+
+
+def _filled(entry: Entry, value: float) -> Entry:
+    ops = parse_ops({"op": "fill", "value": value, "shape": entry.shape})
+    return replace(entry, ops=ops, status="confirmed", why="Filled by hand.")
 
 
 def _scope(target: str, siblings: Siblings) -> set[str] | None:

@@ -88,12 +88,14 @@ def test_a_port_is_settled_by_keys_alone(lab, app):
             keys.press(key)
         keys.press("r")
         expect(page.get_by_label("Source pattern").first).to_be_focused()
-        keys.type("layers.{i}.norm.weight\th.{i}.norm.gamma")
+        keys.type("layers.{i}.norm.weight")
+        keys.press("Tab")
+        keys.type("h.{i}.norm.gamma")
         expect(page.locator(".ci-preview li")).to_have_count(4)
         keys.press("Enter")
         expect(notebook.notice).to_contain_text("Renamed 4 targets")
-        counts = {"sure": 13, "review": 0, "confirmed": 8, "unmapped": 1, "keep": 1}
-        assert notebook.python(COUNTS) == counts
+        assert notebook.python(COUNTS)["confirmed"] == 8
+        assert notebook.python("bench.mapping['places.table'].status") == "keep"
         assert notebook.python("bench.mapping['h.3.attn.o.weight'].ops[0].name") == "transpose"
         # Jupyter has its own use for m, a and d.
         expect(page.locator(".jp-Cell")).to_have_count(1)

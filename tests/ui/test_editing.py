@@ -119,6 +119,19 @@ def test_a_target_can_be_filled_with_a_constant(bench, screen):
     assert bench.mapping["head.weight"].ops == ({"op": "fill", "value": 1, "shape": [3, 7]},)
 
 
+def test_rows_without_a_source_can_be_filled_in_bulk(bench, screen):
+    screen.do("filter", name="unmapped")
+    screen.do("select_all")
+    assert "Fill with 0" in [action["label"] for action in screen.board.detail["actions"]]
+    screen.do("zeros")
+    bench.fill("h.*.norm.gamma", value=1)
+    bench.convert("out.npz", accept_review=True, progress=False)
+    written = ci.open("out.npz")
+    assert np.array_equal(written["head.weight"].read(), np.zeros((3, 7)))
+    assert np.array_equal(written["h.2.norm.gamma"].read(), np.ones(8))
+    assert written["tokens.table"].read().any()
+
+
 def test_a_given_mapping_gets_candidates_and_one_can_be_taken(bench, screen):
     bench.select("h.1.norm.gamma")
     until(lambda: not screen.editor["waiting"])

@@ -61,7 +61,7 @@ function sourcePicker(editor, send) {
 }
 
 function optionRow(option, index, editor, send) {
-  const about = [option.form, option.ops, option.why].filter(Boolean).join("\n");
+  const about = [option.why, option.ops, option.form].filter(Boolean);
   const add = {
     type: "button",
     title: "Join with the other sources",
@@ -73,7 +73,7 @@ function optionRow(option, index, editor, send) {
     { "aria-current": option.current },
     h(
       "button.ci-pick",
-      { type: "button", title: about, onclick: () => send("pick", { index }) },
+      { type: "button", title: about.join("\n"), onclick: () => send("pick", { index }) },
       h("kbd", { "aria-hidden": true }, index < 9 ? index + 1 : "·"),
       h(
         "span.ci-lines",
@@ -84,9 +84,8 @@ function optionRow(option, index, editor, send) {
           name(option.name),
           option.current && h("span.ci-flag", { "data-flag": "changed" }, "current"),
           option.taken && h("span.ci-flag", { title: "Another target takes it" }, "in use"),
-          h("span.ci-note.ci-how", {}, option.ops || option.form),
         ),
-        h("span.ci-note", {}, option.why),
+        h("span.ci-note", {}, about.join(" · ")),
       ),
       option.score !== null && h("span.ci-score", { title: "Score" }, option.score.toFixed(2)),
     ),
