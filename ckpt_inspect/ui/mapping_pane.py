@@ -36,7 +36,7 @@ class MappingPane(MappingView):
                 self._remark, self._offers, self.guilty = "", [], {}
                 self.proposer.request(self._settle)
             if event == "undo" and (undone := self.session.next_step):
-                self.board.say("info", f"Undone: {undone.label} {self._subject(undone.edited)}.")
+                self.board.say("info", f"Undone: {undone.label} {_named(undone.subject)}.")
             elif event != "proposal" or self.board.notice is self._told:
                 self._tell()
             self.board.publish()
@@ -45,12 +45,9 @@ class MappingPane(MappingView):
         self.session.settle()
         self.on_settled()
 
-    def _subject(self, names: Sequence[str]) -> str:
-        return names[0] if len(names) == 1 else plural(len(names), "target")
-
     def _tell(self) -> None:
         step, offers = self.session.step, list(self._offers)
-        text = f"{step.label} {self._subject(step.edited)}.{self._remark}"
+        text = f"{step.label} {_named(step.subject)}.{self._remark}"
         if step.pending:
             text += " Proposing the rest again…"
         elif step.failure:
@@ -59,7 +56,7 @@ class MappingPane(MappingView):
             text += f" Proposing again changed {len(step.followed):,} more."
         if not step.pending and not self.open_count:
             text += " Every target is settled."
-        if step.followed or len(step.edited) > 1:
+        if step.followed or len(step.subject) > 1:
             offers.append(Offer("Show changes", self._show_changes))
         self.board.say("done", text, *offers)
         self._told = self.board.notice
@@ -116,8 +113,8 @@ class MappingPane(MappingView):
 
     def on_undo(self) -> None:
         self.session.undo()
-        if (undone := self.session.next_step) and undone.edited:
-            self.go_to(undone.edited[0])
+        if (undone := self.session.next_step) and undone.subject:
+            self.go_to(undone.subject[0])
 
     def on_redo(self) -> None:
         self.session.redo()
@@ -183,3 +180,7 @@ class MappingPane(MappingView):
         if sources == entry.sources and ops is not None:
             return partial(self.session.set_ops, entry.target, ops)
         return partial(self.session.set_source, entry.target, sources, ops)
+
+
+def _named(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else plural(len(names), "target")

@@ -64,7 +64,7 @@ class MappingView(Pane):
         if any(earlier[name].sources != self.mapping[name].sources for name in targets):
             self.unused = self.mapping.unused
         step = self.session.step
-        self._changed = {*step.edited, *step.followed}
+        self._changed = {*step.subject, *step.followed}
         self.invalidate()
         self.unused_pane.invalidate()
 

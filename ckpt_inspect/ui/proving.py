@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import CheckpointError
@@ -17,7 +18,7 @@ class Prover:
     def __init__(self, pane: MappingPane, models: tuple[Any, Any], inputs: Any) -> None:
         self._pane, self._board, self._session = pane, pane.board, pane.session
         self._models, self._inputs = models, inputs
-        self._repair: tuple[Mapping, Mapping, str] | None = None
+        self._last: tuple[Mapping, Result] | None = None
 
     def start(self) -> None:
         self._board.jobs.start("Verifying", self.verify, cancellable=False)
@@ -36,20 +37,18 @@ class Prover:
         return result
 
     def repair(self) -> None:
-        if self._repair is None or self._repair[0] is not self._session.mapping:
+        tested, result = self._last or (None, None)
+        if result is None or result.mapping is None or tested is not self._session.mapping:
             raise CheckpointError("There is no repair for the mapping as it is now. Verify it.")
-        _, repaired, label = self._repair
-        self._session.adopt(repaired, label)
+        if not (result.ok or result.changes):
+            raise CheckpointError(f"The run found nothing to repair in the mapping. {result!r}")
+        label = "The run confirmed" if result.ok else "Repaired"
+        self._session.adopt(result.mapping, label, result.changes)
 
     def _show(self, result: Result, tested: Mapping) -> None:
-        mended, offers = result.mapping, []
-        changed = [] if mended is None else mended.changes(tested) if result.ok else result.changes
-        self._repair = None
-        if mended is not None and changed:
-            verb, label = (
-                ("Confirm", "The run confirmed") if result.ok else ("Repair", "The repair changed")
-            )
-            self._repair = tested, mended, label
+        self._last, offers = (tested, result), []
+        if changed := _changed(result, tested):
+            verb = "Confirm" if result.ok else "Repair"
             offers = [Offer(f"{verb} {plural(len(changed), 'target')}", self.repair)]
         self._pane.guilty = {
             name: found.cause for found in result.divergences for name in found.entries
@@ -70,3 +69,8 @@ class Prover:
             )
         lines = [*faults, *result.notes] if faults else [repr(result)]
         self._board.say("done" if result.ok else "error", "\n".join(lines), *offers)
+
+
+def _changed(result: Result, tested: Mapping) -> Sequence[str]:
+    """What a failed run mended, or what a passing one proved."""
+    return result.mapping.changes(tested) if result.ok and result.mapping else result.changes

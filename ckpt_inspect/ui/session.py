@@ -31,6 +31,12 @@ class Step:
     pending: bool = False
     failure: str = ""
     given: Mapping | None = field(default=None, repr=False)
+    chief: Sequence[str] = ()
+
+    @property
+    def subject(self) -> Sequence[str]:
+        """What the edit is about: a repair also confirms much else, which would bury it."""
+        return self.chief or self.edited
 
 
 class Session:
@@ -134,13 +140,13 @@ class Session:
     def on_offer(self) -> list[Entry]:
         return self.journal.on_offer(self.mapping) if self.journal else []
 
-    def adopt(self, mapping: Mapping, label: str) -> None:
+    def adopt(self, mapping: Mapping, label: str, chief: Sequence[str] = ()) -> None:
         """Take a whole mapping as it is, without proposing again."""
         with self.lock:
             fitted = self._fitted(mapping)
             retyped = [e.target for e in fitted.entries if e.dtype != self.mapping[e.target].dtype]
             edited = list(dict.fromkeys([*fitted.changes(self.mapping), *retyped]))
-            self._push(Step(fitted, label, edited, given=fitted))
+            self._push(Step(fitted, label, edited, given=fitted, chief=chief))
 
     def undo(self) -> None:
         with self.lock:

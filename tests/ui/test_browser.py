@@ -148,7 +148,7 @@ def test_verify_points_at_the_guilty_row_and_one_click_repairs_it(lab):
         guilty = notebook.page.locator(".ci-row[aria-selected=true]", has_text="diverges")
         expect(guilty).to_contain_text("mix.weight")
         notebook.click("Repair 1 target")
-        expect(notebook.notice).to_contain_text("The repair changed")
+        expect(notebook.notice).to_contain_text("Repaired mix.weight")
         assert notebook.python("bench.mapping['mix.weight'].ops") == ()
         notebook.click("Verify")
         expect(notebook.notice).to_contain_text("agrees")

@@ -1,8 +1,10 @@
+from random import Random
+
 import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.mapping import Entry
+from ckpt_inspect.mapping import STATUSES, Entry
 from ckpt_inspect.ops import OpError, result_shape
 from ckpt_inspect.ops.recipes import TRANSPOSE
 from ckpt_inspect.ui.choices import choices
@@ -231,3 +233,36 @@ def test_typed_ops_are_never_run(tmp_path):
             read_ops(text)
     assert not (tmp_path / "made").exists()
     assert read_ops('[{"op": "transpose", "axes": [1, 0]}]') == (TRANSPOSE,)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_run_of_actions_keeps_the_view_true_and_can_be_undone(seed):
+    random = Random(seed)
+    bench = ci.workbench(*example_pair(), autosave=False)
+    screen, first = Screen(bench), bench.mapping
+    actions = [
+        lambda: screen.do("key", key=random.choice("ckazymfFr")),
+        lambda: screen.do("move", by=random.randint(-4, 4), extend=random.random() < 0.2),
+        lambda: screen.do("fold", open=random.random() < 0.7),
+        lambda: screen.do("search", query=random.choice(["", "", "", "norm", ".3.", "zz"])),
+        lambda: screen.do("find_source", query=random.choice(["", "h.2", "w"])),
+        lambda: screen.do(random.choice(["pick", "pick", "add_source", "drop_source"]), index=1),
+        lambda: screen.do(random.choice(["apply", "select_all", "deselect", "reset"])),
+        lambda: (
+            screen.rows and screen.do("select", id=random.choice(screen.rows)["id"], toggle=True)
+        ),
+    ]
+    for step in range(250):
+        random.choice(actions)()
+        if step % 25 == 0:
+            mapping = bench.mapping
+            assert not mapping.problems(bench.source)
+            assert {status: screen.chips.get(status, 0) for status in STATUSES} == mapping.counts()
+            assert screen.chips["unused"] == len(mapping.unused)
+            for row in screen.rows:
+                if not row["module"] and "badge" in row:
+                    assert row["badge"] == mapping[row["id"][1:]].status
+    assert bench.mapping != first
+    for _ in range(100):
+        screen.do("undo")
+    assert bench.mapping is first
