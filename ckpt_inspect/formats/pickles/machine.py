@@ -136,6 +136,7 @@ class _Machine:
     def old_text(self, width: int) -> str | Region:
         """Python 2 had one type for text and bytes."""
         size = self.count(width)
+        self.cursor.spend(1)
         if size <= limits.NAME.most:
             try:
                 return self.cursor.take(size).decode()
@@ -166,7 +167,7 @@ class _Machine:
         return self.name(self.line().decode(), self.line().decode())
 
     def call(self, callee: Any, args: Any, *_keywords: Any) -> Call:
-        self.cursor.spend(2)
+        self.cursor.spend(4)
         call = Call(callee, args)
         # Paddle writes eval("data", {"data": array}), which is matched and never evaluated.
         if call.path.startswith(_HOSTILE) or (call.path == "builtins.eval" and args[0] != "data"):
