@@ -145,10 +145,9 @@ class Alternatives:
             for edits in islice(_assignments(choices), ASSIGNMENTS):
                 yield self._resourced(layer, edits)
 
-    def other_sources(self, layer: Layer, near: Sequence[str]) -> Iterator[Alternative]:
+    def other_sources(self, layer: Layer, offered: Sequence[str]) -> Iterator[Alternative]:
         for entry in layer:
-            pool = dict.fromkeys(chain(near, self.unused, self.sources))
-            fitting = [n for n in pool if self.sources[n].size == entry.size]
+            fitting = [n for n in dict.fromkeys(offered) if self.sources[n].size == entry.size]
             for name in fitting[:FAR_SOURCES]:
                 for way in self._ways(entry, name):
                     yield self._resourced([entry], [way])

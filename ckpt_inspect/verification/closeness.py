@@ -58,7 +58,8 @@ def numbers(array: Array) -> Array:
 
 
 def error(found: Array, expected: Array) -> float:
-    """Relative to the expected values, by largest difference or by norm, whichever is worse."""
+    """The largest difference over the largest expected value, or the mean over the mean if that is
+    worse: the first shows a fault in a few places, the second one that outliers would drown."""
     found, expected = numbers(found), numbers(expected)
     if found.shape != expected.shape:
         return math.inf
@@ -72,23 +73,19 @@ def error(found: Array, expected: Array) -> float:
             if not np.array_equal(next(rest), next(rest), equal_nan=True):
                 return math.inf
             return error(found[usable], expected[usable])
-        difference = found - expected
-        worst = max(float(difference.max()), -float(difference.min()))
+        difference = np.asarray(found - expected)
+        worst = float(np.abs(difference, out=difference).max())
         if not worst or not math.isfinite(worst):
             return math.inf if worst else 0.0
-        if not scale:
-            return 1.0
-        return max(worst / scale, norm(difference) / (norm(expected) or math.inf))
+        return max(worst / scale, float(difference.sum()) / mass(expected)) if scale else 1.0
 
 
-def norm(array: Array) -> float:
-    flat = numbers(array).ravel("K")
+def mass(array: Array) -> float:
+    """The sum of magnitudes, which no layout changes. Masked places do not count."""
+    magnitudes = np.abs(numbers(array))
     with np.errstate(all="ignore"):
-        squares = float(np.dot(flat, flat))
-        if not 1e-30 < squares < MASKED:
-            flat = flat[np.abs(flat) < MASKED].astype(np.float64)
-            squares = float(np.dot(flat, flat))
-    return math.sqrt(squares)
+        total = float(magnitudes.sum())
+    return total if total < MASKED else float(magnitudes[magnitudes < MASKED].sum(dtype=float))
 
 
 class Alignment(NamedTuple):

@@ -15,7 +15,7 @@ from operator import le
 from ..dtypes import Array
 from ..mapping import Entry
 from ..ops import KINDS
-from .closeness import MOVED, SHUFFLED
+from .closeness import MOVED, SHUFFLED, mass
 from .outputs import paired_outputs
 from .reference import PERMUTING, Entries, Match, Reference, containers_of, layers_of
 from .trace import Call, Point, Trace
@@ -56,6 +56,7 @@ class Comparison:
         self.containers = containers_of(trace, self.held)
         self.notes: list[str] = []
         self.rows: list[Row] = []
+        self._input_rows: dict[Call, Row] = {}
         self._walk = self._rows()
 
     def is_layer(self, call: Call) -> bool:
@@ -85,6 +86,8 @@ class Comparison:
         match = self.reference.match(value, partners, side, within, by_channel=by_channel)
         if match and match.error <= within:
             return match
+        if match and side == "input" and _is_padded(value, match.expected, within):
+            return None
         is_judged = match is not None and self._speaks_for(point, partners)
         if side == "output" or not is_judged:
             # The two layers may end at different places: one may hold its activation.
@@ -140,8 +143,11 @@ class Comparison:
                 default=self._allowed(before),
             )
             if match := self.judge(point, value, allowed):
-                yield Row(point, value, match, allowed, before)
-                before = max(before, match.error) if match.error <= allowed else before
+                row = Row(point, value, match, allowed, before)
+                if point.side == "input":
+                    self._input_rows[point.call] = row
+                yield row
+                before = max(before, row.error) if row.agrees else before
         yield from self.output_rows(before)
 
     def _allowed(self, before: float, partner: Point | None = None) -> float:
@@ -240,7 +246,10 @@ class Comparison:
 
     def input_row(self, row: Row) -> Row | None:
         """For a layer's output, how its input did."""
-        start = Point(row.point.call, "input")
-        if row.point == start:
-            return None
-        return next((other for other in reversed(self.rows) if other.point == start), None)
+        return self._input_rows.get(row.point.call) if row.point.side == "output" else None
+
+
+def _is_padded(value: Array, expected: Array, within: float) -> bool:
+    """One side pads with zeros before the layer, and the other inside it."""
+    total = mass(expected)
+    return value.size != expected.size and abs(mass(value) - total) <= within * total

@@ -104,7 +104,7 @@ def error_plot(rows: Sequence[Compared], divergence: Divergence | None) -> Noteb
             axes.scatter(depth[chosen], errors[chosen], 14, colour, marker=marker, label=verdict)
     if divergence and (first := _first_at(rows, divergence)) is not None:
         axes.axvline(first + 1, c=RED, linewidth=0.8)
-        axes.set_title(f"first divergence: {label(named(divergence.target))}", fontsize=10)
+        axes.set_title(f"first seen at {label(named(rows[first].target))}", fontsize=10)
     axes.set(yscale="log", ylim=(LOWEST / 3, HIGHEST * 3), ylabel="relative error")
     axes.set_xlabel("inputs and outputs of layers, in the order that they ran")
     axes.spines[["top", "right"]].set_visible(False)

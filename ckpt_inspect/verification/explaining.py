@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-
-import numpy as np
+from functools import cached_property
 
 from ..dtypes import Array, is_float
-from . import settings, signatures
-from .closeness import GROSS, SHUFFLED, align, error, numbers
+from . import settings, signatures, symptoms
+from .closeness import GROSS, SHUFFLED, error, numbers
 from .comparison import Comparison, Row
 from .divergence import Divergence, Fault, named
 from .gap import Gap
+from .pooling import pool_between
 from .trace import Call, Trace
 
 OPERANDS = 4  # earlier values that an activation's argument is looked for among
@@ -20,7 +20,7 @@ _RANDOM_OR_STATEFUL = ("dropout", "droppath", "batchnorm", "stochastic")
 
 class Explanation:
     def __init__(self, comparison: Comparison, row: Row) -> None:
-        self.comparison, self.row, self.gap = comparison, row, Gap(comparison, row)
+        self.comparison, self.row = comparison, row
         self.ours, self.theirs = comparison.trace, comparison.reference.trace
         self.call, self.partner = row.point.call, row.match.partner.call
         self.modules = self.ours.modules[self.call.path], self.theirs.modules[self.partner.path]
@@ -29,18 +29,23 @@ class Explanation:
         # A story must fit clearly better than the two sides fit each other.
         self.within = min(row.allowed, row.error / 4)
 
+    @cached_property
+    def gap(self) -> Gap:
+        return Gap(self.comparison, self.row)
+
     def certain(self) -> Divergence | None:
         """A fault in the code that leaves no need to try other mappings."""
         if self.is_inside:
-            return None if GROSS < self.row.error < math.inf else self._layer()
+            found = self._missing_bias(surely=True)
+            return found or (None if GROSS < self.row.error < math.inf else self._layer())
         around = list(self.call.lineage())[1:] or [self.call]
         could_be_mapped = self.gap.layers or any(map(self.comparison.entries_of, around))
-        found = self.train_mode() or self.activation() or self._weightless()
+        found = self.train_mode() or self.activation() or self.weightless() or self._pool()
         return found or (None if could_be_mapped else self._scale())
 
     def best(self) -> Divergence:
         """The likeliest story, once no other mapping has helped."""
-        found = self._layer() if self.is_inside else self.certain()
+        found = (self._missing_bias() or self._layer()) if self.is_inside else self.certain()
         return found or self._unloaded() or self.activation() or self._scale() or self._unknown()
 
     def divergence(self, cause: str, call: Call | None = None, fault: Fault = "code") -> Divergence:
@@ -76,6 +81,7 @@ class Explanation:
     def epsilon(self, *, from_values: bool = True) -> Divergence | None:
         reason = settings.difference(*self.modules, only=settings.EPSILON)
         entries = self.comparison.entries_of(self.call)
+        from_values &= self.comparison.reference.precision.is_fine and self.row.error < math.inf
         if not reason and from_values and all(len(entry.shape) == 1 for entry in entries):
             have, want = (
                 signatures.norm_epsilon(call.inputs[0], call.arrays("output")[0], self.within)
@@ -130,26 +136,32 @@ class Explanation:
 
     def _layer(self) -> Divergence | None:
         is_loaded = all(entry.is_filled for entry in self.comparison.entries_of(self.call))
-        if found := self.train_mode() or (self._missing_bias() if is_loaded else None):
+        if found := self.train_mode():
             return found
         reason = settings.difference(*self.modules)
+        given = self.comparison.input_row(self.row)
+        if given and not given.match.layout and given.value.shape == self.partner.inputs[0].shape:
+            reason = reason or settings.difference(*self.modules, only=settings.AXIS_ORDER)
         if reason and (is_loaded or self.row.error == math.inf):
             return self.divergence(f"{named(self.call.path)} differs: {reason}.")
         return self.epsilon() if is_loaded else None
 
-    def _missing_bias(self) -> Divergence | None:
-        entries, weights = self.comparison.entries or {}, self.theirs.weights
-        used = {name for entry in entries.values() for name in entry.sources}
-        spare = [
+    def _missing_bias(self, *, surely: bool = False) -> Divergence | None:
+        """`surely` asks for a layer without any vector, whose output is off by a constant."""
+        own, weights = self.comparison.entries_of(self.call), self.theirs.weights
+        ours = [entry for entry in own if len(entry.shape) == 1]
+        theirs = [
             name
             for name in self.comparison.reference.held.get(self.partner.path, ())
-            if name not in used and len(weights[name].shape) == 1 and is_float(weights[name].dtype)
+            if name in weights and len(weights[name].shape) == 1 and is_float(weights[name].dtype)
         ]
-        own = self.comparison.entries_of(self.call)
-        if not spare or self.row.error == math.inf:
+        spare = [name for name in theirs if not any(name in entry.sources for entry in own)]
+        if not own or not spare or len(ours) >= len(theirs) or self.row.error == math.inf:
             return None
-        has_none = not any(len(entry.shape) == 1 for entry in own) and "bias" in spare[0]
-        if not (has_none or signatures.is_offset(self.row.value, self.row.match.expected)):
+        is_offset = signatures.is_offset(self.row.value, self.row.match.expected)
+        # A recurrent layer mixes its bias in, so no constant shows.
+        is_buried = not ours and sum(len(entry.shape) > 1 for entry in own) > 1
+        if not (is_offset and not ours if surely else is_offset or is_buried):
             return None
         argument = "has_bias" if "has_bias" in self.modules[0].settings else "bias"
         return self.divergence(
@@ -157,7 +169,7 @@ class Explanation:
             f"build it with {argument}=True and map that."
         )
 
-    def _weightless(self) -> Divergence | None:
+    def weightless(self, only: str | None = None) -> Divergence | None:
         """A pool or the like that gets the right input and gives a wrong output."""
         for call in self.gap.onsets(self.within):
             for twin in self.comparison.reference.takers(call.inputs[0], self.row.allowed):
@@ -165,12 +177,26 @@ class Explanation:
                     continue
                 ours, theirs = self.ours.modules[call.path], self.theirs.modules[twin.path]
                 reason = None
-                if ours.kind.lower()[:3] == theirs.kind.lower()[:3]:
-                    reason = settings.difference(ours, theirs)
+                if only or ours.kind.lower()[:3] == theirs.kind.lower()[:3]:
+                    reason = settings.difference(ours, theirs, only)
                 elif call.arrays("output")[0].shape == twin.arrays("output")[0].shape:
-                    reason = f"it is a {ours.kind} where the source has a {theirs.kind}; use that"
+                    reason = f"it is {ours.kind} where the source has {theirs.kind}; use that"
                 if reason:
                     return self.divergence(f"{call.path} differs: {reason}.", call)
+        return None
+
+    def _pool(self) -> Divergence | None:
+        """Where one side or both pool with a function, so that there are no settings to compare."""
+        row = self.row
+        for _, given in self.gap.earlier():
+            have = pool_between(given, row.value, self.within)
+            want = have and pool_between(given, row.match.expected, self.within)
+            if have and want and have != want:
+                kinds = {call: self.ours.modules[call.path].kind.lower() for call in self.gap.ours}
+                module = next((call for call, kind in kinds.items() if "pool" in kind), None)
+                where = f"in {module.path}" if module else self.where
+                cause = f"There is {have} {where}, where the source has {want}; use the source's."
+                return self.divergence(cause, module)
         return None
 
     def _scale(self) -> Divergence | None:
@@ -210,27 +236,17 @@ class Explanation:
         return None
 
     def _unknown(self) -> Divergence:
-        row, expected, onsets = self.row, self.row.match.expected, self.gap.onsets(self.within)
-        blamed = next((c for c in onsets if c.first("output") is row.value), None)
+        onsets = self.gap.onsets(self.within)
+        blamed = next((call for call in onsets if call.first("output") is self.row.value), None)
         where = f"in {blamed.path}" if blamed else self.where
-        part = signatures.agreeing_part(row.value, expected, row.allowed)
-        if row.value.size != expected.size:
-            shapes = f"{list(row.value.shape)} where the source has {list(expected.shape)}"
-            hint = "; look at padding, stride and pool rounding" if row.value.ndim > 3 else ""
-            return self.divergence(f"The shape {where} becomes {shapes}{hint}.", blamed)
-        if part == "inside":
-            return self.divergence(f"The padding {where} differs: only the border is off.", blamed)
-        seen = f"the values are off by {row.error:.2g} of their scale"
-        if not np.isfinite(numbers(row.value)).all():
-            seen = "NaN or infinity appears"
-        elif align(row.value, expected, row.allowed, shuffled=True).error <= row.allowed:
-            seen = "the right values come in another order"
-        elif part:
-            hint = "the causal mask" if part == "last" else "positions and attention"
-            seen += f", except at the {part} position, so look at {hint}"
-        if self.is_inside and (given := self.comparison.input_row(row)):
-            order = " in another order" if given.match.layout == SHUFFLED else ""
-            seen = f"the input is right{order}, but {seen}"
+        if blamed and error(blamed.inputs[0], self.row.match.expected) <= self.row.allowed:
+            kind = self.ours.modules[blamed.path].kind
+            return self.divergence(f"The source has no {kind} here; remove {blamed.path}.", blamed)
+        if cause := symptoms.telling(self.row, where):
+            return self.divergence(cause, blamed)
+        seen = symptoms.seen(self.row, self.comparison.input_row(self.row))
+        if unchecked := [c.path for c in self.gap.ours if not blamed and not _passes_on(c)]:
+            seen += f" (after {', '.join(unchecked[-3:])})"
         return self.divergence(f"The cause is unknown: {where}, {seen}.", blamed, "unknown")
 
 

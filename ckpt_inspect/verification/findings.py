@@ -53,7 +53,8 @@ def first_fault(comparison: Comparison) -> tuple[Row | None, Divergence | None]:
         if given and row.error > 1.5 * given.error:
             found = Explanation(comparison, row).epsilon(from_values=jumps)
         elif jumps and not given:
-            found = Explanation(comparison, row).activation()
+            explanation = Explanation(comparison, row)
+            found = explanation.activation() or explanation.weightless(only=settings.EPSILON)
         if found:
             return row, found
     return first, None
@@ -116,7 +117,10 @@ def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
     theirs = comparison.reference.trace.modules
     lists = {
         "These tensors have no source, so the run used the model's own values": [
-            name for name, e in entries.items() if e.status == "unmapped" and is_float(e.dtype)
+            name
+            for name, entry in entries.items()
+            if entry.status == "unmapped" and is_float(entry.dtype)
+            if len(trace.users(name)) == 1  # a tied one has its values under another name
         ],
         "These differ from the source's, but the difference cancels out": [
             f"the {row.point.side} of {row.point.call.path}"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..mapping import Entry
 from ..ops import Op, Ops, recipes
-from .alternatives import Alternative, filled, names, sublayer
+from .alternatives import Alternative, filled, names, sublayer, what_was_wrong
 
 Make = Callable[[int, int, int], Op]  # from a tensor's rank, an axis and that axis's length
 _HEAD_SIZES = (64, 128, 32, 16, 8, 4)
@@ -102,6 +102,23 @@ def undone(layers: Sequence[Group]) -> Iterator[Alternative]:
         what = _what(next(op for op in entries[0].ops if _is_permutation(op)))
         edits = tuple(filled(entry, entry.sources, _plain(entry).ops) for entry in entries)
         yield Alternative(f"The {what} applied to {names(edits)} does not belong there.", edits)
+
+
+def like_their_matrix(layer: Sequence[Entry], offered: Sequence[str]) -> Iterator[Alternative]:
+    """A bias that is loaded, and permuted as the outputs of its layer's matrix are."""
+    ops = [op for entry in layer if len(entry.shape) > 1 for op in entry.ops]
+    for op in filter(_is_permutation, ops):
+        if op.name == "reorder":
+            op = recipes.reorder(0, op["order"])
+        else:
+            pattern = " -> ".join(re.findall(r"\(.*?\)", op["pattern"])[:2])
+            op = Op("rearrange", pattern=pattern, sizes=op.get("sizes", {}))
+        for entry in (entry for entry in layer if len(entry.shape) == 1):
+            plain = [(entry.sources, _plain(entry).ops)] if entry.sources else []
+            for sources, before in plain or [((name,), ()) for name in offered]:
+                new = filled(entry, sources, (*before, op))
+                cause = f"{entry.target} lacks the {_what(op)} that its weight has."
+                yield Alternative(cause if plain else what_was_wrong(entry, new), (new,))
 
 
 def rotary(layers: Sequence[Group], hints: Sequence[int]) -> Iterator[Alternative]:

@@ -22,7 +22,7 @@ def proven(mapping: Mapping, comparison: Comparison, is_used: Callable[[str], bo
     trace = comparison.trace
     ends = [row for row in comparison.rows if row.point.side == "output"]
     agreed = {row.point.call.path for row in ends if row.agrees} - comparison.containers
-    agreed -= {row.point.call.path for row in ends if not row.agrees}
+    agreed -= {row.point.call.path for row in comparison.rows if not row.agrees}
     tested: dict[tuple[str, ...], bool] = {}
 
     def is_proven(entry: Entry) -> bool:

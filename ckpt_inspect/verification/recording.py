@@ -105,7 +105,9 @@ class Runner:
             hooks = (stop, None) if side == "input" else (None, stop)
             _hook(stack, self.modules[path], *hooks)
             try:
-                self._call(self.modules[scope.path], run.arguments[scope])
+                output = self._call(self.modules[scope.path], run.arguments[scope])
+                if point == (scope, "output"):  # it is compiled, and took no hook
+                    stop(None, (), {}, output)
             except _Reached:
                 return found
             except Exception:  # wrong weights can break a model in any way; that is an answer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..dtypes import Array, is_float
 from ..mapping import Entry
-from .closeness import GROSS, Alignment, Precision, align, align_channels, error, norm
+from .closeness import GROSS, Alignment, Precision, align, align_channels, error, mass
 from .trace import Call, Point, Side, Trace
 
 Entries = abc.Mapping[str, Entry]
@@ -52,7 +52,7 @@ class Reference:
         self.held = layers_of(trace, tensors)
         self.containers = containers_of(trace, self.held)
         self.noise: dict[Point, float] | None = None
-        self._norms: dict[int, float] = {}
+        self._masses: dict[int, float] = {}
         self._by_size: dict[int, list[tuple[Point, Array]]] = {}
         for point in trace.points:
             for array in point.call.arrays(point.side):
@@ -75,12 +75,12 @@ class Reference:
         self, value: Array, within: float, *, shuffled: bool = False
     ) -> Iterator[Match]:
         """Every place where the source has this value, in order."""
-        size, seen = norm(value), {}
+        size, seen = mass(value), {}
         for point, array in self._by_size.get(value.size, ()):
             if id(array) not in seen:
-                if id(array) not in self._norms:
-                    self._norms[id(array)] = norm(array)
-                is_near = abs(self._norms[id(array)] - size) <= (within + 1e-3) * size
+                if id(array) not in self._masses:
+                    self._masses[id(array)] = mass(array)
+                is_near = abs(self._masses[id(array)] - size) <= (within + 1e-3) * size
                 loose = shuffled and self.precision.is_fine
                 seen[id(array)] = align(value, array, within, shuffled=loose) if is_near else None
             if (found := seen[id(array)]) and found.error <= within:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..dtypes import Shape
 from ..mapping import Mapping
+from ..render.units import plural
 from .divergence import Divergence, named
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class Result:
             return f"The port diverges at {named(self.first_divergence.target)}."
         layers = len({row.target for row in self._rows if row.target})
         return (
-            f"The port agrees: {layers:,} layers compared, "
+            f"The port agrees: {plural(layers, 'layer')} compared, "
             f"outputs within {self.output_error:.1e} of their scale."
         )
 

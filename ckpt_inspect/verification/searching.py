@@ -46,7 +46,9 @@ class Search:
 
     def find(self) -> list[Alternative]:
         """The edits after which the divergent value agrees. Empty if none is found."""
-        return self._descend([], self.row.error)
+        steps = self._descend([], self.row.error)
+        last = {entry.target: step for step in steps for entry in step.entries}
+        return [step for step in steps if step in last.values()]  # others were overwritten
 
     def _descend(self, chosen: list[Alternative], now: float) -> list[Alternative]:
         edits = {entry.target: entry for step in chosen for entry in step.entries}

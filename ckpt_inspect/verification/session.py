@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property, partial
 
 from ..checkpoint import Checkpoint, Tensor
 from ..errors import CheckpointError
-from ..frameworks import live_checkpoint, to_array
+from ..frameworks import to_array
 from ..loading import Loader
 from ..mapping import Entry, Mapping
+from ..opening import open as open_checkpoint
 from ..storage import Computed
 from .alternatives import Alternative, Alternatives
 from .closeness import error
@@ -22,6 +24,7 @@ from .explaining import Explanation, in_train_mode
 from .findings import compared, first_fault, netted, notes_on, reference_for
 from .proving import proven
 from .recording import Run, Runner, summary
+from .reference import Reference
 from .result import Result
 from .searching import Search
 from .trace import Point, Trace
@@ -31,8 +34,7 @@ ROUNDINGS = 2  # how many units in the last place a disturbed run adds to each l
 
 def _frozen(runner: Runner) -> Checkpoint:
     """The source's memory as it is now: it can share tensors with the target, which we fill."""
-    live = live_checkpoint(runner.model)
-    assert live is not None
+    live = open_checkpoint(runner.model)
     tensors = (
         Tensor(t.name, t.shape, t.dtype, Computed(partial(to_array, to_array(slot.tensor))))
         for t, slot in zip(live.values(), runner.slots.values(), strict=True)
@@ -56,8 +58,7 @@ class Session:
         with self.own_values:
             self.loader.write(start.entries, self.own_values)
             self._run()
-            self.second_opinion = cache(partial(_opinion, self.source_trace, self.run.trace))
-            first, found, passes = self._repair(problems)
+            first, found, passes = self._repair()
             if problems and not found:
                 raise self.loader.refusal(problems)
             if passes:
@@ -72,13 +73,14 @@ class Session:
         if 2 * len(problems) > len(mapping) or any("no memory" in p for p in problems.values()):
             raise self.loader.refusal(problems)
         self.notes += [f"{name}: {problem}" for name, problem in problems.items()]
-        target = live_checkpoint(self.target.model)
-        assert target is not None
-        absent = self.loader.missing(mapping)
+        target = open_checkpoint(self.target.model)
+        absent = set(self.loader.missing(mapping))
         usable = mapping.with_source(self.loader.source)
         if problems or absent:
             entries = [
-                Entry(name, t.shape, t.dtype) if name in (*problems, *absent) else mapping[name]
+                Entry(name, t.shape, t.dtype)
+                if name in problems or name in absent
+                else mapping[name]
                 for name, t in target.items()
                 if name in mapping or name in absent
             ]
@@ -91,19 +93,33 @@ class Session:
             )
         return usable, problems
 
+    @cached_property
+    def reference(self) -> Reference:
+        return reference_for(self.source_trace, self.run.trace, self.mapping)
+
+    @cached_property
+    def _fresh_proposal(self) -> Mapping | None:
+        try:
+            return proposal(self.source_trace, self.run.trace)
+        except CheckpointError:
+            return None
+
     def _run(self) -> None:
         self.run: Run = self.target.run()
-        if not self.run.failure or len(self.run.trace.calls) < 3:
+        # A target that fails once under way has diverged; one that fails at once has bad inputs.
+        if not self.run.failure or not any(call.outputs for call in self.run.trace.calls):
             self.run.whole()
-        if not hasattr(self, "reference"):
-            self.reference = reference_for(self.source_trace, self.run.trace, self.mapping)
         self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
         precision, row = self.reference.precision, self.comparison.first
-        if row and row.error <= precision.ceiling and self.reference.noise is None:
+        if row is None or self.reference.noise is not None:
+            return
+        # Only an error that could be rounding is worth another run of the source.
+        at_the_end = max((end.error for end in self.comparison.output_rows(0)), default=math.inf)
+        if min(row.error, at_the_end) <= precision.ceiling:
             self.reference.measure_noise(self.source.run(ROUNDINGS * precision.unit).trace)
             self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
 
-    def _repair(self, problems: dict[str, str]) -> tuple[Comparison, list[Divergence], bool]:
+    def _repair(self) -> tuple[Comparison, list[Divergence], bool]:
         """The first comparison, every divergence met, and whether the port passes in the end."""
         first, deadline = self.comparison, time.monotonic() + self.repair_seconds
         found: list[Divergence] = []
@@ -113,7 +129,7 @@ class Session:
             if row is None:
                 if not self.run.failure:
                     return first, found, True
-                return first, [*found, self._crash()], False
+                return first, [*found, self._crash(self.run.failure)], False
             explanation = Explanation(self.comparison, row)
             divergence = divergence or self._train_mode(explanation) or explanation.certain()
             steps = [] if divergence else self._search(row, deadline)
@@ -136,7 +152,7 @@ class Session:
             run=self.run,
             runner=self.target,
             loader=self.loader,
-            second_opinion=self.second_opinion,
+            second_opinion=lambda: self._fresh_proposal,
             deadline=deadline,
         ).find()
         if not steps and time.monotonic() > deadline and self.repair_seconds > 0:
@@ -205,7 +221,6 @@ class Session:
             return None
         traces |= calm
         reference = reference_for(traces["source"], traces["target"], self.mapping)
-        reference.noise = {}
         row = Comparison(reference, traces["target"], self.mapping).first
         position = self.run.trace.positions[explanation.row.point]
         if row and traces["target"].positions[row.point] <= position:
@@ -214,10 +229,9 @@ class Session:
         cause = in_train_mode(changed[0], path if path in trace.modules else "", trace)
         return explanation.train_mode() or explanation.divergence(cause)
 
-    def _crash(self) -> Divergence:
-        assert self.run.failure is not None
+    def _crash(self, failure: Exception) -> Divergence:
         path = self.run.failed_in.path if self.run.failed_in else ""
-        cause = f"{named(path)} fails where the source runs, with {summary(self.run.failure)}."
+        cause = f"{named(path)} fails where the source runs, with {summary(failure)}."
         return Divergence(path, cause, fault="code")
 
     def _is_used(self, name: str) -> bool:
@@ -227,13 +241,6 @@ class Session:
             tensor = self.loader.slots[name].tensor
             undo.callback(self.loader.framework.replace(tensor, (1 - values).astype(values.dtype)))
             return not _same_run(self.target.run().trace, self.run.trace)
-
-
-def _opinion(source: Trace, target: Trace) -> Mapping | None:
-    try:
-        return proposal(source, target)
-    except CheckpointError:
-        return None
 
 
 def _same_run(one: Trace, other: Trace) -> bool:

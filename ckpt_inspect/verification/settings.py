@@ -8,6 +8,7 @@ from typing import Any
 from .trace import Module
 
 EPSILON = "epsilon"
+AXIS_ORDER = "axis order"  # may differ if the input does too, so it is compared only on request
 _SYNONYMS = {
     EPSILON: ("eps", "epsilon", "variance_epsilon", "layer_norm_eps", "norm_eps"),
     "GELU variant": ("approximate",),
@@ -22,6 +23,7 @@ _SYNONYMS = {
     "corner alignment": ("align_corners",),
     "interpolation mode": ("mode",),
     "nonlinearity": ("nonlinearity",),
+    AXIS_ORDER: ("batch_first",),
 }
 _MEANING = {"none": False, "tanh": True}  # of `approximate`, which MindSpore also takes as a bool
 
@@ -29,8 +31,9 @@ _MEANING = {"none": False, "tanh": True}  # of `approximate`, which MindSpore al
 def difference(ours: Module, theirs: Module, only: str | None = None) -> str | None:
     """The first setting that differs, and the argument that mends it, as the end of a sentence."""
     for what, names in _SYNONYMS.items():
+        is_asked = what == only if only else what != AXIS_ORDER
         found = [next((n for n in names if n in m.settings), None) for m in (ours, theirs)]
-        if found[0] is None or found[1] is None or only not in (None, what):
+        if found[0] is None or found[1] is None or not is_asked:
             continue
         have, want = ours.settings[found[0]], theirs.settings[found[1]]
         if _plain(have) != _plain(want):

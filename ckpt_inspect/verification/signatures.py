@@ -1,4 +1,4 @@
-"""Recognise a function, a scale or a border from the values alone."""
+"""Recognise an activation, a scale or an epsilon from the values alone."""
 
 from __future__ import annotations
 
@@ -106,24 +106,6 @@ def is_offset(found: Array, expected: Array) -> bool:
         if error(difference, mean) < 0.1:
             return True
     return False
-
-
-def agreeing_part(found: Array, expected: Array, within: float) -> str | None:
-    """`inside`, `first` or `last`, if that part of a map or a sequence agrees."""
-    if found.ndim < 3 or found.shape != expected.shape:
-        return None
-    wrong = ~(
-        np.abs(numbers(found) - numbers(expected)) <= within * np.abs(numbers(expected)).max()
-    )
-    maps = [(2, 3), (1, 2)] if found.ndim == 4 else []
-    for rows, columns in maps:
-        plane = wrong.any(tuple({0, 1, 2, 3} - {rows, columns}))
-        if min(plane.shape) > 2 and not plane[len(plane) // 2, plane.shape[1] // 2]:
-            return "inside" if plane[0, 0] or plane[-1, -1] else None
-    steps = wrong.any((0, 2)) if found.ndim == 3 else np.ones(1, bool)
-    if len(steps) > 2 and steps[1:-1].all() and steps[0] != steps[-1]:
-        return "last" if steps[0] else "first"
-    return None
 
 
 def norm_epsilon(given: Array, result: Array, within: float) -> float | None:

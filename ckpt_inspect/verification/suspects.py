@@ -10,7 +10,7 @@ from ..dtypes import is_float
 from ..mapping import Entry
 from . import permutations
 from .alternatives import Alternative, Alternatives, Layer
-from .closeness import CHANNELS, SHUFFLED
+from .closeness import CHANNELS, SHUFFLED, align
 from .comparison import Comparison, Row
 from .gap import Gap
 from .permutations import Group
@@ -77,6 +77,17 @@ class Suspects:
         wider = [c for c in self._earlier if c in near or self._is_open(c)]
         return [[*tier[::-1], *own, *self._around] for tier in (near, wider)]
 
+    @cached_property
+    def _has_right_values(self) -> bool:
+        """Whether the divergent layer gets the source's input, in whatever order."""
+        row = self.row
+        found = align(row.value, row.match.expected, row.allowed, shuffled=True)
+        return self.is_inside or (self._is_layer and found.error <= row.allowed)
+
+    def _is_recurrent(self, call: Call) -> bool:
+        has_steps = len(self.comparison.trace.calls_at[call.path]) > 2
+        return has_steps or sum(len(e.shape) > 1 for e in self.comparison.entries_of(call)) > 1
+
     def _has_matrix(self, call: Call) -> bool:
         return any(len(entry.shape) > 1 for entry in self.comparison.entries_of(call))
 
@@ -91,7 +102,7 @@ class Suspects:
     def alternatives(self, found: Alternatives) -> Iterator[Alternative]:
         layers = {call: self._layer(call, found) for call in self.calls}
         takers = {call: self._takers(call, found) for call in self.calls}
-        near = {call: list(chain(*takers[call])) for call in self.calls}
+        near = {call: [*self._beside(layers[call]), *chain(*takers[call])] for call in self.calls}
         # A layer whose input is wrong can only be to blame by being paired with the wrong one.
         if self._is_layer and not self.is_inside and takers[self.call]:
             yield from found.other_layers(layers[self.call], takers[self.call])
@@ -104,14 +115,21 @@ class Suspects:
         hints = self._head_hints
         for tier in self._tiers:
             groups = [group for call in tier for group in self._groups(call, layers[call])]
+            for call in tier:
+                spare = [name for name in near[call] if name in found.unused]
+                yield from found.other_sources(layers[call], spare)
+                yield from permutations.like_their_matrix(layers[call], spare)
+            yield from permutations.undone(groups)
             yield from found.layouts([layers[call] for call in tier])
             yield from found.swaps([layers[call] for call in tier])
-            yield from permutations.undone(groups)
+            yield from permutations.blocks(groups) if any(map(self._is_recurrent, tier)) else ()
             for call in tier:
                 yield from found.parts(layers[call])
                 yield from found.other_layers(layers[call], takers[call])
                 yield from found.values(layers[call], near[call])
-            for group in self._groups(self.call, layers[self.call]) if self.is_inside else ():
+            for group in (
+                self._groups(self.call, layers[self.call]) if self._has_right_values else ()
+            ):
                 yield from permutations.input_orders(group, self._channel_hints)
             yield from permutations.rotary(groups, hints)
             yield from permutations.per_head(groups, hints)
@@ -122,7 +140,9 @@ class Suspects:
             yield from permutations.attention_scales(groups, hints)
             yield from permutations.blocks(groups)
             for call in tier:
-                yield from found.other_sources(layers[call], near[call])
+                yield from found.other_sources(
+                    layers[call], [*near[call], *found.unused, *found.sources]
+                )
         for call in self._earlier:
             yield from found.layouts([layers[call]])
             yield from found.other_layers(layers[call], takers[call])
@@ -145,6 +165,11 @@ class Suspects:
             return groups[:1]
         widths = {entry.shape[0] for entry in entries if len(entry.shape) == 1}
         return [group for group in groups if group.length in widths] or groups
+
+    def _beside(self, layer: Layer) -> list[str]:
+        """The tensors of the source's layers that this one already draws on."""
+        reference = self.comparison.reference
+        return [name for path in reference.partner_paths(layer) for name in reference.held[path]]
 
     def _takers(self, call: Call, found: Alternatives) -> list[list[str]]:
         """The tensors of each source module that got this call's input; unused ones first."""

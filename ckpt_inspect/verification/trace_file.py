@@ -100,8 +100,8 @@ def _indexed(arrays: dict[str, Array]) -> Trace:
         inputs = [arrays[key] for key in written["inputs"]]
         outputs = {place: arrays[key] for place, key in written["outputs"].items()}
         calls.append(Call(str(written["path"]), parent, inputs, outputs))
-    if calls[0].path:
-        raise ValueError("the first call must be the model's own, whose path is empty")
+    if calls[0].path or not calls[0].outputs:
+        raise ValueError("the first call must be the model's own: an empty path, and outputs")
     modules = {
         path: Module(str(m["kind"]), dict(m["settings"]), bool(m["standard"]))
         for path, m in index.get("modules", {}).items()

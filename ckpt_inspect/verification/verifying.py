@@ -28,7 +28,7 @@ def verify(
     *,
     kwargs: abc.Mapping[str, Any] | None = None,
     target_inputs: Any = None,
-    repair_seconds: float = 120,
+    repair_seconds: float = 60,
 ) -> Result:
     """Run the source as it is, and the target with the source's weights put through the mapping.
 

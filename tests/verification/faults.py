@@ -184,6 +184,7 @@ FAULTS = [
                 "swapped",
                 swapped("blocks.1.norm1.*", "blocks.1.norm2.*"),
             ),
+            ("bias of another layer", "norm", "wrong source", taken("norm.beta", "h.0.ln_1.bias")),
             ("unloaded head", "head", "unloaded", unloaded("head.weight")),
             ("unloaded slice", "blocks.1.attn.k", "unloaded", unloaded("blocks.1.attn.k.*")),
             ("norm epsilon", "blocks.1.norm1", "epsilon=1e-05"),

@@ -1,23 +1,26 @@
 """Each planted fault is found at its layer and explained; those of a mapping are repaired."""
 
+from dataclasses import replace
+
 import pytest
 
 import ckpt_inspect as ci
-from tests.verification.faults import FAULTS, TRIPLES
+from tests.verification.faults import FAULTS, TRIPLES, changed
 from tests.verification.ports import FAMILIES, port
 
 # These try every alternative in vain, or nearly; benchmarks/verify.py runs them.
-SLOW = {"head groups", "rotary base", "GRU gates", "LSTM bias", "directions"}
+SLOW = {"head groups", "rotary base", "no mask", "LSTM bias"}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_correct_port_passes_in_both_directions(family):
     source, target, inputs, mapping = port(family)
+    mapping = changed("*", lambda entry: replace(entry, status="review"))(mapping)
     result = ci.verify(source, target, inputs, mapping)
     assert result.ok and result.first_divergence is None and not result.changes
     assert result.repaired.counts()["confirmed"] == len(mapping)
 
-    ci.load_into(target, source, mapping)
+    ci.load_into(target, source, result.repaired)
     assert ci.verify(target, type(source)().eval(), inputs, result.repaired.invert()).ok
 
 
@@ -31,7 +34,7 @@ def test_a_fault_is_located_and_explained(fault):
     assert (result.first_divergence.fault == "mapping") == bool(fault.edits)
 
 
-@pytest.mark.parametrize("fault", TRIPLES[:3], ids=str)
+@pytest.mark.parametrize("fault", TRIPLES, ids=str)
 def test_three_faults_at_once_are_repaired(fault):
     planted, truth = fault.planted(), port(fault.family)
     result = ci.verify(*planted)
@@ -74,4 +77,4 @@ def test_the_result_shows_a_verdict_a_table_and_a_plot():
     assert "diverges at fc2" in html and "image/png" in html and "Changed entries (1)" in html
     wrong = result.to_frame().query("verdict == 'differs'").iloc[0]
     assert (wrong.target, wrong.value) == ("fc2", "output")
-    assert result.plot().axes[0].get_title() == "first divergence: fc2"
+    assert result.plot().axes[0].get_title() == "first seen at fc2"

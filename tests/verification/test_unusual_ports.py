@@ -191,6 +191,46 @@ def test_rounding_that_a_model_amplifies_is_no_alarm():
     assert result.ok and result.output_error > 1e-4
 
 
+def conv(inputs=4, **options):
+    return nn.Conv2d(inputs, 4, 3, **options)
+
+
+@pytest.mark.parametrize(
+    ("original", "ported", "words"),
+    [
+        (nn.MaxPool2d(4, ceil_mode=True), nn.MaxPool2d(4), "ceil_mode=True"),
+        (nn.MaxPool2d(2), nn.AvgPool2d(2), "MaxPool2d"),
+        (nn.ReLU6(), nn.ReLU(), "ReLU6"),
+        (nn.Identity(), nn.Softmax(1), "no Softmax"),
+        (conv(padding=1, padding_mode="reflect"), conv(padding=1), "padding_mode='reflect'"),
+        (nn.GroupNorm(2, 4), nn.GroupNorm(1, 4), "num_groups=2"),
+        (nn.InstanceNorm2d(4, 1e-3), nn.InstanceNorm2d(4, 1e-5), "eps=0.001"),
+    ],
+)
+def test_a_module_that_is_built_otherwise_is_named(original, ported, words):
+    models = (nn.Sequential(conv(3), m, conv(padding=1)).eval() for m in (original, ported))
+    found = check(*models, (IMAGES * 9,)).first_divergence
+    assert (found.target, found.fault) == ("1", "code") and words in found.cause
+
+
+def test_a_pool_that_is_a_function_has_its_padding_named():
+    def model(pool):
+        return Net(lambda net, x: net.b(pool(net.a(x).relu())), a=conv(3), b=conv())
+
+    source = model(lambda x: F.max_pool2d(x, 3, 2, 1))
+    target = model(lambda x: F.max_pool2d(F.pad(x, (0, 1, 0, 1)), 3, 2))
+    cause = check(source, target, (IMAGES,)).first_divergence.cause
+    assert "0 before and 1 after between a and b" in cause and "1 before and 1 after" in cause
+
+
+def test_padding_before_a_layer_equals_padding_inside_it():
+    source = nn.Sequential(conv(3), nn.Identity(), conv(padding=1))
+    target = nn.Sequential(conv(3), nn.ZeroPad2d(1), conv())
+    assert check(source, target, (IMAGES,)).ok
+    flipped = added("2.weight", Op("flip", axes=(2, 3)))
+    assert check(source, target, (IMAGES,), flipped).changes == ("2.weight",)
+
+
 def test_execution_order_maps_opaque_names():
     def model(names):
         def forward(net, x):
