@@ -20,10 +20,11 @@ MOST_COLUMN_PAIRS = 1 << 30
 
 class Precision(NamedTuple):
     """`floor` always passes and nothing above `ceiling` does. Between them, an error passes if it
-    is at most `growth` times the largest before it, or if disturbed runs show as much."""
+    is at most `growth` times the largest before it, or if a disturbed run shows about as much.
+    `rounding` is what one layer's arithmetic typically adds."""
 
     dtype: str
-    unit: float
+    rounding: float
     floor: float
     growth: float
     ceiling: float
@@ -35,11 +36,11 @@ class Precision(NamedTuple):
 
 
 _PRECISIONS = (  # the coarsest first
-    Precision("float8", 2**-3, 0.25, 2, 0.5),
-    Precision("bfloat16", 2**-7, 3e-2, 2, 0.25),
-    Precision("float16", 2**-10, 5e-3, 3, 5e-2),
-    Precision("float32", 2**-23, 5e-5, 5, 2e-3),
-    Precision("float64", 2**-52, 1e-6, 5, 1e-4),  # models build their tables in float32 anyway
+    Precision("float8", 2**-4, 0.2, 1, 0.5),
+    Precision("bfloat16", 2**-8, 2e-2, 1, 0.25),
+    Precision("float16", 2**-11, 4e-3, 1, 5e-2),
+    Precision("float32", 2**-22, 5e-5, 5, 2e-3),
+    Precision("float64", 2**-51, 1e-6, 5, 1e-4),  # models build their tables in float32 anyway
 )
 
 

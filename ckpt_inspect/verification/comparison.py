@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import le
 
-from ..dtypes import Array
+from ..dtypes import Array, is_float
 from ..mapping import Entry
 from ..ops import KINDS
 from .closeness import MOVED, SHUFFLED, mass
@@ -112,6 +112,12 @@ class Comparison:
                     return row
         return None
 
+    @property
+    def could_be_rounding(self) -> bool:
+        """Whether another run of the source, to measure its noise, could change the verdict."""
+        rows = [*(self.output_rows(0) if self.first else ()), *self.rows]
+        return any(row.allowed < row.error <= self.reference.precision.ceiling for row in rows)
+
     def layers_before(self, point: Point) -> Iterator[Call]:
         """The layers that had finished by then, the latest first."""
         for earlier in self.trace.points[self.trace.positions[point] :: -1]:
@@ -201,7 +207,9 @@ class Comparison:
             return False  # no deliberate difference is that small
         wide = min(precision.ceiling, max(row.allowed, 2 * precision.floor))
         left = max(precision.growth * row.before, HEALED * min(row.error, 1.0))
-        within = min(wide, left) if precision.is_fine else row.allowed
+        within = (
+            min(wide, left) if precision.is_fine else max(1.5 * row.before, precision.floor / 2)
+        )
         for around in (call if side == "input" else call.parent).lineage():
             if around.parent is None:
                 ends = self.output_rows(row.before)
@@ -228,6 +236,9 @@ class Comparison:
         call, partner = row.point.call, row.match.partner.call
         entries, given = self.entries_of(call), self.input_row(row)
         taken = {name for entry in entries for name in entry.sources}
+        is_unloaded = any(e.status == "unmapped" and is_float(e.dtype) for e in entries)
+        if given and given.agrees and is_unloaded:
+            return True
         return (
             given is not None
             and given.agrees

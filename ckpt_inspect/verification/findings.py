@@ -42,14 +42,18 @@ def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Refe
 
 def first_fault(comparison: Comparison) -> tuple[Row | None, Divergence | None]:
     """The first row at fault, with its cause if the cause is what gave it away."""
-    first, unit = comparison.first, comparison.reference.precision.unit
+    first, precision = comparison.first, comparison.reference.precision
     # An error that could pass for rounding counts if its cause shows: an epsilon, a GELU.
     for row in comparison.rows:
         if row is first:
             break
-        if not row.agrees or row.error <= 3 * unit:
+        if not row.agrees or row.error <= 1.5 * precision.rounding:
             continue
-        given, found, jumps = comparison.input_row(row), None, row.error > 4 * row.before
+        given, found, jumps = (
+            comparison.input_row(row),
+            None,
+            row.error > 4 * max(row.before, precision.rounding),
+        )
         if given and row.error > 1.5 * given.error:
             found = Explanation(comparison, row).epsilon(from_values=jumps)
         elif jumps and not given:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -28,8 +27,6 @@ from .reference import Reference
 from .result import Result
 from .searching import Search
 from .trace import Point, Trace
-
-ROUNDINGS = 2  # how many units in the last place a disturbed run adds to each layer
 
 
 def _frozen(runner: Runner) -> Checkpoint:
@@ -68,7 +65,7 @@ class Session:
         return Result(compared(first), found, notes, self.mapping, start, passes)
 
     def _usable(self, mapping: Mapping) -> tuple[Mapping, dict[str, str]]:
-        """A few broken or missing entries are faults like any other: their tensors are unloaded."""
+        """A few broken or missing entries are faults like others: their tensors are unloaded."""
         problems = self.loader.problems(mapping)
         if 2 * len(problems) > len(mapping) or any("no memory" in p for p in problems.values()):
             raise self.loader.refusal(problems)
@@ -110,13 +107,8 @@ class Session:
         if not self.run.failure or not any(call.outputs for call in self.run.trace.calls):
             self.run.whole()
         self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
-        precision, row = self.reference.precision, self.comparison.first
-        if row is None or self.reference.noise is not None:
-            return
-        # Only an error that could be rounding is worth another run of the source.
-        at_the_end = max((end.error for end in self.comparison.output_rows(0)), default=math.inf)
-        if min(row.error, at_the_end) <= precision.ceiling:
-            self.reference.measure_noise(self.source.run(ROUNDINGS * precision.unit).trace)
+        if self.reference.noise is None and self.comparison.could_be_rounding:
+            self.reference.measure_noise(self.source.run(self.reference.precision.rounding).trace)
             self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
 
     def _repair(self) -> tuple[Comparison, list[Divergence], bool]:

@@ -38,14 +38,15 @@ class Suspects:
     def _earlier(self) -> list[Call]:
         """The latest call of each layer that ran before, the latest first."""
         given = self.comparison.input_row(self.row) if self.is_inside else None
-        if given and given.match.layout not in (SHUFFLED, CHANNELS):
+        is_clean = given is not None and given.error < self.row.error / 4
+        if given and is_clean and given.match.layout not in (SHUFFLED, CHANNELS):
             return []
         found: dict[str, Call] = {}
         for call in self.comparison.layers_before(self.row.point):
-            if call is not self.call:
+            # The layer that made the value can lie far back, as an encoder does for its decoder.
+            is_maker = call.first("output") is self.row.value
+            if call is not self.call and (len(found) < LAYERS_BACK or is_maker):
                 found.setdefault(call.path, call)
-            if len(found) == LAYERS_BACK:
-                break
         return list(found.values())
 
     @cached_property

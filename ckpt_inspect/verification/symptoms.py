@@ -8,6 +8,8 @@ from ..dtypes import Array
 from .closeness import SHUFFLED, align, numbers
 from .comparison import Row
 
+EXACTLY = 1e-4  # once sorted, unrelated values come within the tolerance of half precision
+
 
 def telling(row: Row, where: str) -> str | None:
     """A symptom that has one usual cause."""
@@ -28,7 +30,7 @@ def seen(row: Row, given: Row | None) -> str:
     text = f"the values are off by {row.error:.2g} of their scale"
     if not np.isfinite(numbers(value)).all():
         text = "NaN or infinity appears"
-    elif align(value, expected, row.allowed, shuffled=True).error <= row.allowed:
+    elif align(value, expected, EXACTLY, shuffled=True).error <= EXACTLY:
         text = "the right values come in another order"
     elif _agreeing_part(value, expected, row.allowed) == "first":
         text += ", except at the first position, so look at positions and attention"

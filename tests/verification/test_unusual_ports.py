@@ -181,6 +181,14 @@ def test_rounding_is_no_alarm_and_a_fault_still_is(dtype):
     assert result.first_divergence.target == "layers.1.gate_proj" and len(result.changes) == 2
 
 
+def test_a_fault_of_a_tenth_shows_in_bfloat16_and_a_folded_scale_does_not():
+    source, target = (nn.Sequential(attention(s), nn.LayerNorm(16)) for s in (0.25, 1))
+    folded = added("0.q.*", Op("scale", factor=0.25))
+    assert check(source, target.bfloat16(), (TOKENS,), folded).ok
+    result = check(source, target, (TOKENS,), folded, added("1.weight", Op("scale", factor=1.1)))
+    assert result.changes == ("1.weight",)
+
+
 def test_rounding_that_a_model_amplifies_is_no_alarm():
     def by_parts(net, x):
         return net.b(torch.sin(10000 * (net.a(x / 3) * 3)))
