@@ -115,8 +115,9 @@ class Comparison:
     @property
     def could_be_rounding(self) -> bool:
         """Whether another run of the source, to measure its noise, could change the verdict."""
-        rows = [*(self.output_rows(0) if self.first else ()), *self.rows]
-        return any(row.allowed < row.error <= self.reference.precision.ceiling for row in rows)
+        ends = self.output_rows(0) if self.first else []
+        doubtful = (*ends, *(row for row in self.rows if not row.agrees))
+        return any(row.error <= self.reference.precision.ceiling for row in doubtful)
 
     def layers_before(self, point: Point) -> Iterator[Call]:
         """The layers that had finished by then, the latest first."""

@@ -135,7 +135,7 @@ class Reference:
         if best and by_channel and best.error > GROSS:
             pool = [array for call in partners for array in call.arrays(side)[:1]]
             nearest = align_channels(value, pool, within)
-            if nearest and (nearest.error <= max(within, 1e-3) or best.error == math.inf):
+            if nearest and (nearest.error <= self.precision.ceiling or best.error == math.inf):
                 best = Match(*nearest, best.partner)
         return best
 
