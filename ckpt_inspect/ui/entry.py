@@ -9,14 +9,17 @@ from typing import Any
 
 from .. import opening
 from ..checkpoint import Checkpoint, Tensor
-from ..errors import CheckpointError
+from ..errors import CheckpointError, nearest
 from ..frameworks import live_checkpoint
 from ..inspection.history import series_in
 from ..mapping import Mapping
 from .bench import Inspector, PathLike, Workbench
 from .chooser import Chooser
+from .jobs import short_turns
 from .journal import DEFAULT_FOLDER, Journal
 from .session import Session
+
+_HINTS = ("rename", "include", "exclude", "order", "values")
 
 
 def workbench(
@@ -37,6 +40,11 @@ def workbench(
     target if they are live models, or else `models`. Edits are saved as they are made, in
     `.ipynb_checkpoints` or in the folder `autosave`.
     """
+    if unknown := [name for name in hints if name not in _HINTS]:
+        raise CheckpointError(
+            f"ci.workbench takes no {unknown[0]}=.{nearest(unknown[0], _HINTS)} For options of "
+            "opening, such as key=, give it the result of ci.open."
+        )
     if source is None:
         if target is not None:
             raise CheckpointError("A target needs a source: ci.workbench(source, target).")
@@ -60,7 +68,9 @@ def workbench(
     source = opening.open(source, like=target)
     folder = DEFAULT_FOLDER if isinstance(autosave, bool) else Path(autosave)
     journal = Journal(folder, source, target) if autosave else None
-    return Workbench(Session(source, target, given, hints=hints, journal=journal), models, inputs)
+    session = Session(source, target, given, hints=hints, journal=journal)
+    with short_turns():
+        return Workbench(session, models, inputs)
 
 
 def _is_model(thing: Any) -> bool:

@@ -20,11 +20,11 @@ _turns_lock = threading.Lock()
 
 
 @contextmanager
-def _short_turns() -> Iterator[None]:
-    """Make a busy thread give way sooner, for as long as one of ours is at work.
+def short_turns() -> Iterator[None]:
+    """Make a busy thread give way sooner, for as long as we keep one busy.
 
-    A click passes between the kernel's threads some sixty times, and each time it would wait
-    for the interpreter's usual turn of 5 ms to end.
+    A message passes between the kernel's threads many times, and each time it would wait for
+    the interpreter's usual turn of 5 ms to end.
     """
     with _turns_lock:
         _usual_turns.append(sys.getswitchinterval())
@@ -69,7 +69,7 @@ class Jobs(widgets.HBox):
 
     def _run(self, work: Work) -> None:
         try:
-            with _short_turns():
+            with short_turns():
                 self._guard(work)
         finally:
             self.layout.display = "none"
@@ -96,6 +96,6 @@ class Latest:
         self._timer = None
 
     def _run(self, work: Work) -> None:
-        with self._running, _short_turns():
+        with self._running, short_turns():
             if threading.current_thread() is self._timer:
                 self._guard(work)

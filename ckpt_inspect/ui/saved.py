@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .jobs import short_turns
+
 # The style hides JupyterLab's "model not found", for which the caption stands in.
 _CAPTION = (
     "<style>.jp-OutputArea-child:has(+ * .ci-saved) > .jupyter-widgets:not(:has(*))"
@@ -22,8 +24,10 @@ class SavedView:
     def display_after(self, widget: Any) -> None:
         from IPython.display import display
 
-        display(widget._repr_mimebundle_(), raw=True)
-        if handle := display(self._bundle(), raw=True, display_id=True):
+        with short_turns():
+            display(widget._repr_mimebundle_(), raw=True)
+            handle = display(self._bundle(), raw=True, display_id=True)
+        if handle is not None:
             self._handles.append(handle)
 
     def hand_over(self, successor: SavedView) -> None:

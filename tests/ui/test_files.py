@@ -156,6 +156,7 @@ def test_without_files_a_chooser_offers_those_nearby():
     ("arguments", "message"),
     [
         ({"inputs": (1,)}, "two live models"),
+        ({"key": b"secret"}, "result of ci.open"),
         ({"mapping": 3}, "takes a ci.Mapping"),
         ({"target": "missing.ckpt"}, "missing.ckpt"),
     ],
