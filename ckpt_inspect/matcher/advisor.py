@@ -11,10 +11,11 @@ from ..ops import Op, Ops
 from ..ops.fitting import fits
 from ..ops.recipes import TRANSPOSE, resizes
 from . import likeness, settings
+from .answers import answered
 from .corrections import pieces_by_tensor
 from .layer import Layer, Pair, Side
 from .leftovers import overlap
-from .questions import Questions, answered
+from .questions import Questions
 from .wiring import wire
 
 _MOST_RANKED = 300

@@ -98,7 +98,7 @@ def assign(target: Side, source: Side, taught: Lessons) -> Assignment:
             scores[rows[strays], columns[strays]] = -np.inf
             rows, columns = _best_pairs(scores)
     is_free = ~(same_path | taught.places)[rows, columns]
-    columns = _uncrossed(targets, sources, rows, columns, is_free)
+    columns = _uncrossed(targets, sources, rows, columns, is_free, scores)
     return Assignment(
         target, source, rows, columns, scores, fit, names, repeats, same_path, context, taught
     )
@@ -114,15 +114,20 @@ def _is_resized(namesakes: Array, fit: Array) -> bool:
     )
 
 
-def _uncrossed(targets: Layers, sources: Layers, rows: Array, columns: Array, free: Array) -> Array:
-    """Repeats of one layer keep their order, whatever else drew them apart."""
+def _uncrossed(
+    targets: Layers, sources: Layers, rows: Array, columns: Array, free: Array, scores: Array
+) -> Array:
+    """Repeats of one layer keep their order, unless much speaks against it."""
     groups: dict[Hashable, list[int]] = {}
     for index in np.flatnonzero(free):
         pair = (targets[rows[index]], sources[columns[index]])
         groups.setdefault(tuple((x.family, x.shape) for x in pair), []).append(int(index))
     columns = columns.copy()
     for members in groups.values():
-        columns[members] = np.sort(columns[members])
+        now, in_order = columns[members], np.sort(columns[members])
+        loss = scores[rows[members], now].sum() - scores[rows[members], in_order].sum()
+        if loss <= settings.UNCROSSING_LOSS * np.count_nonzero(now != in_order):
+            columns[members] = in_order
     return columns
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..dtypes import Array
-from . import settings
+from . import settings, vocabulary
 from .assignment import Assignment
 from .layer import Layer, Pair
 from .likeness import codes
@@ -54,13 +54,12 @@ def _supported(found: Assignment, rivals: Rivals) -> Array:
     nothing_else = not any(len(spare.layers) for spare in rivals.spares)
     least_fit = np.where(named, settings.FIT_SUPPORT_WITH_NAME, settings.FIT_SUPPORT)
     plain = ~found.chosen(found.names.conflict) & (found.chosen(found.fit) >= least_fit)
-    # A head among other heads that stay empty serves another task, whatever it follows.
-    empty = {found.target.layers[index].path[:-1] for index in rivals.spares[0].layers}
-    placed &= [
-        bool(x.indices) or x.kind != "dense" or x.path[:-1] not in empty for x in found.targets
-    ]
+    # In a model with parts that stay empty, a head may serve another task, whatever it follows.
+    empty = (found.target.layers[index] for index in rivals.spares[0].layers)
+    if any(x.kind == "conv" and not x.has(*vocabulary.TASK_BOUND) for x in empty):
+        placed &= [bool(layer.indices) or layer.kind != "dense" for layer in found.targets]
     is_told = found.chosen(found.same_path) | found.chosen(found.taught.kinds)
-    return ((named | placed | nothing_else) & plain) | is_told
+    return ((named | placed | nothing_else) & plain & ~rivals.steps.is_astray) | is_told
 
 
 def _may_be_shifted(found: Assignment, sure: Array) -> Array:

@@ -64,7 +64,7 @@ def pins_from(entries: Iterable[Entry], target: Side, source: Side) -> Pins:
     ours, theirs = pieces_by_tensor(target), pieces_by_tensor(source)
     pins, taken = Pins([]), set[Layer]()
     for entry in sorted(entries, key=lambda entry: -len(entry.shape)):
-        if entry.target not in ours or not entry.sources or not set(entry.sources) <= set(theirs):
+        if entry.target not in ours or not entry.sources or not theirs.keys() >= set(entry.sources):
             continue
         pieces = sorted(ours[entry.target], key=lambda x: x.rows.start if x.rows else 0)
         partners = [layer for name in entry.sources for layer in theirs[name]]

@@ -11,8 +11,9 @@ from ..mapping import Candidate, Entry, Status
 from ..ops import Op, Ops
 from ..ops.fitting import fits
 from ..ops.simplify import agree
+from .answers import Answer, Question, answered
 from .layer import Layer, Pair, Rows, Side
-from .questions import Answer, Question, Questions, answered
+from .questions import Questions
 from .wiring import source_tensor
 
 ANSWERED = "As you chose"

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..checkpoint import Tensor
 from ..mapping import Entry, Status
 from ..naming.families import natural_key
+from ..naming.parts import Part
 from ..ops import KINDS, Op
 from ..ops.fitting import squeezed
 from .layer import Side
@@ -23,73 +24,55 @@ REASONS = {
 }
 
 
-_ASK_FOR_COPY = (
-    "The source also holds a moving average of it, often the better weights. "
-    "Settle one entry, and the others follow."
-)
-
-
 def follow(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator[Entry]:
     """An entry for each target tensor that has none: it follows a weight, or it is kept."""
     rest = [tensor for tensor in target.checkpoint.values() if tensor.name not in entries]
     if not rest:
         return
-    slots = {(p.kind, p.owner, p.slot): name for name, p in source.parts.items() if p.owner}
-    modules = {_split(e.target)[0]: e for e in entries.values() if e.sources}
+    slots = {part: name for name, part in source.parts.items() if part.owner}
+    modules = {_split(entry.target)[0]: entry for entry in entries.values() if entry.sources}
     alike = _alike(rest, source)
     # A step count without the optimizer's slots would spoil its bias correction.
-    has_slots = [
-        any(p.kind == "optimizer" and p.owner for p in s.parts.values()) for s in (target, source)
-    ]
-    starts_afresh = has_slots[0] and not has_slots[1]
+    starts_afresh = _has_slots(target) and not _has_slots(source)
     for tensor in rest:
         part = target.parts[tensor.name]
-        kept = Entry(tensor.name, tensor.shape, tensor.dtype, status="keep")
-        kept = replace(kept, why=f"It is {REASONS[part.kind]}, and keeps its own value.")
-        module, leaf = _split(tensor.name)
-        neighbour = modules.get(module)
-        beside = (
-            source.checkpoint.get(_split(neighbour.sources[0])[0] + leaf) if neighbour else None
-        )
-        if part.kind == "training" and starts_afresh:
-            yield kept
-            continue
-        if part.kind == "counter" and not beside and module:
-            yield kept
-            continue
+        found = None
         if part.owner and part.owner in entries:
-            owner = entries[part.owner]
-            names = [slots.get((part.kind, name, part.slot)) for name in owner.sources]
-            why = f"It follows {part.owner}."
-            if names and None not in names:
-                yield replace(
-                    owner,
-                    target=tensor.name,
-                    dtype=tensor.dtype,
-                    sources=tuple(filter(None, names)),
-                    status=_inherited(owner),
-                    why=why,
-                )
-            elif part.kind == "ema" and owner.is_filled:
-                why = "The source has no moving average, so it starts from the weights."
-                yield replace(
-                    owner, target=tensor.name, dtype=tensor.dtype, status="review", why=why
-                )
-            else:
-                yield kept
-        elif (twin := beside or alike.get(tensor.name)) and squeezed(twin.shape) == squeezed(
-            tensor.shape
-        ):
-            ops = () if twin.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
-            yield replace(
-                kept,
-                sources=(twin.name,),
-                ops=ops,
-                status=_inherited(neighbour),
-                why=f"It is {REASONS[part.kind]}, and both sides have it.",
-            )
-        else:
-            yield kept
+            found = _after_owner(tensor, part, entries[part.owner], slots)
+        elif not (part.kind == "training" and starts_afresh):
+            module, leaf = _split(tensor.name)
+            neighbour = modules.get(module)
+            twin = alike.get(tensor.name) if part.kind != "counter" or not module else None
+            if neighbour:
+                twin = source.checkpoint.get(_split(neighbour.sources[0])[0] + leaf, twin)
+            found = _copied(tensor, part, twin, _inherited(neighbour))
+        why = f"It is {REASONS[part.kind]}, and keeps its own value."
+        yield found or Entry(tensor.name, tensor.shape, tensor.dtype, status="keep", why=why)
+
+
+def _has_slots(side: Side) -> bool:
+    return any(part.kind == "optimizer" and part.owner for part in side.parts.values())
+
+
+def _after_owner(tensor: Tensor, part: Part, owner: Entry, slots: dict[Part, str]) -> Entry | None:
+    if tensor.shape != owner.shape or not owner.sources:
+        return None
+    entry = replace(owner, target=tensor.name, dtype=tensor.dtype)
+    names = tuple(slots.get(part._replace(owner=name), "") for name in owner.sources)
+    if all(names):
+        return replace(
+            entry, sources=names, status=_inherited(owner), why=f"It follows {part.owner}."
+        )
+    why = "The source has no moving average, so it starts from the weights."
+    return replace(entry, status="review", why=why) if part.kind == "ema" else None
+
+
+def _copied(tensor: Tensor, part: Part, twin: Tensor | None, status: Status) -> Entry | None:
+    if twin is None or squeezed(twin.shape) != squeezed(tensor.shape):
+        return None
+    ops = () if twin.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
+    why = f"It is {REASONS[part.kind]}, and both sides have it."
+    return Entry(tensor.name, tensor.shape, tensor.dtype, (twin.name,), ops, status, why)
 
 
 def _inherited(owner: Entry | None) -> Status:
@@ -122,28 +105,3 @@ def _alike(rest: list[Tensor], source: Side) -> dict[str, Tensor]:
         if len(ours) == len(theirs):
             result = {a.name: b for a, b in zip(ours, theirs, strict=True)} | result
     return result
-
-
-def choose_copy(
-    entries: dict[str, Entry], target: Side, source: Side, settled: Mapping[str, Entry]
-) -> None:
-    """A source that holds the weights and their average needs a person to say which is meant."""
-    averages = source.averages
-    if not averages or target.averages:
-        return
-    chosen = [name for entry in settled.values() for name in entry.sources]
-    wants_average = any(source.parts[name].kind == "ema" for name in chosen if name in source.parts)
-    if not wants_average and any(name in averages for name in chosen):
-        return
-    for name, entry in entries.items():
-        if name in settled or not any(s in averages for s in entry.sources):
-            continue
-        if wants_average:
-            entries[name] = replace(entry, sources=tuple(averages.get(s, s) for s in entry.sources))
-        else:
-            ask = _ASK_FOR_COPY
-            entries[name] = replace(
-                entry,
-                status="review",
-                why=f"{entry.why} {ask}" if entry.status == "review" else ask,
-            )

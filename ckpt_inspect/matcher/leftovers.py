@@ -39,6 +39,7 @@ class Leftovers:
             if "bias" in x.tensors and x.tensors["bias"].name not in used
         ]
         self._origins = origins
+        self._namesakes: dict[object, Layer | None] = {}
         tables = [pair for pair in pairs if _holds_words(pair.target) or _holds_words(pair.source)]
         self._vocabularies = [pair for pair in tables if pair.target.main.name in entries]
 
@@ -84,7 +85,8 @@ class Leftovers:
         """A bias that one side keeps in its layer and the other beside it."""
         if role != "bias":
             return None
-        if any(tensor.size == max(pair.target.shape) for pair in self._vocabularies):
+        words = [pair.target.shape for pair in self._vocabularies]
+        if not layer.indices and any(tensor.size == shape[0] > shape[-1] for shape in words):
             found = [
                 x
                 for x in self._origins
@@ -142,7 +144,9 @@ class Leftovers:
                 return replace(entry, why=f"{partner.label} is its layer, but no ops make it fit.")
             lack = f"{partner.label} has no {role}"
             return replace(entry, why=f"{lack}. Filling it with {_NEUTRAL[role]} changes nothing.")
-        other = self._namesake(layer)
+        if layer.family not in self._namesakes or len(self._spare) < _MOST_COMPARED:
+            self._namesakes[layer.family] = self._namesake(layer)
+        other = self._namesakes[layer.family]
         if other and layer.kind in ("dense", "conv") and self._is_head(layer, other):
             sizes = f"it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}"
             return replace(entry, status="keep", why=f"A new head: {sizes}.")

@@ -32,6 +32,8 @@ class Places:
             self.depth += together
         parent = np.array([len(x.path) - 1 for x in layers])
         self.siblings = (self.depth >= parent[:, None]) & (self.depth >= parent)
+        has_outer_number = np.array([any(map(words.numbers, x.path[:-2])) for x in layers], bool)
+        self.in_one_block = (self.depth >= parent[:, None] - 1) & has_outer_number[:, None]
         self.ordered = self.numbered | side.in_run_order
         if _is_a_list(layers):
             # It may have been sorted before it lost its names, unless every layer bears it out.
@@ -44,11 +46,13 @@ class Places:
 def _is_a_list(layers: Sequence[Layer]) -> bool:
     """Whether the names are only labels: one running number, or words that say nothing."""
     origins = list(dict.fromkeys(layer.origin for layer in layers))
-    paths = [x.path[:-1] if x.path[-1:] in (("norm",), ("embedding",)) else x.path for x in origins]
-    starts = Counter(path[:-1] for path in paths)
-    if starts.most_common(1)[0][1] < settings.MOSTLY * len(paths):
+    paths = [layer.path for layer in origins]
+    columns = enumerate(zip(*paths, strict=False))
+    depth = next((at for at, column in columns if len(set(column)) > 1), 0)
+    labels = [path[depth] for path in paths if path[depth:]]
+    if len(set(labels)) < len(paths) / 2 or not labels:
         return False
-    stems = Counter(words.template(path[-1]) for path in paths if path)
+    stems = Counter(map(words.template, labels))
     known = set(vocabulary.CONCEPTS.values())
     named = sum(count for stem, count in stems.items() if known & set(words.concepts(stem)))
     return named < len(paths) / 2 or max(stems.values()) >= settings.MOSTLY * len(paths)
@@ -72,6 +76,7 @@ class Steps:
         self.normalises = np.array(
             [pair_of.get(cell, -1) for cell in zip(ours, theirs, strict=True)]
         )
+        self.is_astray = (ours >= 0) & (theirs >= 0) & (self.normalises < 0)
         is_batch_norm = np.array(["mean" in layer.tensors for layer in found.targets], bool)
         # The order says nothing of a norm that only one side shows to follow this kernel.
         follows = np.where(is_batch_norm & ((ours >= 0) | (theirs >= 0)), self.normalises, follows)

@@ -12,6 +12,7 @@ from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
 from . import corrections, followers, hints
 from .advisor import PairAdvisor
+from .averages import choose_copy
 from .entries import Writer
 from .layer import Pair, Side
 from .leftovers import Leftovers
@@ -64,7 +65,7 @@ def propose(
         if entries[name].sources != entry.sources and name not in settled:
             entries[name] = entry
     entries |= _by_target(Leftovers(ours, theirs, pairs, entries).fill())
-    followers.choose_copy(entries, ours, theirs, settled)
+    choose_copy(entries, ours, theirs, settled)
     spread(entries, settled, whole)
     entries |= _by_target(followers.follow(ours, theirs, entries))
 

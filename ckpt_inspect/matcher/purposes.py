@@ -23,7 +23,8 @@ def name_purposes(layers: Sequence[Layer]) -> None:
         for layer in siblings:
             key = (layer.templates, layer.own_numbers, layer.main.shape, len(siblings))
             if key not in known:
-                known[key] = _kernel_purposes(layer, siblings)
+                is_flat = len(siblings) > settings.MOST_SIBLINGS  # then they are no block
+                known[key] = _kernel_purposes(layer, [layer] if is_flat else siblings)
             layer.serve(known[key])
     for layer in layers:
         if layer.has("decoder", "encoder") and layer.indices:
@@ -40,7 +41,7 @@ def _kernel_purposes(layer: Layer, siblings: Sequence[Layer]) -> set[str]:
     if "norm" in own or len(squeezed(layer.main.shape)) > 4:
         return set()
     named = own & {"q", "k", "v"}
-    attends = layer.has("attention") or any(s.own_concepts & {"q", "qkv"} for s in siblings[:9])
+    attends = layer.has("attention") or any(s.own_concepts & {"q", "qkv"} for s in siblings)
     if len(named) == 1:
         return {f"is_{min(named)}"}
     if "qkv" in own or layer.own_name == "c_attn" or (attends and own == {"inward", "proj"}):

@@ -1,70 +1,52 @@
-"""Permutations that no shape shows. Each is asked, with the usual answers ready."""
+"""Find the layers where a permutation could hide behind equal shapes."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Sequence
 
-from ..mapping import Candidate
-from ..ops import Op, recipes
-from ..ops.fitting import fits
-from . import layouts, vocabulary
+from . import answers, layouts, vocabulary
+from .answers import Question
 from .layer import Layer, Pair, Side
-from .wiring import is_bare_square, wire
+from .wiring import is_bare_square
 
-AS_IT_IS = "as it is"
-
-
-@dataclass(frozen=True)
-class Answer:
-    """`make(rank, axis)` gives an op for the target's outputs (`axis` 0) or its inputs (1)."""
-
-    make: Callable[[int, int], Op] | None = None
-    axis: int = 0
-    groups: int = 1
-
-
-@dataclass(frozen=True)
-class Question:
-    """The first answer is the best guess. Answers of one label mean the same in every layer."""
-
-    topic: str
-    text: str
-    answers: dict[str, Answer] = field(default_factory=lambda: {AS_IT_IS: Answer()})
-    roles: tuple[str, ...] = ("weight", "bias")
+_KERNEL = ("weight",)
+_TEXTS = {
+    "bare": "The matrix is square and stands outside any layer, so it may need a transpose.",
+    "deconv": "Flax stores a transposed convolution flipped.",
+    "flatten": "It follows a flattened feature map, and one side has channels last.",
+    "fused": "A fused layer can hold q, k and v as three blocks, or head by head.",
+    "gated": "The names do not say which half is the gate.",
+    "gates": "Frameworks order a recurrent layer's gates differently.",
+    "modulation": "Its outputs are cut into scales and shifts, which authors order differently.",
+    "raw": "One side stores this weight before it is normalised or pruned.",
+    "rotary": "With rotary positions, the pairs in q and k lie side by side or half a head apart.",
+}
 
 
-def answered(pairs: Sequence[Pair], role: str, answer: Answer) -> Candidate | None:
-    wired = wire(pairs, role, answer.groups)
-    if wired is None or answer.make is None:
-        return wired
-    layer = pairs[0].target.origin
-    shape = layer.tensors[role].shape
-    if role != "weight" and answer.axis == 1:
-        return wired
-    if role == "weight" and not layouts.is_matrix(layer):
-        return None
-    axis = layer.axes[answer.axis - 2] if role == "weight" else len(shape) - 1
-    op = answer.make(len(shape), axis)
-    return Candidate(wired.sources, (*wired.ops, op)) if fits([shape], (op,), shape) else None
+def _ask(
+    kind: str,
+    offered: dict[str, answers.Answer] = answers.UNCHANGED,
+    scope: object = "",
+    roles: tuple[str, ...] = ("weight", "bias"),
+) -> Question:
+    """One answer settles all questions of a kind, or of a kind within `scope`."""
+    return Question(f"{kind} {scope}", _TEXTS[kind], offered, roles)
 
 
 class Questions:
     def __init__(self, target: Side, source: Side) -> None:
-        self._target, self._source = target, source
-        layers = list({x.family: x for side in (target, source) for x in side.layers}.values())
-        has_positions = any(x.has("position", "relative", "cross") for x in layers)
-        self._reads_text = any(
-            x.kind == "table" and not x.has("position", "relative") for x in layers
-        )
+        self._sides = (target, source)
+        layers = list({x.family: x for side in self._sides for x in side.layers}.values())
+        tables = [layer for layer in layers if layer.kind == "table"]
+        self._reads_text = any(not table.has("position", "relative") for table in tables)
+        has_positions = any(layer.has("position", "relative", "cross") for layer in layers)
         self._may_rotate = self._reads_text and not has_positions
-        self._channels_last = [layouts.stores_channels_last(side) for side in (target, source)]
+        self._channels_last = [layouts.stores_channels_last(side) for side in self._sides]
         differ = len(set(self._channels_last)) > 1
-        self._flattened = {} if not differ else _after_flatten(target) | _after_flatten(source)
-        widths = [x.shape[0] for x in layers if x.has("is_k") and x.kind == "dense"]
-        self._key_width = min(widths, default=0)
+        self._flattened = _after_flatten(target) | _after_flatten(source) if differ else {}
+        keys = [layer.shape[0] for layer in layers if layer.has("is_k") and layer.kind == "dense"]
+        self._key_width = min(keys, default=0)
 
     def is_particular(self, layer: Layer) -> bool:
         """Whether the layer's repeats need not get the same question."""
@@ -74,132 +56,74 @@ class Questions:
         target, source = pairs[0].target.origin, pairs[0].source.origin
         if len(target.shape) < 2:
             return None
-        if target.has("ih", "hh") and source.has("ih", "hh"):
-            return self._gates(target)
+        if target.twin and source.twin:
+            return self._gates(target if target.has("hh") else target.twin)
         if target in self._flattened and source in self._flattened:
-            return self._flatten_order(
-                self._flattened[target if self._target.in_run_order else source]
-            )
+            channels = self._flattened[target if self._sides[0].in_run_order else source]
+            offered = answers.flatten_orders(channels, self._channels_last[1])
+            return _ask("flatten", offered, roles=_KERNEL)
         if is_bare_square(pairs[0]):
-            flipped = Answer(lambda rank, axis: recipes.TRANSPOSE)
-            text = "The matrix is square and stands outside any layer, so it may need a transpose."
-            return Question(
-                target.label, text, {AS_IT_IS: Answer(), "transposed": flipped}, ("weight",)
-            )
+            return _ask("bare", answers.EITHER_WAY_ROUND, target.family, _KERNEL)
         is_cut = pairs[0].target.rows is not None or pairs[0].source.rows is not None
         if target.templates[-2:] == source.templates[-2:] and not is_cut:
             return None
-        return next(self._by_name(pairs, target, source, is_cut), None)
-
-    def _by_name(
-        self, pairs: Sequence[Pair], target: Layer, source: Layer, is_cut: bool
-    ) -> Iterator[Question]:
         pieces = [layer for pair in pairs for layer in (pair.target, pair.source)]
         attends = any(x.has("is_q", "is_k", "is_v", "is_qkv", "kv") for x in pieces)
-        fused = [x.origin for x in pieces if (x.rows and not x.stacked) or x.has("is_qkv", "kv")]
+        ask = self._about_attention if attends else self._about_others
+        return next(ask(pieces, target, source, is_cut), None)
+
+    def _about_attention(
+        self, pieces: list[Layer], target: Layer, source: Layer, is_cut: bool
+    ) -> Iterator[Question]:
+        outputs, key_width = target.whole[0], self._key_width
+        fused = [x.origin for x in pieces if x.rows or x.has("is_qkv", "kv")]
         is_renamed = is_cut or target.own_name != source.own_name
-        if attends and is_renamed and not all(map(self._is_blockwise, fused)):
-            yield self._fused_order(target, is_cut)
+        if is_renamed and not all(map(self._is_blockwise, fused)):
+            yield _ask(
+                "fused", answers.interleaved(key_width) if is_cut else answers.regrouped(outputs)
+            )
         if self._may_rotate and any(x.has("is_q", "is_k", "is_qkv") for x in pieces):
-            yield self._rotary(pairs)
-        halves = {
-            AS_IT_IS: Answer(),
-            "halves swapped": Answer(lambda rank, axis: recipes.reorder(axis, (1, 0))),
-        }
-        is_chunked = target.shape[0] > target.shape[1] and target.shape[0] % target.shape[1] == 0
-        if target.kind == "dense" and is_chunked and any(x.has("modulation") for x in pieces):
-            text = "Its outputs are cut into scales and shifts, which authors order differently."
-            yield Question(f"halves of {target.family}", text, halves)
-        gated = [
-            x.origin for x in pieces if (x.rows and x.has("is_gate", "is_up")) or x.has("gateup")
-        ]
-        names_order = all(x.has("gateup") for x in (gated if is_cut else (target, source)))
-        if gated and not attends and not names_order and not all(x.stacked for x in gated):
-            yield Question("gate and up", "The names do not say which half is the gate.", halves)
+            is_alone = len(pieces) == 2 and not target.has("is_qkv")
+            yield _ask(
+                "rotary", answers.rotations(outputs, key_width) if is_alone else answers.UNCHANGED
+            )
+
+    def _about_others(
+        self, pieces: list[Layer], target: Layer, source: Layer, is_cut: bool
+    ) -> Iterator[Question]:
+        outputs, inputs = target.shape[:2]
+        is_chunked = target.kind == "dense" and outputs > inputs and outputs % inputs == 0
+        if is_chunked and any(x.has("modulation") for x in pieces):
+            yield _ask("modulation", answers.HALVES, target.family)
+        gated = [x.origin for x in pieces if x.has("gateup") or _is_gated_piece(x)]
+        if gated and not all(x.has("gateup") for x in (gated if is_cut else (target, source))):
+            yield _ask("gated", answers.HALVES)
         if source.has("orig", "direction") != target.has("orig", "direction"):
-            yield Question(
-                "reparametrised",
-                "One side stores this weight before it is normalised or pruned.",
-                roles=("weight",),
-            )
-        is_flax = [side.framework == "flax" for side in (self._target, self._source)]
-        if (
-            target.kind == "conv"
-            and is_flax[0] != is_flax[1]
-            and any(x.has("deconv") for x in pieces)
-        ):
-            yield Question(
-                "deconv", "Flax stores a transposed convolution flipped.", roles=("weight",)
-            )
+            yield _ask("raw", roles=_KERNEL)
+        from_or_to_flax = sum(side.framework == "flax" for side in self._sides) == 1
+        if from_or_to_flax and target.kind == "conv" and any(x.has("deconv") for x in pieces):
+            yield _ask("deconv", roles=_KERNEL)
 
     def _is_blockwise(self, fused: Layer) -> bool:
         if fused.own_name in vocabulary.BLOCKWISE_QKV:
             return True
         return not self._reads_text and fused.kind == "dense" and fused.own_name in ("qkv", "kv")
 
-    def _fused_order(self, target: Layer, is_cut: bool) -> Question:
-        answers = {AS_IT_IS: Answer()}
-        width = self._key_width if is_cut else target.whole[0] // 3
-        for heads in recipes.head_counts(width):
-            size = width // heads
-            if is_cut and heads > 1:
-                answers[f"interleaved by head, head size {size}"] = Answer(groups=heads)
-            for to_blocks in () if is_cut else (True, False):
-                way = "from heads to blocks" if to_blocks else "from blocks to heads"
-                make = partial(recipes.per_head, heads=heads, to_blocks=to_blocks)
-                answers[f"{way}, head size {size}"] = Answer(make)
-        text = "A fused layer can hold q, k and v as three blocks, or head by head."
-        return Question("fused attention", text, answers)
-
-    def _rotary(self, pairs: Sequence[Pair]) -> Question:
-        answers = {AS_IT_IS: Answer()}
-        target = pairs[0].target.origin
-        is_alone = len(pairs) == 1 and not target.has("is_qkv")
-        for heads in recipes.head_counts(target.whole[0]) if is_alone else ():
-            size = target.whole[0] // heads
-            for to_halves in (True, False) if self._key_width % size == 0 else ():
-                way = "pairs to halves" if to_halves else "halves to pairs"
-                make = partial(recipes.rotary, heads=heads, to_halves=to_halves)
-                answers[f"rotary {way}, head size {size}"] = Answer(make)
-        text = (
-            "With rotary positions, q and k can hold their pairs side by side or half a head apart."
-        )
-        return Question("rotary", text, answers)
-
-    def _flatten_order(self, channels: int) -> Question:
-        to_first = self._channels_last[1]
-        make = partial(recipes.flatten_order, channels=channels, to_channels_first=to_first)
-        text = "It follows a flattened feature map, and one side has channels last."
-        answers = {"inputs reordered": Answer(make, axis=1), AS_IT_IS: Answer()}
-        return Question("flatten", text, answers, ("weight",))
-
-    def _gates(self, target: Layer) -> Question | None:
-        sides = (self._target, self._source)
-        hidden = next(
-            (
-                x.shape[1]
-                for x in self._target.layers
-                if x.has("hh") and x.path[:-1] == target.path[:-1]
-            ),
-            0,
-        )
-        count = target.whole[0] // hidden if hidden else 0
+    def _gates(self, hidden: Layer) -> Question | None:
+        count = hidden.shape[0] // hidden.shape[-1] if hidden.main.size else 0
         if count not in vocabulary.USUAL_GATES:
             return None
         usual = vocabulary.USUAL_GATES[count]
-        want, have = (vocabulary.GATES.get(side.framework, {}).get(count, usual) for side in sides)
-        if want == have and all(layouts.usual_inputs_first(side) is not None for side in sides):
+        want, have = (vocabulary.GATES.get(s.framework, {}).get(count, usual) for s in self._sides)
+        if want == have and None not in map(layouts.usual_inputs_first, self._sides):
             return None
-        answers = {}
-        for order in dict.fromkeys((have, want, *vocabulary.OTHER_GATES[count])):
-            moves = tuple(order.index(gate) for gate in want)
-            reorder = Answer(lambda rank, axis, moves=moves: recipes.reorder(axis, moves))  # type: ignore[misc]
-            answers[AS_IT_IS if order == want else f"gates from {order} to {want}"] = (
-                Answer() if order == want else reorder
-            )
-        return Question(
-            f"{count} gates", "Frameworks order a recurrent layer's gates differently.", answers
-        )
+        return _ask("gates", answers.gate_orders(have, want), count)
+
+
+def _is_gated_piece(layer: Layer) -> bool:
+    """Cut from a fused layer, which is more than being one expert of a stack."""
+    is_half = layer.shape[0] * (layer.stacked or 1) < layer.whole[0]
+    return is_half and layer.has("is_gate", "is_up")
 
 
 def _after_flatten(side: Side) -> dict[Layer, int]:

@@ -69,6 +69,9 @@ class Rivals:
         numbered = np.logical_and(*self._among_pairs("numbered"))
         is_branch = [_may_be_branch(layer) for layer in found.targets]
         by_number = numbered & ~(self._among_pairs("siblings")[0] & is_branch)
+        # Within a block, numbers can count branches, which two authors number differently.
+        is_held = found.chosen(found.repeats.same_place) | self.steps.in_step
+        by_number &= ~np.logical_or(*self._among_pairs("in_one_block")) | np.outer(is_held, is_held)
         same_index = found.chosen(found.repeats.same_index)
         (indices,) = codes(layer.indices for layer in found.targets)
         by_index = (

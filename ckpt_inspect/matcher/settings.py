@@ -22,6 +22,7 @@ NEARNESS = 0.2  # breaks ties in favour of keeping the order
 LEAST_SCORE = 2.6  # below this, both layers stay without a partner
 TEMPERATURES = (0.7, 0.5, 0.35, 0.25)  # one round each; belief in the best pair hardens
 BALANCING_STEPS = 12
+UNCROSSING_LOSS = 1.0  # the score that a pair may lose to put its repeats in order
 MOST_STRAY_ROUNDS = 4
 RUN_BONUS = 0.5  # in the alignment, for a pair that directly follows another
 
@@ -49,6 +50,7 @@ ONE_WIDTH = 0.8  # of the norms' channels, for a model to have a width that show
 MOSTLY = 0.9
 SORTED_FALLS = 0.03  # a file counts as sorted if at most this share of its names is out of order
 MOST_LAYERS = 1200  # beyond this, repeated layers are matched once for all repeats
+MOST_SIBLINGS = 16
 MOST_FUSED_PARTS = 6
 MOST_BLOCK_NORMS = 4
 CANDIDATES = 8

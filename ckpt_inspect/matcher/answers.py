@@ -1,0 +1,105 @@
+"""The usual answers to questions about a permutation, and the ops that an answer gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ..mapping import Candidate
+from ..ops import Op, recipes
+from ..ops.fitting import fits
+from . import layouts, vocabulary
+from .layer import Pair
+from .wiring import wire
+
+AS_IT_IS = "as it is"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`make(rank, axis)` gives an op for the target's outputs (`axis` 0) or its inputs (1)."""
+
+    make: Callable[[int, int], Op] | None = None
+    axis: int = 0
+    groups: int = 1
+
+
+@dataclass(frozen=True)
+class Question:
+    """The first answer is the best guess. Answers of one label mean the same in every layer."""
+
+    topic: str
+    text: str
+    answers: dict[str, Answer]
+    roles: tuple[str, ...]
+
+
+def answered(pairs: Sequence[Pair], role: str, answer: Answer) -> Candidate | None:
+    wired = wire(pairs, role, answer.groups)
+    if wired is None or answer.make is None:
+        return wired
+    layer = pairs[0].target.origin
+    shape = layer.tensors[role].shape
+    if role != "weight" and answer.axis == 1:
+        return wired
+    if role == "weight" and not layouts.is_matrix(layer):
+        return None
+    axis = layer.axes[answer.axis - 2] if role == "weight" else len(shape) - 1
+    op = answer.make(len(shape), axis)
+    return Candidate(wired.sources, (*wired.ops, op)) if fits([shape], (op,), shape) else None
+
+
+def _blocks(order: Sequence[int]) -> Answer:
+    return Answer(lambda rank, axis: recipes.reorder(axis, order))
+
+
+UNCHANGED = {AS_IT_IS: Answer()}
+HALVES = UNCHANGED | {"halves swapped": _blocks((1, 0))}
+EITHER_WAY_ROUND = UNCHANGED | {"transposed": Answer(lambda rank, axis: recipes.TRANSPOSE)}
+
+
+def interleaved(key_width: int) -> dict[str, Answer]:
+    """For q, k and v that one side keeps apart."""
+    counts = (heads for heads in recipes.head_counts(key_width) if heads > 1)
+    return UNCHANGED | {
+        f"interleaved by head, head size {key_width // heads}": Answer(groups=heads)
+        for heads in counts
+    }
+
+
+def regrouped(outputs: int) -> dict[str, Answer]:
+    """For q, k and v that both sides fuse."""
+    ways = {"from heads to blocks": True, "from blocks to heads": False}
+    return UNCHANGED | {
+        f"{way}, head size {outputs // heads // 3}": Answer(
+            partial(recipes.per_head, heads=heads, to_blocks=to_blocks)
+        )
+        for heads in recipes.head_counts(outputs, 3)
+        for way, to_blocks in ways.items()
+    }
+
+
+def rotations(outputs: int, key_width: int) -> dict[str, Answer]:
+    ways = {"pairs to halves": True, "halves to pairs": False}
+    return UNCHANGED | {
+        f"rotary {way}, head size {outputs // heads}": Answer(
+            partial(recipes.rotary, heads=heads, to_halves=to_halves)
+        )
+        for heads in recipes.head_counts(outputs)
+        if key_width % (outputs // heads) == 0
+        for way, to_halves in ways.items()
+    }
+
+
+def flatten_orders(channels: int, to_channels_first: bool) -> dict[str, Answer]:
+    make = partial(recipes.flatten_order, channels=channels, to_channels_first=to_channels_first)
+    return {"inputs reordered": Answer(make, axis=1)} | UNCHANGED
+
+
+def gate_orders(have: str, want: str) -> dict[str, Answer]:
+    found: dict[str, Answer] = {}
+    for order in (have, want, *vocabulary.OTHER_GATES[len(want)]):
+        moved = {f"gates from {order} to {want}": _blocks([order.index(gate) for gate in want])}
+        found |= UNCHANGED if order == want else moved
+    return found
