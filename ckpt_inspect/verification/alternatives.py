@@ -103,6 +103,8 @@ class Alternatives:
                 if any(op.name == "transpose" for op in rest):
                     wrong = describe(ops[count:])
                     yield f"must be transposed, not made by: {wrong}", (*ops[:count], *rest)
+                elif not rest and len(ops) - count > 1:
+                    yield f"has ops that do not belong: {describe(ops[count:])}", ops[:count]
         if rank > 2:
             for axes in (tuple(range(2, rank)), tuple(range(rank - 2))):
                 if not any(op.name == "flip" for op in ops):

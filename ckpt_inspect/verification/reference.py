@@ -13,7 +13,7 @@ from .closeness import GROSS, Alignment, Precision, align, align_channels, error
 from .trace import Call, Point, Side, Trace
 
 Entries = abc.Mapping[str, Entry]
-PERMUTING = ("slice", "concat", "stack", "rearrange", "reorder", "flip", "resize")
+PERMUTING = ("slice", "concat", "stack", "rearrange", "reorder", "reshape", "flip", "resize")
 
 
 class Match(NamedTuple):
