@@ -43,9 +43,10 @@ def answered(pairs: Sequence[Pair], role: str, answer: Answer) -> Candidate | No
     shape = layer.tensors[role].shape
     if role != "weight" and answer.axis == 1:
         return wired
-    if role == "weight" and not layouts.is_matrix(layer):
+    axes = layer.axes[-2:] if layouts.is_matrix(layer) else layer.axes
+    if role == "weight" and layer.kind != "conv" and not layouts.is_matrix(layer):
         return None
-    axis = layer.axes[answer.axis - 2] if role == "weight" else len(shape) - 1
+    axis = axes[answer.axis] if role == "weight" else len(shape) - 1
     op = answer.make(len(shape), axis)
     return Candidate(wired.sources, (*wired.ops, op)) if fits([shape], (op,), shape) else None
 
@@ -95,6 +96,16 @@ def rotations(outputs: int, key_width: int) -> dict[str, Answer]:
 def flatten_orders(channels: int, to_channels_first: bool) -> dict[str, Answer]:
     make = partial(recipes.flatten_order, channels=channels, to_channels_first=to_channels_first)
     return {"inputs reordered": Answer(make, axis=1)} | UNCHANGED
+
+
+def pixel_orders(pixels: int) -> dict[str, Answer]:
+    orders = ("channels pixels", "pixels channels")
+    return UNCHANGED | {
+        f"from ({old}) to ({new})": Answer(
+            partial(recipes.regroup, before=old, after=new, pixels=pixels)
+        )
+        for old, new in (orders, orders[::-1])
+    }
 
 
 def gate_orders(have: str, want: str) -> dict[str, Answer]:

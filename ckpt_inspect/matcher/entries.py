@@ -127,7 +127,7 @@ class Writer:
     def _ways(self, pairs: Sequence[Pair]) -> tuple[Question | None, dict[str, Ops | None]]:
         """Worked out once for all repeats of a layer."""
         key = tuple(
-            (x.family, x.axes, x.rows, x.main.shape, len(x.tensors))
+            (x.family, x.axes, x.rows, x.block, x.main.shape, len(x.tensors))
             for p in pairs
             for x in (p.target, p.source)
         )

@@ -29,6 +29,8 @@ def cut_fused_layers(source: Side, target: Side) -> None:
         if not any(layer.stacked for layer in other.layers):
             side.layers = [piece for layer in side.layers for piece in _experts(layer)]
     for side, other in sides:
+        side.layers = _cut_into_groups(side.layers, other.layers)
+    for side, other in sides:
         side.layers = _cut(side.layers, other.layers)
 
 
@@ -46,6 +48,28 @@ def _piece(layer: Layer, path: Path, start: int, size: int, purposes: frozenset[
     start += layer.rows.start if layer.rows else 0
     rows = Rows(start, start + size)
     return replace(layer, path=path, rows=rows, fused_in=layer.origin, purposes=purposes)
+
+
+def _cut_into_groups(layers: list[Layer], others: list[Layer]) -> list[Layer]:
+    """A grouped convolution can be written as a list of small ones."""
+    ours, theirs = ({x.shape for x in side if x.kind == "conv"} for side in (layers, others))
+    listed = Counter(
+        (x.path[:-1], x.shape)
+        for x in others
+        if x.kind == "conv" and x.templates[-1:] == ("",) and x.shape not in ours
+    )
+    sizes = {(count * shape[0], *shape[1:]): shape[0] for (_, shape), count in listed.items()}
+    result = []
+    for layer in layers:
+        size = (
+            sizes.get(layer.shape) if layer.kind == "conv" and layer.shape not in theirs else None
+        )
+        starts = range(0, layer.shape[0], size) if size else ()
+        result += [
+            _piece(layer, (*layer.path, str(i)), start, size or 0, layer.purposes)
+            for i, start in enumerate(starts)
+        ] or [layer]
+    return result
 
 
 def _cut(layers: list[Layer], others: list[Layer]) -> list[Layer]:

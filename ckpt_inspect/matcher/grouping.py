@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 
 from ..checkpoint import Tensor
+from ..naming.families import natural_key
 from ..ops.fitting import squeezed
 from . import settings, vocabulary, words
 from .layer import Layer
@@ -159,9 +161,11 @@ def _with_graph_weights(layers: list[Layer]) -> list[Layer]:
     if not biases or widths != [bias.main.size for bias in biases]:
         return layers
     names = [bias.main.name for bias in biases]
+    is_sorted = names == sorted(names)
+    is_unclear = names != sorted(names, key=natural_key) or any(a == b for a, b in pairwise(widths))
     for kernel, bias in zip(kernels, biases, strict=False):
         bias.tensors["weight"], bias.leaf = kernel.main, "matmul"
-        if names == sorted(names):
+        if is_sorted and is_unclear:
             bias.doubt = (
                 "The kernels have no names, and the file is sorted, which hides their order."
             )

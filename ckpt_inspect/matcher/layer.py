@@ -50,6 +50,7 @@ class Layer:
     rows: Rows | None = None
     fused_in: Layer | None = None
     stacked: int = 0  # how many experts it holds along a first axis
+    block: int | None = None  # which block it is, of those that its tensors hold along a first axis
     repeats: int = 1  # how many layers it stands for
     twin: Layer | None = field(default=None, repr=False)  # the other kernel of a recurrent cell
     purposes: frozenset[str] = frozenset()

@@ -15,7 +15,6 @@ from .layer import Layer, Pair, Side
 
 _MOST_COMPARED = 200
 _POSITION_OFFSET = 2  # some tables keep two rows in front for padding
-_NEUTRAL = {"bias": "zeros", "mean": "zeros", "weight": "ones", "variance": "ones"}
 
 
 def overlap(one: Layer, other: Layer) -> float:
@@ -31,7 +30,7 @@ class Leftovers:
         self._target, self._source, self._entries = target, source, entries
         self._partner = {pair.target.origin: pair.source.origin for pair in pairs}
         used = {name for entry in entries.values() for name in entry.sources}
-        origins = list(dict.fromkeys(layer.origin for layer in source.layers))
+        origins = list(dict.fromkeys(x.origin for x in source.layers if x.block is None))
         self._spare = [x for x in origins if x.main.name not in used]
         self._loose = [
             (x, x.tensors["bias"])
@@ -143,7 +142,7 @@ class Leftovers:
             if role in partner.tensors:
                 return replace(entry, why=f"{partner.label} is its layer, but no ops make it fit.")
             lack = f"{partner.label} has no {role}"
-            return replace(entry, why=f"{lack}. Filling it with {_NEUTRAL[role]} changes nothing.")
+            return replace(entry, why=f"{lack}. A fill that changes nothing is on offer.")
         if layer.family not in self._namesakes or len(self._spare) < _MOST_COMPARED:
             self._namesakes[layer.family] = self._namesake(layer)
         other = self._namesakes[layer.family]

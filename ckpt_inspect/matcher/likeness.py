@@ -76,7 +76,7 @@ def _bag(layer: Layer, stems: dict[str, str]) -> set[str]:
 def _worth(word: str) -> float:
     if word[0] in "=#":
         return settings.OWN_NAME if word[0] == "=" else settings.OWN_NUMBER
-    if word.startswith(("is_", "norm_")):
+    if word.startswith(("is_", "norm_", "gate_")):
         return settings.PURPOSE_WORD
     if word in vocabulary.GENERIC:
         return settings.GENERIC_WORD

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from ..ops.fitting import squeezed
@@ -40,6 +41,8 @@ def _kernel_purposes(layer: Layer, siblings: Sequence[Layer]) -> set[str]:
         own = own | set(words.concepts(layer.path[-2]))  # `query.linear`, `intermediate.dense`
     if "norm" in own or len(squeezed(layer.main.shape)) > 4:
         return set()
+    if layer.has("recurrent") and (gate := re.fullmatch("([ih])([ifgorzn])", layer.own_name)):
+        return {f"{gate[1]}h", f"gate_{gate[2]}"}  # a cell with one dense layer for each gate
     named = own & {"q", "k", "v"}
     attends = layer.has("attention") or any(s.own_concepts & {"q", "qkv"} for s in siblings)
     if len(named) == 1:

@@ -20,6 +20,7 @@ _TEXTS = {
     "gates": "Frameworks order a recurrent layer's gates differently.",
     "modulation": "Its outputs are cut into scales and shifts, which authors order differently.",
     "raw": "One side stores this weight before it is normalised or pruned.",
+    "shuffle": "It may feed a pixel shuffle, whose channels frameworks order differently.",
     "rotary": "With rotary positions, the pairs in q and k lie side by side or half a head apart.",
 }
 
@@ -98,8 +99,19 @@ class Questions:
         gated = [x.origin for x in pieces if x.has("gateup") or _is_gated_piece(x)]
         if gated and not all(x.has("gateup") for x in (gated if is_cut else (target, source))):
             yield _ask("gated", answers.HALVES)
+        if (
+            is_cut
+            and target.has("ih", "hh")
+            and any(s.framework in vocabulary.GATES for s in self._sides)
+        ):
+            yield _ask("gates")
         if source.has("orig", "direction") != target.has("orig", "direction"):
             yield _ask("raw", roles=_KERNEL)
+        frameworks = {side.framework for side in self._sides}
+        factor = outputs // inputs if outputs in (4 * inputs, 9 * inputs) else 0
+        upsamples = target.kind == "conv" and any(x.has("upsample", "upscale") for x in pieces)
+        if factor and upsamples and len(frameworks) > 1:
+            yield _ask("shuffle", answers.pixel_orders(factor))
         from_or_to_flax = sum(side.framework == "flax" for side in self._sides) == 1
         if from_or_to_flax and target.kind == "conv" and any(x.has("deconv") for x in pieces):
             yield _ask("deconv", roles=_KERNEL)

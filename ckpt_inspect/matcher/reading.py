@@ -11,6 +11,7 @@ from .fusions import cut_fused_layers
 from .grouping import group
 from .layer import Layer, Side
 from .purposes import name_purposes
+from .scans import scanned_blocks, unrolled
 
 
 def read_sides(
@@ -37,6 +38,8 @@ def read_sides(
             side.layers = nameless.regroup(side.layers, side.framework, other.layers)
         if run:
             _put_in_run_order(side, run)
+    if not scanned_blocks(sides[0].layers):
+        sides[1].layers = list(unrolled(sides[1].layers, scanned_blocks(sides[1].layers)))
     for side in sides:
         name_purposes(side.layers)
         layouts.assign_layouts(side)

@@ -173,7 +173,7 @@ RUN_ORDER = {
 RUN_ORDER_IN_BLOCK = {"se": 47, "gate": 39, "gateup": 39, "up": 40, "depthwise": 45, "down": 56}
 SHORTCUT_PLACES = (58, 25)  # a downsampling layer ends a stage, or starts it
 # The order in which a fused layer holds its parts.
-FUSED_ORDER = ("is_q", "is_k", "is_v", "is_gate", "is_up")
+FUSED_ORDER = ("is_q", "is_k", "is_v", "is_gate", "is_up", *(f"gate_{g}" for g in "ifgorzn"))
 FUSED_WORDS = _words("qkv kv qk gateup is_qkv")
 # Fused attention layers with these names hold q, k and v as three blocks. Others may interleave.
 BLOCKWISE_QKV = _words("c_attn in_proj to_qkv to_kv attn_qkv")

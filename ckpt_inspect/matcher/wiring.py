@@ -25,6 +25,20 @@ def source_tensor(pair: Pair, role: str) -> Tensor | None:
 
 def wire(pairs: Sequence[Pair], role: str, groups: int = 1) -> Candidate | None:
     """`pairs` are the pieces of one target layer. With `groups`, fused parts take turns."""
+    way = _wire(pairs, role, groups)
+    blocks = {pair.source.block for pair in pairs}
+    if way is None or len(blocks) > 1:
+        return None
+    if (block := blocks.pop()) is None:
+        return way
+    shapes = {tensor.shape for pair in pairs if (tensor := source_tensor(pair, role))}
+    if len(shapes) > 1:
+        return None
+    taken = (Op("slice", axis=0, start=block, stop=block + 1), Op("reshape", shape=shapes.pop()))
+    return Candidate(way.sources, taken + way.ops)
+
+
+def _wire(pairs: Sequence[Pair], role: str, groups: int) -> Candidate | None:
     target = pairs[0].target.origin
     wanted = target.tensors[role]
     tensors = [tensor for pair in pairs if (tensor := source_tensor(pair, role))]

@@ -244,3 +244,23 @@ def test_any_two_listings_give_a_mapping_that_fits():
                 again = ci.propose(source, target, start=edited)
                 assert again[entry.target] == edited[entry.target]
                 assert again.problems(source) == []
+
+
+def test_blocks_that_are_stacked_along_an_axis_are_taken_apart():
+    apart = models.split_gpt(range(4))
+    stacked = {k: v for k, v in apart.items() if not k.startswith("blocks")}
+    stacked |= {k.replace(".0.", "."): (4, *v) for k, v in apart.items() if ".0." in k}
+    mapping = propose(stacked, models.fused_gpt(range(4)), ("mindspore", "torch"))
+    values = models.arrays(stacked)
+    assert np.array_equal(made(mapping["h.2.ln_2.bias"], values), values["blocks.norm2.beta"][2])
+    fused = made(mapping["h.3.attn.c_attn.weight"], values)
+    assert np.array_equal(fused[:, -WIDTH:], values["blocks.attention.value.weight"][3].T)
+
+
+def test_a_grouped_convolution_is_cut_into_its_groups():
+    source = {"conv.weight": (40, 4, 3, 3)}
+    target = {f"conv.convs.{group}.weight": (4, 4, 3, 3) for group in range(10)}
+    values = models.arrays(source)
+    entry = propose(source, target)["conv.convs.7.weight"]
+    assert np.array_equal(made(entry, values), values["conv.weight"][28:32])
+    assert propose(target, source)["conv.weight"].sources == tuple(target)
