@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from . import answers, layouts, vocabulary
 from .answers import Question
@@ -79,11 +80,12 @@ class Questions:
         outputs, key_width = target.whole[0], self._key_width
         fused = [x.origin for x in pieces if x.rows or x.has("is_qkv", "kv")]
         is_renamed = is_cut or target.own_name != source.own_name
+        rotates = self._may_rotate and any(x.has("is_q", "is_k", "is_qkv") for x in pieces)
         if is_renamed and not all(map(self._is_blockwise, fused)):
-            yield _ask(
-                "fused", answers.interleaved(key_width) if is_cut else answers.regrouped(outputs)
-            )
-        if self._may_rotate and any(x.has("is_q", "is_k", "is_qkv") for x in pieces):
+            offered = answers.interleaved(key_width) if is_cut else answers.regrouped(outputs)
+            asked = _ask("fused", offered)
+            yield replace(asked, text=f"{asked.text} {_TEXTS['rotary']}") if rotates else asked
+        if rotates:
             is_alone = len(pieces) == 2 and not target.has("is_qkv")
             yield _ask(
                 "rotary", answers.rotations(outputs, key_width) if is_alone else answers.UNCHANGED
