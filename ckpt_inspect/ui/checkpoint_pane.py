@@ -141,5 +141,5 @@ class CheckpointPane(Pane):
             self.layout, self.columns = "checked", ("Health", *self.columns[1:])
             self.start_afresh("findings" if findings else "all")
             text = f"Health of {short_label(self.checkpoint)}: {found or 'nothing is wrong'}."
-            self.board.say("error" if counts["error"] else "done", text)
+            self.board.say("error" if counts["error"] else "info" if counts else "done", text)
             self.board.publish()
