@@ -245,7 +245,8 @@ class Explanation:
         if cause := symptoms.telling(self.row, where):
             return self.divergence(cause, blamed)
         seen = symptoms.seen(self.row, self.comparison.input_row(self.row))
-        if unchecked := [c.path for c in self.gap.ours if not blamed and not _passes_on(c)]:
+        unchecked = [call.path for call in self.gap.ours if not _passes_on(call)]
+        if unchecked and not (blamed or self.is_inside):
             seen += f" (after {', '.join(unchecked[-3:])})"
         return self.divergence(f"The cause is unknown: {where}, {seen}.", blamed, "unknown")
 

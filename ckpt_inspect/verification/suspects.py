@@ -123,7 +123,9 @@ class Suspects:
             yield from permutations.undone(groups)
             yield from found.layouts([layers[call] for call in tier])
             yield from found.swaps([layers[call] for call in tier])
-            yield from permutations.blocks(groups) if any(map(self._is_recurrent, tier)) else ()
+            if any(map(self._is_recurrent, tier)):  # the gate orders are many
+                yield from found.proposals([entry for call in tier for entry in layers[call]])
+                yield from permutations.blocks(groups)
             for call in tier:
                 yield from found.parts(layers[call])
                 yield from found.other_layers(layers[call], takers[call])
