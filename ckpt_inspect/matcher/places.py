@@ -83,6 +83,7 @@ class Steps:
         self.keeps_order = bool((np.diff(found.columns) > 0).all())
         self.continues = before >= 0
         self.in_step = np.where(is_vector, follows >= 0, (before >= 0) & (after >= 0))
+        self.in_step &= self.normalises < 0  # it shows only that the norm goes with its kernel
         self.has_neighbour = (before >= 0) | (after >= 0) | (follows >= 0)
 
 

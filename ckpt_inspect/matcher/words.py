@@ -54,7 +54,7 @@ def template(segment: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def concepts(segment: str) -> tuple[str, ...]:
-    text = "_".join(_WORD.findall(segment)).lower()
+    text = "_".join(_WORD.findall(_NUMBER.sub(r"\1", segment))).lower()
     for pattern, word in _PHRASES:
         text = pattern.sub(word, text)
     found: list[str] = []
