@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ from ..mapping import Entry
 from ..mapping import Mapping as CheckpointMapping
 from ..ops.fitting import refit
 from . import words
+from .followers import OWN_VALUE
 from .layer import Layer, Pair, Side
+from .leftovers import NEW_HEAD
 from .likeness import Layers, codes, fit_of
 from .repeats import ranks
 from .wiring import wire
@@ -34,7 +36,7 @@ def settled_entries(
     """The confirmed and kept entries that apply here, adapted if this model has other sizes."""
     settled = {}
     for entry in start.entries:
-        if entry.status not in ("confirmed", "keep") or entry.target not in target:
+        if not _is_a_persons(entry) or entry.target not in target:
             continue
         wanted = target[entry.target]
         if (entry.shape, entry.dtype) != (wanted.shape, wanted.dtype):
@@ -49,6 +51,22 @@ def settled_entries(
             entry = replace(entry, ops=ops)
         settled[entry.target] = entry
     return settled
+
+
+def _is_a_persons(entry: Entry) -> bool:
+    is_proposed = entry.why.startswith(NEW_HEAD) or entry.why.endswith(OWN_VALUE)
+    return entry.status == "confirmed" or (entry.status == "keep" and not is_proposed)
+
+
+def lapsed(
+    start: CheckpointMapping, settled: Mapping[str, Entry], entries: Mapping[str, Entry]
+) -> Iterator[Entry]:
+    """A new answer in the place of a confirmed one that no longer fits needs another look."""
+    for old in start.entries:
+        new = entries.get(old.target)
+        if old.status == "confirmed" and old.target not in settled and new and new.is_filled:
+            why = f"The entry that you confirmed does not fit these checkpoints. {new.why}"
+            yield replace(new, status="review", why=why)
 
 
 def pieces_by_tensor(side: Side) -> dict[str, list[Layer]]:

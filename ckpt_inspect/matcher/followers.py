@@ -14,6 +14,7 @@ from ..ops import KINDS, Op
 from ..ops.fitting import squeezed
 from .layer import Side
 
+OWN_VALUE = "keeps its own value."
 REASONS = {
     "ema": "a moving average of the weights",
     "optimizer": "optimizer state",
@@ -46,7 +47,7 @@ def follow(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator
             if neighbour:
                 twin = source.checkpoint.get(_split(neighbour.sources[0])[0] + leaf, twin)
             found = _copied(tensor, part, twin, _inherited(neighbour))
-        why = f"It is {REASONS[part.kind]}, and keeps its own value."
+        why = f"It is {REASONS[part.kind]}, and {OWN_VALUE}"
         yield found or Entry(tensor.name, tensor.shape, tensor.dtype, status="keep", why=why)
 
 

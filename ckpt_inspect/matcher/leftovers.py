@@ -13,6 +13,7 @@ from ..ops.fitting import plain_fits, squeezed
 from .entries import entry_for
 from .layer import Layer, Pair, Side
 
+NEW_HEAD = "A new head"
 _MOST_COMPARED = 200
 _POSITION_OFFSET = 2  # some tables keep two rows in front for padding
 
@@ -148,7 +149,7 @@ class Leftovers:
         other = self._namesakes[layer.family]
         if other and layer.kind in ("dense", "conv") and self._is_head(layer, other):
             sizes = f"it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}"
-            return replace(entry, status="keep", why=f"A new head: {sizes}.")
+            return replace(entry, status="keep", why=f"{NEW_HEAD}: {sizes}.")
         if other and overlap(layer, other) > 0.7:
             return replace(entry, why=f"{other.label} has its name but another size.")
         return replace(entry, why="No source layer that is left fits it.")

@@ -47,11 +47,11 @@ def propose(
     """
     target = open_checkpoint(target)
     whole = open_checkpoint(source, like=target)
-    if start is not None and not isinstance(start, Mapping):
-        start = Mapping.load(start)
+    if not isinstance(start, Mapping):
+        start = Mapping(()) if start is None else Mapping.load(start)
     source = hints.selected(whole, include, exclude)
     aliases = hints.aliases(source, target, rename)
-    settled = corrections.settled_entries(start, whole, target) if start is not None else {}
+    settled = corrections.settled_entries(start, whole, target)
     ours, theirs = read_sides(target, source, aliases, order)
 
     hinted = hints.exact_entries(aliases, source, target)
@@ -67,6 +67,7 @@ def propose(
     entries |= _by_target(Leftovers(ours, theirs, pairs, entries).fill())
     choose_copy(entries, ours, theirs, settled)
     spread(entries, settled, whole)
+    entries |= _by_target(corrections.lapsed(start, settled, entries))
     entries |= _by_target(followers.follow(ours, theirs, entries))
 
     advisor = PairAdvisor(ours, theirs, writer.layers, writer.questions, by_names=dict(entries))

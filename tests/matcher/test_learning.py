@@ -88,6 +88,18 @@ def test_a_saved_mapping_carries_to_a_deeper_and_wider_model(tmp_path):
     assert large.problems(sides[0]) == []
 
 
+def test_a_confirmed_entry_that_no_longer_fits_is_not_replaced_in_silence():
+    first = ci.propose(*pair(cnn(head="classifier"), cnn())).confirm("*")
+    entry = ci.propose(*pair(cnn(), cnn()), start=first)["fc.weight"]
+    assert (entry.sources, entry.status) == (("fc.weight",), "review")
+
+
+def test_a_head_that_was_new_is_filled_once_it_fits():
+    first = ci.propose(*pair(cnn(classes=4), cnn()))
+    assert first["fc.weight"].status == "keep"
+    assert ci.propose(*pair(cnn(), cnn()), start=first)["fc.weight"].status == "sure"
+
+
 TWO_COPIES = prefixed("teacher.", cnn()) | prefixed("student.", cnn())
 
 
