@@ -11,7 +11,7 @@ from ..ops import Op, Ops
 from ..ops.fitting import fits
 from ..ops.recipes import TRANSPOSE, resizes
 from . import likeness, settings
-from .answers import answered
+from .answers import answered, interleaved
 from .corrections import pieces_by_tensor
 from .layer import Layer, Pair, Side
 from .leftovers import overlap
@@ -88,6 +88,11 @@ class PairAdvisor:
             for place, (label, answer) in enumerate(question.answers.items()):
                 if way := answered(pairs, role, answer):
                     yield replace(way, why=f"The same source, {label}.", score=0.9 - 0.01 * place)
+        cut = [x for pair in pairs or () for x in (pair.target, pair.source) if x.rows]
+        if pairs and cut and not cut[0].stacked:
+            for label, answer in interleaved(min(x.shape[0] for x in cut)).items():
+                if cut[0].has("is_q", "is_k", "is_v") and (way := answered(pairs, role, answer)):
+                    yield replace(way, why=f"The same source, {label}.", score=0.45)
         if entry.sources and len(entry.shape) == 2 and entry.shape[0] == entry.shape[1]:
             is_turned = entry.ops[-1:] == (TRANSPOSE,)
             ops = entry.ops[:-1] if is_turned else (*entry.ops, TRANSPOSE)

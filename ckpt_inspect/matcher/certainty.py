@@ -6,6 +6,8 @@ names, by the numbering, by an order that both sides keep, or by other pairs tha
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator
+
 import numpy as np
 
 from ..dtypes import Array
@@ -24,6 +26,8 @@ def judge(found: Assignment) -> list[Pair]:
     rivals = Rivals(found)
     given = found.chosen(found.taught.given)
     doubts = [_norm_doubt(found, index) for index in range(len(found.rows))]
+    for index in _wrapped(found):
+        doubts[index] = "Its repeats pair up out of order, so their numbers may be shifted."
     supported = _supported(found, rivals) & [not doubt for doubt in doubts]
     kinds = [codes(layer.family for layer in side)[0] for side in (found.targets, found.sources)]
     sure = np.zeros(len(found.rows), bool)
@@ -58,8 +62,35 @@ def _supported(found: Assignment, rivals: Rivals) -> Array:
     empty = (found.target.layers[index] for index in rivals.spares[0].layers)
     if any(x.kind == "conv" and not x.has(*vocabulary.TASK_BOUND) for x in empty):
         placed &= [bool(layer.indices) or layer.kind != "dense" for layer in found.targets]
-    is_told = found.chosen(found.same_path) | found.chosen(found.taught.kinds)
+    pairs = list(zip(found.targets, found.sources, strict=True))
+    plain &= [one.has("aux") == other.has("aux") for one, other in pairs]
+    plain &= named | [not _name_other_things(*pair) for pair in pairs]
+    is_twin = found.chosen(found.same_path & ~found.names.conflict)
+    is_told = is_twin | found.chosen(found.taught.kinds)
     return ((named | placed | nothing_else) & plain & ~rivals.steps.is_astray) | is_told
+
+
+def _name_other_things(one: Layer, other: Layer) -> bool:
+    """Two heads that each have a word of their own, such as `boxes` and `angles`."""
+    usual = {*vocabulary.CONCEPTS.values(), *vocabulary.GENERIC}
+    is_alone = one.kind == "dense" and not one.indices and not other.indices
+    return is_alone and bool(one.own_concepts - usual) and bool(other.own_concepts - usual)
+
+
+def _wrapped(found: Assignment) -> Iterator[int]:
+    """Pairs in a series of like-named layers whose numbers neither rise nor fall together."""
+    series: dict[Hashable, list[tuple[tuple[int, ...], tuple[int, ...], int]]] = {}
+    for index, (one, other) in enumerate(zip(found.targets, found.sources, strict=True)):
+        if one.own_name == other.own_name:
+            for fixed in ((one.family, other.family), (one.indices, other.indices)):
+                key = (one.templates, other.templates, one.shape, fixed)
+                series.setdefault(key, []).append((one.numbers, other.numbers, index))
+    is_twin = found.chosen(found.same_path)
+    for members in series.values():
+        theirs = [numbers for _, numbers, _ in sorted(members)]
+        indices = [index for *_, index in members]
+        if is_twin[indices].any() and theirs not in (sorted(theirs), sorted(theirs, reverse=True)):
+            yield from indices
 
 
 def _may_be_shifted(found: Assignment, sure: Array) -> Array:
@@ -135,6 +166,8 @@ def _why(found: Assignment, rivals: Rivals, index: int) -> str:
     cell = (found.rows[index], found.columns[index])
     if found.taught.kinds[cell]:
         return "It follows what you settled."
+    if found.same_path[cell] and found.sources[index].is_renumbered:
+        return "The layer has the same name and size, and one side starts counting later."
     if found.same_path[cell]:
         return "The layer has the same name and size on both sides."
     alone = np.count_nonzero(found.fit[cell[0]]) == 1

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..checkpoint import Tensor
 from ..mapping import Entry, Status
-from ..naming.families import natural_key
+from ..naming.families import natural_key, split_leaf
 from ..naming.parts import Part
 from ..ops import KINDS, Op
 from ..ops.fitting import squeezed
@@ -31,7 +31,7 @@ def follow(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator
     if not rest:
         return
     slots = {part: name for name, part in source.parts.items() if part.owner}
-    modules = {_split(entry.target)[0]: entry for entry in entries.values() if entry.sources}
+    modules = {split_leaf(entry.target)[0]: entry for entry in entries.values() if entry.sources}
     alike = _alike(rest, source)
     # A step count without the optimizer's slots would spoil its bias correction.
     starts_afresh = _has_slots(target) and not _has_slots(source)
@@ -41,11 +41,11 @@ def follow(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator
         if part.owner and part.owner in entries:
             found = _after_owner(tensor, part, entries[part.owner], slots)
         elif not (part.kind == "training" and starts_afresh):
-            module, leaf = _split(tensor.name)
+            module, leaf = split_leaf(tensor.name)
             neighbour = modules.get(module)
             twin = alike.get(tensor.name) if part.kind != "counter" or not module else None
             if neighbour:
-                twin = source.checkpoint.get(_split(neighbour.sources[0])[0] + leaf, twin)
+                twin = source.checkpoint.get(split_leaf(neighbour.sources[0])[0] + leaf, twin)
             found = _copied(tensor, part, twin, _inherited(neighbour))
         why = f"It is {REASONS[part.kind]}, and {OWN_VALUE}"
         yield found or Entry(tensor.name, tensor.shape, tensor.dtype, status="keep", why=why)
@@ -83,11 +83,6 @@ def _inherited(owner: Entry | None) -> Status:
     return "review" if owner.status == "review" or changes_values else "sure"
 
 
-def _split(name: str) -> tuple[str, str]:
-    cut = max(name.rfind("."), name.rfind("/")) + 1
-    return name[:cut], name[cut:]
-
-
 def _alike(rest: list[Tensor], source: Side) -> dict[str, Tensor]:
     """Buffers of one last name and shape pair up in order, if both sides have as many."""
     spare = [
@@ -98,7 +93,7 @@ def _alike(rest: list[Tensor], source: Side) -> dict[str, Tensor]:
     groups: list[dict[Hashable, list[Tensor]]] = [{}, {}]
     for found, tensors in zip(groups, (rest, spare), strict=True):
         for tensor in sorted(tensors, key=lambda tensor: natural_key(tensor.name)):
-            leaf = re.sub(r":[0-9]+$", "", _split(tensor.name)[1])
+            leaf = re.sub(r":[0-9]+$", "", split_leaf(tensor.name)[1])
             found.setdefault((leaf, squeezed(tensor.shape)), []).append(tensor)
     result = {t.name: source.checkpoint[t.name] for t in rest if t.name in source.checkpoint}
     for key, ours in groups[0].items():

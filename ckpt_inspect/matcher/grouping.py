@@ -71,7 +71,7 @@ def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
             inner, role = (leaf, *(f"copy{position}",) * ((leaf,) in layers)), "weight"
         layer = layers[inner] = layers.get(inner) or Layer((*path, *inner), {}, position)
         layer.tensors[role] = tensor
-        if role in ("weight", "table"):
+        if role in ("weight", "table") or (role == "scale" and not layer.leaf):
             layer.leaf, layer.position = leaf.lower(), position
     for layer in layers.values():
         yield from _with_plain_roles(layer)
@@ -118,6 +118,8 @@ def _spelled_out(members: Members) -> Members:
         renamed = {"bias": "pointwise_bias"}
     elif "depthwise_kernel" in leaves:
         renamed = {"bias": "depthwise_bias"}
+    elif "weight_orig" in leaves:
+        renamed = {"bias": "orig_bias", "weight_orig": "orig_weight"}
     elif "weight_v" in leaves:
         renamed = {"bias": "direction_bias", "weight_v": "direction_weight"}
     return [(renamed.get(leaf, leaf), tensor, at) for leaf, tensor, at in members]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
 from ..mapping import Candidate, Entry
+from ..mapping import Mapping as CheckpointMapping
+from ..naming.families import split_leaf
 from ..naming.patterns import Pattern, matching
 from ..ops.fitting import plain_fits
 from ..tables import records
@@ -16,7 +20,8 @@ from ..text import read_text
 from .entries import entry_for
 
 Renames = Mapping[str, str] | str | os.PathLike[str]
-Patterns = str | Iterable[str]
+Patterns = str | Collection[str]
+_KERNEL_LEAVES = ("weight", "kernel", "kernel:0", "gamma", "w")
 _SOURCE_HEADS = {"source", "sources", "from", "old", "src", "source name", "old name"}
 _TARGET_HEADS = {"target", "to", "new", "dst", "target name", "new name"}
 
@@ -68,7 +73,52 @@ def aliases(source: Checkpoint, target: Checkpoint, rename: Renames | None) -> d
         found.update({k: v for k, v in renamed.items() if k not in found})
     if problems:
         raise MappingError(f"{label} does not fit these checkpoints:", problems)
-    return found
+    return _with_their_layers(found, source)
+
+
+def _with_their_layers(renamed: dict[str, str], source: Checkpoint) -> dict[str, str]:
+    """A bias that no rule names goes where its weight goes."""
+    split = {name: (*split_leaf(name), split_leaf(new)[0]) for name, new in renamed.items()}
+    modules = {old: new for old, leaf, new in split.values() if old and leaf in _KERNEL_LEAVES}
+    beside = ((name, *split_leaf(name)) for name in source if name not in renamed)
+    return renamed | {name: modules[old] + leaf for name, old, leaf in beside if old in modules}
+
+
+def overruled(
+    entries: Iterable[Entry],
+    aliases: Mapping[str, str],
+    target: Checkpoint,
+    settled: Container[str],
+) -> Iterator[Entry]:
+    """Entries that take a source which a renaming meant for another target."""
+    for entry in entries if aliases else ():
+        meant = [aliases[name] for name in entry.sources if aliases.get(name, "") in target]
+        if meant and entry.target not in meant and entry.target not in settled:
+            why = f"Your renaming gives its source to {meant[0]}, which it does not fit."
+            yield replace(entry, status="review", why=why)
+
+
+def check_forms(start: Any, rename: Any, include: Any, exclude: Any, order: Any) -> None:
+    path = (type(None), str, os.PathLike)
+    problems = {
+        "start is a Mapping or its path": not isinstance(start, (*path, CheckpointMapping)),
+        "rename is a dict or the path of a CSV file": not isinstance(rename, (*path, Mapping)),
+        "include and exclude are a pattern or a list of patterns": not all(
+            given is None or _is_texts(given) for given in (include, exclude)
+        ),
+        "order is a list of source names and a list of target names": order is not None
+        and not (
+            isinstance(order, list | tuple)
+            and len(order) == 2
+            and all(_is_texts(side) and not isinstance(side, str) for side in order)
+        ),
+    }
+    if wrong := [rule for rule, is_broken in problems.items() if is_broken]:
+        raise CheckpointError(f"In propose, {'; '.join(wrong)}.")
+
+
+def _is_texts(given: Any) -> bool:
+    return isinstance(given, Collection) and all(isinstance(item, str) for item in given)
 
 
 def _by_pattern(source: Checkpoint, old: str, new: str) -> dict[str, str]:

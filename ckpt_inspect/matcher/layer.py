@@ -8,8 +8,9 @@ from functools import cached_property, lru_cache
 
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import Shape
+from ..naming.families import split_leaf
 from ..naming.parts import Part
-from . import words
+from . import vocabulary, words
 from .words import Path
 
 
@@ -64,6 +65,7 @@ class Layer:
     numbers: tuple[int, ...] = field(init=False, repr=False)
     indices: tuple[int, ...] = field(init=False, repr=False)
     family: Hashable = field(init=False, repr=False)
+    is_renumbered: bool = False
     in_series: bool = False  # its own number counts through the model, as in `conv2d_57`
 
     def __post_init__(self) -> None:
@@ -106,7 +108,8 @@ class Layer:
 
     @property
     def label(self) -> str:
-        return ".".join(self.origin.path) or self.main.name
+        module = split_leaf(self.main.name)[0][:-1]
+        return module if module and self.leaf in vocabulary.ROLES else self.main.name
 
     @property
     def own_numbers(self) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ..checkpoint import Tensor
@@ -26,8 +26,14 @@ def overlap(one: Layer, other: Layer) -> float:
 
 class Leftovers:
     def __init__(
-        self, target: Side, source: Side, pairs: list[Pair], entries: Mapping[str, Entry]
+        self,
+        target: Side,
+        source: Side,
+        pairs: list[Pair],
+        entries: Mapping[str, Entry],
+        excluded: Iterable[Tensor],
     ) -> None:
+        self._excluded = {tensor.size for tensor in excluded}
         self._target, self._source, self._entries = target, source, entries
         self._partner = {pair.target.origin: pair.source.origin for pair in pairs}
         used = {name for entry in entries.values() for name in entry.sources}
@@ -77,26 +83,31 @@ class Leftovers:
             if other_head and layer.kind != "table"
             else ""
         )
-        if tie.doubt or any(x.shape_class == layer.shape_class for x in self._spare):
+        bias = layer.tensors.get("bias")
+        if bias and not self._with_bias_of(bias.shape):
+            doubt = f"It may be tied to {table.name}, but the source lacks its bias."
+        if (
+            tie.doubt
+            or tensor.size in self._excluded
+            or any(x.shape_class == layer.shape_class for x in self._spare)
+        ):
             doubt = f"It may be tied to {table.name}, but another source fits too."
         return entry_for(tensor, Candidate((table.name,), ways[0]), why, doubt)
+
+    def _with_bias_of(self, shape: Shape) -> list[Layer]:
+        return [
+            x for x in self._origins if "bias" in x.tensors and x.tensors["bias"].shape == shape
+        ]
 
     def _loose_bias(self, layer: Layer, role: str, tensor: Tensor) -> Entry | None:
         """A bias that one side keeps in its layer and the other beside it."""
         if role != "bias":
             return None
         words = [pair.target.shape for pair in self._vocabularies]
-        if not layer.indices and any(tensor.size == shape[0] > shape[-1] for shape in words):
-            found = [
-                x
-                for x in self._origins
-                if "bias" in x.tensors and x.tensors["bias"].shape == tensor.shape
-            ]
-            if found:
-                bias = max(found, key=lambda x: overlap(layer, x)).tensors["bias"]
-                return entry_for(
-                    tensor, Candidate((bias.name,)), "It is the bias of the vocabulary."
-                )
+        is_for_words = any(tensor.size == shape[0] > shape[-1] for shape in words)
+        if is_for_words and not layer.indices and (found := self._with_bias_of(tensor.shape)):
+            bias = max(found, key=lambda x: overlap(layer, x)).tensors["bias"]
+            return entry_for(tensor, Candidate((bias.name,)), "It is the bias of the vocabulary.")
         alone = len(layer.tensors) == 1
         fitting = [
             (overlap(layer, other), index)

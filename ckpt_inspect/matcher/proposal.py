@@ -45,6 +45,7 @@ def propose(
     values: whether to compare values, for two sides that hold the same trained weights. By
         default a few small tensors are read to find out.
     """
+    hints.check_forms(start, rename, include, exclude, order)
     target = open_checkpoint(target)
     whole = open_checkpoint(source, like=target)
     if not isinstance(start, Mapping):
@@ -64,7 +65,9 @@ def propose(
     for name, entry in hinted.items():
         if entries[name].sources != entry.sources and name not in settled:
             entries[name] = entry
-    entries |= _by_target(Leftovers(ours, theirs, pairs, entries).fill())
+    entries |= _by_target(hints.overruled(entries.values(), aliases, target, settled))
+    excluded = (tensor for name, tensor in whole.items() if name not in source)
+    entries |= _by_target(Leftovers(ours, theirs, pairs, entries, excluded).fill())
     choose_copy(entries, ours, theirs, settled)
     spread(entries, settled, whole)
     entries |= _by_target(corrections.lapsed(start, settled, entries))

@@ -11,6 +11,7 @@ from .fusions import cut_fused_layers
 from .grouping import group
 from .layer import Layer, Side
 from .purposes import name_purposes
+from .renumbering import renumber
 from .scans import scanned_blocks, unrolled
 
 
@@ -38,6 +39,8 @@ def read_sides(
             side.layers = nameless.regroup(side.layers, side.framework, other.layers)
         if run:
             _put_in_run_order(side, run)
+    if not aliases:
+        renumber(sides[1].layers, sides[0].layers)
     if not scanned_blocks(sides[0].layers):
         sides[1].layers = list(unrolled(sides[1].layers, scanned_blocks(sides[1].layers)))
     for side in sides:

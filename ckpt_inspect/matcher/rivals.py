@@ -115,6 +115,11 @@ class Rivals:
         )
 
         fits = instead(found.fit) >= self._least_fit
+        is_counted = [
+            bool(a.indices or b.indices) or a.kind != "dense"
+            for a, b in zip(found.targets, found.sources, strict=True)
+        ]
+        beyond &= np.array(is_counted)[:, None]
         beyond &= fits.any(1).mean() < settings.MOSTLY  # unless it is a second copy of it all
         return Spares(spare, fits & ~_ruled_out(margin, by_index | by_count | beyond))
 

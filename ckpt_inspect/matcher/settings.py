@@ -57,5 +57,6 @@ CANDIDATES = 8
 
 # What is read to tell whether both sides hold the same trained weights.
 VALUE_PROBES = 6
+SAME_VALUES_SHARE = 0.25  # with fewer tensors found, other values are no sign of a fault
 PROBED_SOURCES = 300
 PROBED_ELEMENTS = 4_000_000

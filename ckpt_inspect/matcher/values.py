@@ -111,7 +111,7 @@ class ValueMatcher:
             elif entry.sources:
                 missed.append(entry)
         # Where most values differ, the target was trained on, and a difference means nothing.
-        for entry in missed if found > len(missed) else ():
+        for entry in missed if found > settings.SAME_VALUES_SHARE * (found + len(missed)) else ():
             why = f"The names lead here, but the target holds other values. {entry.why}"
             yield replace(entry, status="review", why=why)
 

@@ -18,6 +18,12 @@ def natural_key(name: str) -> list[tuple[str, int]]:
     return list(zip(pieces[::2], [*map(int, pieces[1::2]), -1], strict=True))
 
 
+def split_leaf(name: str) -> tuple[str, str]:
+    """The module with its closing separator, and the last name."""
+    cut = max(name.rfind("."), name.rfind("/")) + 1
+    return name[:cut], name[cut:]
+
+
 @lru_cache(maxsize=1 << 17)
 def split_indices(name: str) -> tuple[Family, tuple[int, ...]]:
     """The text around a name's block indices, and those indices.

@@ -160,3 +160,21 @@ def test_a_mistake_in_a_rename_table_gets_its_line(tmp_path, row, message):
 def test_a_pattern_that_matches_nothing_is_refused():
     with pytest.raises(ci.CheckpointError, match="matches 'ema"):
         ci.propose(*pair(cnn(), cnn()), include="ema.*")
+
+
+def test_a_renamed_weight_takes_its_bias_along():
+    shapes = dense("q", 8, 8) | dense("k", 8, 8)
+    swap = {"q.weight": "k.weight", "k.weight": "q.weight"}
+    assert ci.propose(*pair(shapes, shapes), rename=swap)["q.bias"].sources == ("k.bias",)
+
+
+def test_a_renaming_that_shifts_does_not_wrap_around_in_silence():
+    shapes = {f"h.{i}.fc.weight": (8, 8) for i in range(4)}
+    mapping = ci.propose(*pair(shapes, shapes), rename={"h.{i}.*": "h.{i+1}.*"})
+    assert [entry.status == "sure" for entry in mapping.entries] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("hint", [{"rename": [1]}, {"start": {}}, {"include": 3}, {"order": "ab"}])
+def test_a_hint_of_the_wrong_form_names_the_right_one(hint):
+    with pytest.raises(ci.CheckpointError, match=f"In propose, {min(hint)}"):
+        ci.propose(*pair(cnn(), cnn()), **hint)

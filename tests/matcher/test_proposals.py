@@ -264,3 +264,28 @@ def test_a_grouped_convolution_is_cut_into_its_groups():
     entry = propose(source, target)["conv.convs.7.weight"]
     assert np.array_equal(made(entry, values), values["conv.weight"][28:32])
     assert propose(target, source)["conv.weight"].sources == tuple(target)
+
+
+@pytest.mark.parametrize("name", ["blocks.{}.fc", "layers.{}", "conv{}"])
+def test_equal_names_that_count_from_one_and_from_zero_are_shifted(name):
+    source, target = ({f"{name.format(i + n)}.weight": (8, 8) for i in range(4)} for n in (1, 0))
+    mapping = propose(source, target)
+    assert [entry.sources[0] for entry in mapping.entries] == list(source)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        (dense("fc3", 8, 8) | dense("fc4", 8, 8), dense("head", 8, 8)),
+        (dense("angle_head", 8, 4), dense("bbox_reg", 8, 4)),
+        (dense("aux_head", 8, 4), dense("head", 8, 4)),
+    ],
+)
+def test_a_head_that_only_fits_is_not_sure(source, target):
+    mapping = propose(dense("fc1", 6, 8) | source, dense("fc1", 6, 8) | target)
+    assert {mapping[name].status for name in target} == {"review"}
+
+
+def test_a_head_that_was_left_out_is_not_tied_in_silence():
+    mapping = propose(models.split_gpt(), models.split_gpt(), exclude="lm_head")
+    assert mapping["lm_head.weight"].status == "review"

@@ -61,3 +61,15 @@ def test_other_values_change_nothing():
 def test_a_listing_has_no_values_to_compare():
     with pytest.raises(ci.CheckpointError, match="listing"):
         ci.propose(models.arrays(models.cnn()), models.listing(models.cnn()), values=True)
+
+
+def test_values_show_that_a_fused_layer_goes_head_by_head():
+    fused = models.arrays(models.dense("attn.qkv", 64, 192) | models.dense("fc", 64, 24))
+    split = {name: array for name, array in fused.items() if name.startswith("fc")}
+    for leaf in ("weight", "bias"):
+        whole = fused[f"attn.qkv.{leaf}"]
+        for index, part in enumerate("qkv"):
+            rows = whole.reshape(4, 3, 16, -1)[:, index]
+            split[f"attn.{part}.{leaf}"] = rows.reshape(64, *whole.shape[1:])
+    assert_gives(ci.propose(fused, split), fused, split)
+    assert_gives(ci.propose(split, fused), split, fused)
