@@ -12,7 +12,7 @@ import numpy as np
 from ..checkpoint import Tensor
 from ..dtypes import Array, Shape, numpy_dtype
 from ..errors import CheckpointError
-from ..ops import KINDS, Op, result_shape
+from ..ops import Op, result_shape
 from ..ops.layout import slice_range
 from ..storage import Computed, RawBytes
 from .casting import Losses
@@ -63,7 +63,7 @@ def _streamed(recipe: Recipe, losses: Losses, scratch: Scratch | None) -> View:
         if op.name == "cast":
             views = [Stepped(view, recipe.cast(losses, op)) for view in views]
         elif op.name == "scale":
-            views = [Stepped(view, partial(_applied, op)) for view in views]
+            views = [Stepped(view, recipe.checked(losses, op)) for view in views]
         elif op.name == "resize" and op.get("fill") != "mean" and not changed:
             zero = np.zeros((), numpy_dtype(recipe.sources[0].dtype))
             views = [_resized(view, op, zero) for view in views]
@@ -80,10 +80,6 @@ def _streamed(recipe: Recipe, losses: Losses, scratch: Scratch | None) -> View:
     if dtypes == {recipe.dtype} and not changed:
         return views[0]
     return Stepped(views[0], recipe.cast(losses))
-
-
-def _applied(op: Op, values: Array) -> Array:
-    return KINDS[op.name].apply(values, op)
 
 
 def _moved(view: View, op: Op) -> View:

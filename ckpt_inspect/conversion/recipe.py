@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, Array, is_float, is_integer
 from ..errors import MappingError, nearest
 from ..mapping import Entry, Mapping
-from ..ops import Op, Ops, evaluate, is_join
+from ..ops import Op, Ops, is_join
 from ..storage import Computed, RawBytes
+from .arithmetic import CheckedOp
 from .casting import Cast, Losses, needs_cast_op
 
 DEQUANTIZE_HINT = "If it is quantised, open it with dequantize=True (--dequantize)."
@@ -36,10 +35,13 @@ class Recipe:
             if op.name == "cast":
                 arrays = list(map(self.cast(losses, op), arrays))
             elif is_join(op) or not arrays:
-                arrays = [np.asarray(evaluate(arrays, [op]))]
+                arrays = [self.checked(losses, op)(*arrays)]
             else:
-                arrays = [np.asarray(evaluate([array], [op])) for array in arrays]
+                arrays = list(map(self.checked(losses, op), arrays))
         return self.cast(losses)(arrays[0])
+
+    def checked(self, losses: Losses, op: Op) -> CheckedOp:
+        return CheckedOp(self.name, op, self.allow_overflow, losses)
 
     def cast(self, losses: Losses, op: Op | None = None) -> Cast:
         """The cast that an op asks for, or the last one, to the entry's dtype."""

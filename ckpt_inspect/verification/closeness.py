@@ -13,6 +13,7 @@ from ..dtypes import Array, Shape
 from ..ops.fitting import squeezed
 
 MASKED = 1e30  # stands for infinity in attention masks
+LEAST_MASK = 1e3  # from here on, values far above all others are taken for a finite mask
 GROSS = 0.05  # an error this large is no small fault: another layout or other weights are likelier
 SAMPLED_ROWS = 64
 MOST_COLUMN_PAIRS = 1 << 30
@@ -58,9 +59,18 @@ def numbers(array: Array) -> Array:
     return array.astype(np.float64 if array.dtype.kind in "iu" else np.float32)
 
 
+def is_whole(array: Array) -> bool:
+    return array.dtype.kind in "iub"
+
+
 def error(found: Array, expected: Array) -> float:
     """The largest difference over the largest expected value, or the mean over the mean if that is
-    worse: the first shows a fault in a few places, the second one that outliers would drown."""
+    worse: the first shows a fault in a few places, the second one that outliers would drown.
+
+    Masked places are judged apart from the rest. Integers have no scale: any difference is 1.
+    """
+    if is_whole(found) and is_whole(expected) and found.shape == expected.shape:
+        return float(not np.array_equal(found, expected))
     found, expected = numbers(found), numbers(expected)
     if found.shape != expected.shape:
         return math.inf
@@ -74,11 +84,36 @@ def error(found: Array, expected: Array) -> float:
             if not np.array_equal(next(rest), next(rest), equal_nan=True):
                 return math.inf
             return error(found[usable], expected[usable])
+        if scale >= LEAST_MASK and (mask := _finite_mask(expected, scale)) is not None:
+            ours, theirs = found[~mask], expected[~mask]
+            others = error(ours, theirs) if theirs.any() else error(ours + 1, theirs + 1)
+            return max(error(found[mask], expected[mask]), others)
         difference = np.asarray(found - expected)
         worst = float(np.abs(difference, out=difference).max())
         if not worst or not math.isfinite(worst):
             return math.inf if worst else 0.0
         return max(worst / scale, float(difference.sum()) / mass(expected)) if scale else 1.0
+
+
+def _finite_mask(array: Array, scale: float) -> Array | None:
+    """The places of the largest values, if a wide gap parts them from all the others."""
+    magnitudes = np.abs(array)
+    mask: Array = magnitudes > scale / 4
+    is_apart = not mask.all() and np.array_equal(mask, magnitudes > scale / 64)
+    return mask if is_apart else None
+
+
+def unmasked(found: Array, expected: Array) -> tuple[Array, Array]:
+    """Both as numbers, with zeros where the expected values are masked and those found are too."""
+    found, expected = numbers(found), numbers(expected)
+    if found.shape != expected.shape:
+        return found, expected
+    while not (scale := float(np.abs(expected).max(initial=0))) < LEAST_MASK:
+        mask = _finite_mask(expected, scale) if scale < MASKED else ~(np.abs(expected) < MASKED)
+        if mask is None or error(found[mask], expected[mask]) > GROSS:
+            break
+        found, expected = np.where(mask, 0, found), np.where(mask, 0, expected)
+    return found, expected
 
 
 def mass(array: Array) -> float:

@@ -15,13 +15,15 @@ from operator import le
 from ..dtypes import Array, is_float
 from ..mapping import Entry
 from ..ops import KINDS
-from .closeness import MOVED, SHUFFLED, mass
+from .closeness import MOVED, SHUFFLED, Alignment, is_whole, mass
 from .outputs import paired_outputs
 from .reference import PERMUTING, Entries, Match, Reference, containers_of, layers_of
+from .scrutiny import hidden_error, is_near_tie
 from .trace import Call, Point, Trace
 
 NOISE_MARGIN = 3  # how far above the measured effect of rounding an error may be
 HEALED = 1e-4  # the share of a harmless difference that may be left of it
+RANKED = 4  # how many of the last values an index may have been chosen from
 
 
 @dataclass
@@ -131,12 +133,32 @@ class Comparison:
         has_moved = any(row.agrees and row.match.layout == MOVED for row in self.rows)
         given = root.outputs if outputs is None else outputs
         pairs, note = paired_outputs(given, end.call.outputs, allowed, has_moved=has_moved)
-        if note and note not in self.notes:
-            self.notes.append(note)
+        self._note(note)
+        pairs = self._scrutinised(given, pairs, allowed)
         return [
             Row(Point(root, "output"), given[place], Match(*found, end), allowed, before, place)
             for place, found in pairs.items()
         ]
+
+    def _note(self, note: str) -> None:
+        if note and note not in self.notes:
+            self.notes.append(note)
+
+    def _scrutinised(
+        self, given: dict[str, Array], pairs: dict[str, Alignment], allowed: float
+    ) -> dict[str, Alignment]:
+        precision, judged = self.reference.precision, dict(pairs)
+        agreed = [(row.value, row.match.expected) for row in self.rows if row.agrees]
+        agreed += [(given[p], pair.expected) for p, pair in pairs.items() if pair.error <= allowed]
+        scores = [pair for pair in agreed[::-1] if not is_whole(pair[0])][:RANKED]
+        for place, pair in pairs.items():
+            if 0 < pair.error <= allowed:
+                hidden = hidden_error(given[place], pair.expected, precision)
+                judged[place] = pair._replace(error=max(pair.error, hidden))
+            elif pair.error and is_near_tie(given[place], pair.expected, scores, precision):
+                judged[place] = pair._replace(error=0.0)
+                self._note("Some returned indices differ, where the scores tie within rounding.")
+        return judged
 
     def _rows(self) -> Iterator[Row]:
         before = 0.0

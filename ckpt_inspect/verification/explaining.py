@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..dtypes import Array, is_float
 from . import settings, signatures, symptoms
-from .closeness import GROSS, SHUFFLED, error, numbers
+from .closeness import GROSS, SHUFFLED, error, is_whole, unmasked
 from .comparison import Comparison, Row
 from .divergence import Divergence, Fault, named
 from .gap import Gap
@@ -70,10 +70,8 @@ class Explanation:
         ):
             for call in suspects:
                 module = trace.modules[call.path]
-                is_training = module.settings.get("training")
-                is_training = module.settings.get("use_batch_statistics", is_training)
                 is_changed = module.kind.lower().startswith(_RANDOM_OR_STATEFUL)
-                if is_training and is_changed and not _passes_on(call):
+                if module.is_training and is_changed and not _passes_on(call):
                     blamed = call if side == "target" else None
                     return self.divergence(in_train_mode(side, call.path, trace), blamed)
         return None
@@ -202,11 +200,12 @@ class Explanation:
     def _scale(self) -> Divergence | None:
         """What is lacking is a multiple of the value itself, or of an earlier one."""
         row, where = self.row, self.where
-        if not 4 * row.allowed < row.error < math.inf:
+        if is_whole(row.value) or not 4 * row.allowed < row.error < math.inf:
             return None
-        lack = numbers(row.match.expected) - numbers(row.value)
+        found, expected = unmasked(row.value, row.match.expected)
+        lack = expected - found
         slack = max(row.allowed / row.error, 1e-3)
-        if factor := signatures.multiple(lack, row.value, slack):
+        if factor := signatures.multiple(lack, found, slack):
             return self.divergence(
                 f"A scaling differs {where}: multiply the target's values by {1 + factor:.5g}."
             )

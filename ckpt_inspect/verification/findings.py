@@ -12,10 +12,11 @@ from ..errors import CheckpointError
 from ..mapping import Mapping
 from . import settings
 from .alternatives import what_was_wrong
-from .closeness import numbers, precision_of
+from .closeness import is_whole, numbers, precision_of
 from .comparison import Comparison, Row
 from .divergence import Divergence
 from .explaining import Explanation
+from .proving import in_batch_mode
 from .reference import Reference
 from .result import Compared
 from .trace import Trace
@@ -30,6 +31,14 @@ def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Refe
             f"{source.label} returns NaN on these inputs, so it proves nothing about a port. "
             "Give other inputs, or look at its weights with ci.health."
         )
+    for trace in (source, target):
+        first = trace.root.first("input")
+        values = [a for call in trace.calls for a in call.outputs.values()]
+        if not any(a.size for a in (values if first is None else [first])):
+            raise CheckpointError(
+                f"{trace.label} was given an empty input, which proves nothing about a port. "
+                "Give a batch with at least one example."
+            )
     entries = mapping.entries if mapping else ()
     dtypes = chain(
         (a.dtype.name for t in (source, target) for c in t.calls for a in c.outputs.values()),
@@ -38,6 +47,15 @@ def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Refe
     )
     tensors = dict.fromkeys(chain(source.weights, *(entry.sources for entry in entries)))
     return Reference(source, tensors, precision_of(dtypes))
+
+
+def has_constant_inputs(trace: Trace) -> bool:
+    """A constant beside the main input, such as a mask of ones or a zero state, is normal."""
+    inputs = [array for array in trace.root.inputs if array.size]
+    constant = [bool((array == array.flat[0]).all()) for array in inputs]
+    if not inputs:
+        return False
+    return all(constant) or (constant[0] and inputs[0].size > 1 and not is_whole(inputs[0]))
 
 
 def first_fault(comparison: Comparison) -> tuple[Row | None, Divergence | None]:
@@ -115,8 +133,14 @@ def compared(comparison: Comparison) -> list[Compared]:
 
 def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
     """For a port that passes, what the run leaves open."""
+    notes = list(comparison.notes)
+    if has_constant_inputs(comparison.reference.trace):
+        notes.append(
+            "The inputs are constant, which hides many faults, so the run confirms nothing. "
+            "Give random or real ones."
+        )
     if fault:
-        return comparison.notes
+        return notes
     entries, trace = comparison.entries or {}, comparison.trace
     theirs = comparison.reference.trace.modules
     lists = {
@@ -126,6 +150,9 @@ def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
             if entry.status == "unmapped" and is_float(entry.dtype)
             if len(trace.users(name)) == 1  # a tied one has its values under another name
         ],
+        "These ran in train mode, which leaves their running statistics unchecked": in_batch_mode(
+            trace
+        ),
         "These differ from the source's, but the difference cancels out": [
             f"the {row.point.side} of {row.point.call.path}"
             for row in comparison.rows
@@ -142,7 +169,6 @@ def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
             )
         ],
     }
-    notes = list(comparison.notes)
     for text, names in lists.items():
         more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
         notes += [f"{text}: {', '.join(names[:NAMES_SHOWN])}{more}."] if names else []

@@ -9,15 +9,32 @@ from ..dtypes import is_float
 from ..mapping import Entry, Mapping
 from ..naming.families import family_of
 from .comparison import Comparison
+from .trace import Trace
 
 EXTRA_RUNS = 8
 
 
-def proven(mapping: Mapping, comparison: Comparison, is_used: Callable[[str], bool]) -> Mapping:
+def in_batch_mode(trace: Trace) -> list[str]:
+    """The norms that ran on the statistics of the batch, and so did not read their own."""
+    return [
+        path or "the model"
+        for path, module in trace.modules.items()
+        if path in trace.calls_at and module.is_training
+        if module.settings.get("track_running_stats", "batchnorm" in module.kind.lower())
+    ]
+
+
+def proven(
+    mapping: Mapping,
+    comparison: Comparison,
+    is_used: Callable[[str], bool],
+    is_trainable: Callable[[str], bool],
+) -> Mapping:
     """A layer that ran and agreed proves its tensors.
 
     A tensor outside any layer may never be read, as a mask token is not. One in review is put to
-    the test with `is_used`, once for all its siblings.
+    the test with `is_used`, once for all its siblings. In train mode, a tensor that is not trained
+    may be a running statistic, which is written but not read.
     """
     trace = comparison.trace
     ends = [row for row in comparison.rows if row.point.side == "output"]
@@ -29,6 +46,8 @@ def proven(mapping: Mapping, comparison: Comparison, is_used: Callable[[str], bo
         if not entry.is_filled or entry.status == "confirmed" or not is_float(entry.dtype):
             return False
         users = trace.users(entry.target)
+        if not is_trainable(entry.target) and any(trace.modules[p].is_training for p in users):
+            return False
         if agreed.intersection(users):
             return True
         if entry.status != "review":

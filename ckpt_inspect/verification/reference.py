@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..dtypes import Array, is_float
 from ..mapping import Entry
-from .closeness import GROSS, Alignment, Precision, align, align_channels, error, mass
+from .closeness import GROSS, Alignment, Precision, align, align_channels, error, is_whole, mass
 from .trace import Call, Point, Side, Trace
 
 Entries = abc.Mapping[str, Entry]
@@ -142,7 +142,7 @@ class Reference:
 
 def _comparable(value: Array, other: Array) -> bool:
     """Token ids are not features, and one step of a sequence is not the sequence."""
-    same_kind = (value.dtype.kind in "iub") == (other.dtype.kind in "iub")
+    same_kind = is_whole(value) == is_whole(other)
     return same_kind and (value.size == other.size or value.ndim == other.ndim)
 
 

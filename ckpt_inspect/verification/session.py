@@ -20,7 +20,7 @@ from .closeness import error
 from .comparison import Comparison, Row
 from .divergence import Divergence, named
 from .explaining import Explanation, in_train_mode
-from .findings import compared, first_fault, netted, notes_on, reference_for
+from .findings import compared, first_fault, has_constant_inputs, netted, notes_on, reference_for
 from .proving import proven
 from .recording import Run, Runner, summary
 from .reference import Reference
@@ -60,7 +60,15 @@ class Session:
                 raise self.loader.refusal(problems)
             if passes:
                 found = netted(found, start, self.mapping)
-                self.mapping = proven(self.mapping, self.comparison, self._is_used)
+            if has_constant_inputs(self.source_trace):
+                repairs = (e for e in self.mapping.entries if e.is_filled and e != start[e.target])
+                self.mapping = self.mapping.with_entries(
+                    replace(e, status="review") for e in repairs
+                )
+            elif passes:
+                self.mapping = proven(
+                    self.mapping, self.comparison, self._is_used, self._is_trainable
+                )
         notes = [*self.notes, *notes_on(first, found[0] if found else None)]
         return Result(compared(first), found, notes, self.mapping, start, passes)
 
@@ -225,6 +233,9 @@ class Session:
         path = self.run.failed_in.path if self.run.failed_in else ""
         cause = f"{named(path)} fails where the source runs, with {summary(failure)}."
         return Divergence(path, cause, fault="code")
+
+    def _is_trainable(self, name: str) -> bool:
+        return self.loader.framework.is_trainable(self.loader.slots[name].tensor)
 
     def _is_used(self, name: str) -> bool:
         """Whether other values in a tensor change what the target returns."""

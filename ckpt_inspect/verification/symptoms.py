@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..dtypes import Array
-from .closeness import SHUFFLED, align, numbers
+from .closeness import SHUFFLED, align, is_whole, unmasked
 from .comparison import Row
 
 EXACTLY = 1e-4  # once sorted, unrelated values come within the tolerance of half precision
@@ -28,7 +28,9 @@ def seen(row: Row, given: Row | None) -> str:
     """Only what was observed. `given` is how the input did, if this is a layer's output."""
     value, expected = row.value, row.match.expected
     text = f"the values are off by {row.error:.2g} of their scale"
-    if not np.isfinite(numbers(value)).all():
+    if is_whole(value) and is_whole(expected) and value.shape == expected.shape:
+        text = f"{np.count_nonzero(value != expected):,} of {value.size:,} integers differ"
+    elif not np.isfinite(unmasked(value, expected)[0]).all():
         text = "NaN or infinity appears"
     elif align(value, expected, EXACTLY, shuffled=True).error <= EXACTLY:
         text = "the right values come in another order"
@@ -44,9 +46,8 @@ def _agreeing_part(found: Array, expected: Array, within: float) -> str | None:
     """`inside`, `first` or `last`, if that part of a map or a sequence agrees."""
     if found.ndim < 3 or found.shape != expected.shape:
         return None
-    wrong = ~(
-        np.abs(numbers(found) - numbers(expected)) <= within * np.abs(numbers(expected)).max()
-    )
+    found, expected = unmasked(found, expected)
+    wrong = ~(np.abs(found - expected) <= within * np.abs(expected).max())
     maps = [(2, 3), (1, 2)] if found.ndim == 4 else []
     for rows, columns in maps:
         plane = wrong.any(tuple({0, 1, 2, 3} - {rows, columns}))

@@ -26,6 +26,10 @@ class Module:
     settings: abc.Mapping[str, Any] = field(default_factory=dict)
     standard: bool = False
 
+    @property
+    def is_training(self) -> bool:
+        return bool(self.settings.get("use_batch_statistics", self.settings.get("training")))
+
 
 class Weight(NamedTuple):
     shape: Shape

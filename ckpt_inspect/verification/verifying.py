@@ -6,6 +6,8 @@ import os
 from collections import abc
 from typing import Any
 
+import numpy as np
+
 from ..errors import CheckpointError
 from ..loading import as_mapping
 from ..mapping import Mapping
@@ -41,7 +43,8 @@ def verify(
         target = Runner(target_model, inputs, kwargs)
     else:
         target = Runner(target_model, target_inputs)
-    return Session(source, target, repair_seconds).result(mapping)
+    with np.errstate(all="ignore"):  # masks and broken ports hold infinities
+        return Session(source, target, repair_seconds).result(mapping)
 
 
 def compare_traces(source: Any, target: Any, mapping: MappingLike = None) -> Result:
@@ -63,10 +66,11 @@ def compare_traces(source: Any, target: Any, mapping: MappingLike = None) -> Res
             "Save the inputs, and record both on them."
         )
     comparison = Comparison(reference, ours, mapping)
-    row, found = first_fault(comparison)
-    if row and not found:
-        found = Explanation(comparison, row).best()
-    return Result(compared(comparison), [found] if found else [], notes_on(comparison, found))
+    with np.errstate(all="ignore"):
+        row, found = first_fault(comparison)
+        if row and not found:
+            found = Explanation(comparison, row).best()
+        return Result(compared(comparison), [found] if found else [], notes_on(comparison, found))
 
 
 def _as_trace(thing: Any) -> Trace:

@@ -1,5 +1,7 @@
 """A cast gives NumPy's values, says what it lost, and refuses what it would ruin."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -123,3 +125,32 @@ def test_half_precision_has_the_bits_that_numpy_gives(want, kind):
         overflowed=np.count_nonzero(np.isfinite(values) & ~fits),
         largest_error=np.abs(values[fits] - back[fits]).max(),
     )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("value", "dtype", "sources", "op"),
+    [
+        (100, "float32", ["s"], {"op": "scale", "factor": 1e38}),
+        (3e38, "bfloat16", ["s"], {"op": "scale", "offset": 1e38}),
+        (3e38, "float32", ["s", "s"], {"op": "sum"}),
+        (100, "int8", ["s", "s"], {"op": "sum"}),
+        (2**62, "int64", ["s", "s"], {"op": "sum"}),
+    ],
+)
+def test_an_op_that_overflows_is_refused_unless_allowed(tmp_path, value, dtype, sources, op):
+    source = {"s": np.array([1, value], numpy_dtype(dtype))}
+    mapping = ci.Mapping([replace(entry("t", (2,), "s", [op], dtype), sources=tuple(sources))])
+    with pytest.raises(ci.CheckpointError, match=r"t: the op .* overflows .*allow_overflow"):
+        ci.convert(source, mapping, tmp_path / "a.pth")
+    assert not list(tmp_path.iterdir())
+    report = ci.convert(source, mapping, tmp_path / "a.pth", allow_overflow=True)
+    assert report.losses["t"].overflowed == 1
+    assert "overflowed" in report.let_through["t"]
+
+
+def test_an_infinity_in_the_source_is_no_overflow_of_an_op(tmp_path):
+    mapping = ci.Mapping([entry("t", (3,), "s", [{"op": "scale", "factor": 2}], "float32")])
+    report = ci.convert({"s": np.float32([1, -np.inf, np.nan])}, mapping, tmp_path / "a.pth")
+    np.testing.assert_array_equal(read_all(report.path)["t"], [2, -np.inf, np.nan])
+    assert not report.losses

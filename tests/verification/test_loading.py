@@ -42,7 +42,7 @@ def test_parameters_go_by_their_names_and_layers_by_their_paths():
     assert (
         list(ci.open(target)) == [p.name for p in target.get_parameters()] == ["0.weight", "0.bias"]
     )
-    result = ci.verify(source, target, (np.ones((2, 3)),), unloaded("0.bias")(identity(target)))
+    result = ci.verify(source, target, (np.eye(2, 3),), unloaded("0.bias")(identity(target)))
     assert result.first_divergence.target == "layers.0"
     ci.load_into(target, source, result.repaired)
     assert values(target) == values(source)

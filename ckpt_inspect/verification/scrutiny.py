@@ -1,0 +1,97 @@
+"""What one error over a whole output misjudges: a small channel, and an index after a tie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..dtypes import Array
+from .closeness import GROSS, Precision, error, is_whole, numbers, unmasked
+
+FEWEST_RATIOS = 4  # fewer distinct values could share a ratio by chance
+MOST_CHANNELS = 256  # that are searched for a constant ratio, the worst first
+
+
+def hidden_error(found: Array, expected: Array, precision: Precision) -> float:
+    """For an output that agrees as a whole, the error that its largest values hide, or else 0."""
+    if is_whole(found) or is_whole(expected):
+        ours, theirs = numbers(found), numbers(expected)
+        are_whole = all(np.array_equal(array, array.round()) for array in (ours, theirs))
+        return float(not np.array_equal(ours, theirs)) if are_whole else error(ours, theirs)
+    found, expected = unmasked(found, expected)
+    if not found.size:
+        return 0.0
+    errors = (_channel_error(found, expected, axis, precision) for axis in _long_axes(found))
+    return max(errors, default=0.0)
+
+
+def _long_axes(array: Array) -> list[int]:
+    return [axis for axis, length in enumerate(array.shape) if length > 1]
+
+
+def _peaks(array: Array, axis: int) -> Array:
+    others = tuple(other for other in range(array.ndim) if other != axis)
+    peaks: Array = np.maximum(array.max(others), -array.min(others))
+    return peaks
+
+
+def _channel_error(found: Array, expected: Array, axis: int, precision: Precision) -> float:
+    """A channel can be small because its terms cancel, and is then all rounding. So it counts only
+    if it is further off than rounding moved the others, or off by one factor throughout."""
+    gaps, scales = _peaks(found - expected, axis), _peaks(expected, axis)
+    errors = gaps / np.where(scales > 0, scales, np.maximum(gaps, 1e-30))
+    is_off = errors > (GROSS if precision.is_fine else 0.4)
+    rounding = max(10 * gaps[~is_off].max(initial=0), 4 * precision.rounding * scales.max())
+    for channel in np.argsort(-gaps * is_off)[: min(np.count_nonzero(is_off), MOST_CHANNELS)]:
+        index = (slice(None),) * axis + (channel, ...)
+        if gaps[channel] > rounding or _is_multiple(found[index], expected[index]):
+            return float(errors[channel])
+    return 0.0
+
+
+def _is_multiple(found: Array, expected: Array) -> bool:
+    sizes = np.abs(expected[expected != 0])
+    if np.unique(sizes).size < FEWEST_RATIOS or sizes.max() < 1.2 * sizes.min():
+        return False
+    ratios = found[expected != 0] / expected[expected != 0]
+    factor = float(np.median(ratios))
+    return bool(np.abs(ratios - factor).max() < 0.1 * min(abs(factor - 1), abs(factor)))
+
+
+def is_near_tie(
+    found: Array, expected: Array, scores: Iterable[tuple[Array, Array]], precision: Precision
+) -> bool:
+    """Whether both are the argmax, argmin or top k of scores that rounding alone ranks otherwise.
+
+    `scores` are values that agreed: the target's, and the source's in the same layout.
+    """
+    if found.shape != expected.shape or not {found.dtype.kind, expected.dtype.kind} <= set("iu"):
+        return False
+    for ours, theirs in scores:
+        moved = float(np.abs(np.subtract(*unmasked(ours, theirs))).max(initial=0))
+        for table in _rankings(numbers(theirs), found.shape):
+            picks = [array.reshape(len(table), -1) for array in (found, expected)]
+            if any(pick.min() < 0 or pick.max() >= table.shape[1] for pick in picks):
+                continue
+            if any((np.diff(np.sort(pick)) == 0).any() for pick in picks):
+                continue
+            for signed in (table, -table):
+                best = -np.sort(-signed)[:, : picks[0].shape[1]]
+                slack = 2 * moved + 2 * precision.rounding * np.abs(best)
+                taken = (np.take_along_axis(signed, pick.astype(np.intp), 1) for pick in picks)
+                if all((np.abs(values - best) <= slack).all() for values in taken):
+                    return True
+    return False
+
+
+def _rankings(scores: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    """The scores as a row for each choice, in every way that gives indices of this shape."""
+    last_step = [scores[:, -1]] if scores.ndim == 3 else []
+    for array in (scores, *last_step):
+        for axis in _long_axes(array):
+            table = np.moveaxis(array, axis, -1)
+            rows = table.size // table.shape[-1]
+            is_top_k = bool(shape) and shape[:-1] == table.shape[:-1]
+            if rows and (rows == np.prod(shape) or (is_top_k and shape[-1] <= table.shape[-1])):
+                yield table.reshape(rows, -1)
