@@ -72,7 +72,7 @@ class Rivals:
         # Within a block, numbers can count branches, which two authors number differently.
         is_held = found.chosen(found.repeats.same_place) | self.steps.in_step
         by_number &= ~np.logical_or(*self._among_pairs("in_one_block")) | np.outer(is_held, is_held)
-        if found.target.in_run_order and found.source.in_run_order:
+        if not any(x.in_series for x in (*found.targets, *found.sources)):
             # Kernels that are neighbours on one side only have been listed in another order.
             ours, theirs = self._among_pairs("distance")
             is_far = np.minimum(ours, theirs) > settings.CONV_DISTANCE
