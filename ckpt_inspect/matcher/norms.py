@@ -30,7 +30,8 @@ def kernels_of_norms(side: Side) -> Array:
     )
     found = np.full(len(layers), -1)
     for norm in norms:
-        kernel = _by_order(norm, layers) if side.in_run_order else -1
+        is_inside = named[norm] >= 0 and layers[named[norm]].path == layers[norm].path[:-1]
+        kernel = _by_order(norm, layers) if side.in_run_order and not is_inside else -1
         kernel = named[norm] if kernel < 0 and not come_first else kernel
         if kernel >= 0 and layers[kernel].shape[:1] == layers[norm].shape:
             found[norm] = kernel
