@@ -47,7 +47,7 @@ class PairAdvisor:
         found = [Candidate(e.sources, e.ops, e.why, score) for e, score in known if e.is_filled]
         if entry.target in self._layers[0]:
             layer = self._layers[0][entry.target][0].origin
-            role = next(r for r, tensor in layer.tensors.items() if tensor.name == entry.target)
+            role = layer.role_of(entry.target)
             found += self._variants(layer, role, entry)
             found += sorted(self._others(layer, role), key=lambda c: -c.score)[
                 : settings.CANDIDATES
@@ -67,8 +67,8 @@ class PairAdvisor:
         ours, theirs = self._layers
         if entry.target not in ours or not all(name in theirs for name in sources):
             return None
-        pieces = sorted(ours[entry.target], key=lambda x: x.rows.start if x.rows else 0)
-        role = next(r for r, tensor in pieces[0].tensors.items() if tensor.name == entry.target)
+        pieces = sorted(ours[entry.target], key=lambda x: x.first_row)
+        role = pieces[0].role_of(entry.target)
         if len(pieces) != len(sources):
             return None
         pairs = []
@@ -107,18 +107,9 @@ class PairAdvisor:
     def _others(self, layer: Layer, role: str) -> Iterator[Candidate]:
         pairs = list(self._pairs.get(layer, ()))
         if len(pairs) > 1:
-            if len(pairs) <= 3 and (
-                way := wire(
-                    [
-                        *pairs[:-2],
-                        *(
-                            Pair(a.target, b.source)
-                            for a, b in zip(pairs[-2:], pairs[:-3:-1], strict=True)
-                        ),
-                    ],
-                    role,
-                )
-            ):
+            *first, one, last = pairs
+            swapped = [*first, Pair(one.target, last.source), Pair(last.target, one.source)]
+            if len(pairs) <= 3 and (way := wire(swapped, role)):
                 yield replace(way, why="The last two parts the other way round.", score=0.6)
             return
         fitting = [

@@ -32,6 +32,7 @@ class Assignment:
     same_path: Array
     context: Array
     taught: Lessons
+    kernels: list[Array]  # for each side, the kernel of each batch norm
 
     def chosen(self, matrix: Array) -> Array:
         return matrix[self.rows, self.columns]
@@ -94,13 +95,25 @@ def assign(target: Side, source: Side, taught: Lessons) -> Assignment:
     rows, columns = _best_pairs(scores)
     for _ in range(settings.MOST_STRAY_ROUNDS):
         strays = _strays(targets, sources, rows, columns) & ~taught.given[rows, columns]
-        if strays.any():
-            scores[rows[strays], columns[strays]] = -np.inf
-            rows, columns = _best_pairs(scores)
+        if not strays.any():
+            break
+        scores[rows[strays], columns[strays]] = -np.inf
+        rows, columns = _best_pairs(scores)
     is_free = ~(same_path | taught.places)[rows, columns]
     columns = _uncrossed(targets, sources, rows, columns, is_free, scores)
     return Assignment(
-        target, source, rows, columns, scores, fit, names, repeats, same_path, context, taught
+        target,
+        source,
+        rows,
+        columns,
+        scores,
+        fit,
+        names,
+        repeats,
+        same_path,
+        context,
+        taught,
+        kernels,
     )
 
 

@@ -72,7 +72,7 @@ def _supported(found: Assignment, rivals: Rivals) -> Array:
 
 def _name_other_things(one: Layer, other: Layer) -> bool:
     """Two heads that each have a word of their own, such as `boxes` and `angles`."""
-    usual = {*vocabulary.CONCEPTS.values(), *vocabulary.GENERIC}
+    usual = vocabulary.KNOWN | vocabulary.GENERIC
     is_alone = one.kind == "dense" and not one.indices and not other.indices
     return is_alone and bool(one.own_concepts - usual) and bool(other.own_concepts - usual)
 

@@ -84,7 +84,7 @@ def pins_from(entries: Iterable[Entry], target: Side, source: Side) -> Pins:
     for entry in sorted(entries, key=lambda entry: -len(entry.shape)):
         if entry.target not in ours or not entry.sources or not theirs.keys() >= set(entry.sources):
             continue
-        pieces = sorted(ours[entry.target], key=lambda x: x.rows.start if x.rows else 0)
+        pieces = sorted(ours[entry.target], key=lambda x: x.first_row)
         partners = [layer for name in entry.sources for layer in theirs[name]]
         if len(pieces) == 1 and len(entry.sources) == 1 < len(partners):
             partners = _sliced_piece(entry, pieces[0], partners)
@@ -105,7 +105,7 @@ def pins_from(entries: Iterable[Entry], target: Side, source: Side) -> Pins:
 
 
 def _sliced_piece(entry: Entry, target: Layer, pieces: list[Layer]) -> list[Layer]:
-    role = next(role for role, tensor in target.tensors.items() if tensor.name == entry.target)
+    role = target.role_of(entry.target)
     starts = [op.get("start") or 0 for op in entry.ops if op.name == "slice"]
     for piece in pieces:
         wired = wire([Pair(target, piece)], role) if fit_of(target, piece) else None

@@ -30,7 +30,7 @@ def entry_for(tensor: Tensor, way: Candidate, why: str, doubt: str = "") -> Entr
 def _by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
     """The pairs of each target layer whose pieces all have one, in the order of the pieces."""
     found: dict[Layer, list[Pair]] = {}
-    for pair in sorted(pairs, key=lambda pair: pair.target.rows.start if pair.target.rows else 0):
+    for pair in sorted(pairs, key=lambda pair: pair.target.first_row):
         found.setdefault(pair.target.origin, []).append(pair)
     paired = {pair.target for pair in pairs}
     for layer in target.layers:

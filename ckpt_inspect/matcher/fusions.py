@@ -45,7 +45,7 @@ def _experts(layer: Layer) -> list[Layer]:
 
 
 def _piece(layer: Layer, path: Path, start: int, size: int, purposes: frozenset[str]) -> Layer:
-    start += layer.rows.start if layer.rows else 0
+    start += layer.first_row
     rows = Rows(start, start + size)
     return replace(layer, path=path, rows=rows, fused_in=layer.origin, purposes=purposes)
 

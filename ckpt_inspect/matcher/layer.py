@@ -116,6 +116,14 @@ class Layer:
         """The numbers that tell it from others in its block, as the 2 of `h.5.conv2` does."""
         return self.numbers[len(self.indices) :]
 
+    @property
+    def first_row(self) -> int:
+        """Where this piece starts in the layer that it was cut from."""
+        return self.rows.start if self.rows else 0
+
+    def role_of(self, name: str) -> str:
+        return next(role for role, tensor in self.tensors.items() if tensor.name == name)
+
     def has(self, *wanted: str) -> bool:
         return not (self.concepts.isdisjoint(wanted) and self.purposes.isdisjoint(wanted))
 

@@ -48,7 +48,7 @@ def assign_layouts(side: Side) -> None:
             _assign(layer, width, channels_last, widths)
         layer.kind, layer.axes, layer.whole = like.kind, like.axes, like.whole
         layer.stacked, layer.oriented_by = like.stacked, like.oriented_by
-    dense = [layer for layer in side.layers if layer.kind == "dense" and is_matrix(layer)]
+    dense = [layer for layer in side.layers if is_matrix(layer)]
     usual = usual_inputs_first(side)
     if usual is None:
         shown = [has_inputs_first(layer) for layer in dense if layer.oriented_by]

@@ -12,6 +12,7 @@ from ..ops import Op
 from ..ops.fitting import plain_fits, squeezed
 from .entries import entry_for
 from .layer import Layer, Pair, Side
+from .wiring import from_common_form
 
 NEW_HEAD = "A new head"
 _MOST_COMPARED = 200
@@ -130,7 +131,7 @@ class Leftovers:
             if not (layer.concepts & other.concepts & {"patch", "position", "embed"}):
                 continue
             ops = _reformed(layer, other)
-            role = next(role for role, own in layer.tensors.items() if own is tensor)
+            role = layer.role_of(tensor.name)
             theirs = other.tensors.get(role)
             if (
                 ops is not None
@@ -210,11 +211,5 @@ def _reformed(layer: Layer, other: Layer) -> tuple[Op, ...] | None:
     if other.main.size != layer.main.size:
         return None
     if {layer.kind, other.kind} == {"dense", "conv"} and layer.shape[0] == other.shape[0]:
-        back = sorted(range(len(want)), key=layer.axes.__getitem__)
-        turned: Shape = tuple(want[axis] for axis in layer.axes)
-        return (
-            Op("transpose", axes=other.axes),
-            Op("reshape", shape=turned),
-            Op("transpose", axes=back),
-        )
+        return (Op("transpose", axes=other.axes), *from_common_form(layer))
     return (Op("reshape", shape=want),)

@@ -39,8 +39,8 @@ class Names:
         stems = _stems(targets, sources)
         bags = [[_bag(layer, stems) for layer in side] for side in (targets, sources)]
         used = [{word for bag in side for word in bag} for side in bags]
-        self.words = sorted(used[0] & used[1])
-        column = {word: index for index, word in enumerate(self.words)}
+        words = sorted(used[0] & used[1])
+        column = {word: index for index, word in enumerate(words)}
         spread = Counter(w for side in bags for bag in set(map(frozenset, side)) for w in bag)
         kinds = sum(len(set(map(frozenset, side))) for side in bags)
         weight = {w: _worth(w) * math.log(1 + kinds / count) for w, count in spread.items()}
@@ -51,16 +51,11 @@ class Names:
                 held[-1][row, [column[word] for word in bag if word in column]] = 1
             share = {True: 1, False: settings.ONE_SIDED_WORD}
             lengths.append([0.3 + sum(weight[w] * share[w in column] for w in b) for b in side])
-        self._held = held
-        rarity = np.array([weight[word] for word in self.words], np.float32)
+        rarity = np.array([weight[word] for word in words], np.float32)
         scale = np.sqrt(np.outer(lengths[0], lengths[1]), dtype=np.float32)
         self.similarity = (held[0] * rarity) @ held[1].T / scale
-        self.shared = (held[0] * np.array([*map(_worth, self.words)], np.float32)) @ held[1].T
+        self.shared = (held[0] * np.array([*map(_worth, words)], np.float32)) @ held[1].T
         self.conflict = _conflicts(targets, sources)
-
-    def in_common(self, row: int, column: int) -> list[str]:
-        both = np.flatnonzero(self._held[0][row] * self._held[1][column])
-        return [self.words[index] for index in both]
 
 
 def _bag(layer: Layer, stems: dict[str, str]) -> set[str]:
@@ -68,9 +63,9 @@ def _bag(layer: Layer, stems: dict[str, str]) -> set[str]:
     bag.discard("numbered_norm")
     if layer.own_name:
         bag.add(f"={layer.own_name}")
-    if len(layer.numbers) > 1 or layer.own_numbers:
-        bag.add(f"#{layer.numbers[-1]}" if layer.own_numbers else "#")
-    return bag - {"#"}
+    if layer.own_numbers:
+        bag.add(f"#{layer.numbers[-1]}")
+    return bag
 
 
 def _worth(word: str) -> float:
@@ -85,7 +80,7 @@ def _worth(word: str) -> float:
 
 def _stems(targets: Layers, sources: Layers) -> dict[str, str]:
     """Words that one side shortens or bends: `off` and `offset`, `guidance` and `guided`."""
-    known = set(vocabulary.CONCEPTS.values()) | vocabulary.GENERIC
+    known = vocabulary.KNOWN | vocabulary.GENERIC
     ours, theirs = ({c for x in side for c in x.concepts} - known for side in (targets, sources))
     by_start: dict[str, list[str]] = {}
     for word in sorted(theirs - ours):

@@ -53,11 +53,10 @@ def _without_versions(paths: Sequence[Path]) -> list[Path]:
     spellings: dict[str, set[str]] = {}
     for segment in {segment for path in paths for segment in path[:_SEARCHED]}:
         spellings.setdefault(words.template(segment), set()).add(segment)
-    known = set(vocabulary.CONCEPTS.values())
     plain = {
         segment: stem
         for stem, (segment, *others) in spellings.items()
         if stem and not others and words.numbers(segment) > (1,)
-        if known.isdisjoint(words.concepts(stem))
+        if vocabulary.KNOWN.isdisjoint(words.concepts(stem))
     }
     return [tuple(plain.get(segment, segment) for segment in path) for path in paths]

@@ -12,7 +12,6 @@ from . import ordering, settings, vocabulary, words
 from .assignment import Assignment, ancestors
 from .layer import Layer, Side
 from .likeness import codes
-from .norms import kernels_of_norms
 
 
 class Places:
@@ -53,8 +52,9 @@ def _is_a_list(layers: Sequence[Layer]) -> bool:
     if len(set(labels)) < len(paths) / 2 or not labels:
         return False
     stems = Counter(map(words.template, labels))
-    known = set(vocabulary.CONCEPTS.values())
-    named = sum(count for stem, count in stems.items() if known & set(words.concepts(stem)))
+    named = sum(
+        count for stem, count in stems.items() if vocabulary.KNOWN & set(words.concepts(stem))
+    )
     return named < len(paths) / 2 or max(stems.values()) >= settings.MOSTLY * len(paths)
 
 
@@ -68,8 +68,7 @@ class Steps:
         )
         follows = _neighbours(found, everything, -1)
         is_vector = np.array([layer.kind == "vector" for layer in found.targets], bool)
-        ours, theirs = (kernels_of_norms(side) for side in (found.target, found.source))
-        ours, theirs = ours[found.rows], theirs[found.columns]
+        ours, theirs = found.kernels[0][found.rows], found.kernels[1][found.columns]
         pair_of = {
             cell: index for index, cell in enumerate(zip(found.rows, found.columns, strict=True))
         }

@@ -106,7 +106,6 @@ def _number_norms(layers: Sequence[Layer]) -> None:
         for depth in reversed(range(1, len(norm.path))):
             block = below[norm.path[:depth], norm.main.size]
             is_repeated = any(map(words.numbers, norm.path[:depth]))
-            # A cross-attention's own norm does not end the search for the block.
             if len(block) > 1 and is_repeated and len(block) <= settings.MOST_BLOCK_NORMS:
                 norm.serve(_ordinal(norm, block, depth))
             if len(block) > 1:

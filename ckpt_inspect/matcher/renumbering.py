@@ -28,10 +28,8 @@ def renumber(sources: Sequence[Layer], targets: Sequence[Layer]) -> None:
                 renamed[(*parent, members[old])] = known[shifted[0]][new]
         else:
             unmoved.add((parent, numbers))
-    for (
-        parent,
-        _,
-    ), members in ours.items():  # kernels and their norms move together, or not at all
+    # Kernels and their norms move together, or not at all.
+    for (parent, _), members in ours.items():
         if (parent, tuple(sorted(members))) in unmoved:
             for segment in members.values():
                 renamed.pop((*parent, segment), None)

@@ -62,8 +62,9 @@ class Rivals:
         keeps_order = np.equal(*(np.greater.outer(at, at) for at in (found.rows, found.columns)))
 
         least = np.array([_least_distance(layer) for layer in found.targets])
-        by_order = np.logical_and(*self._among_pairs("ordered"))
-        by_order &= np.minimum(*self._among_pairs("distance")) >= least[:, None]
+        distances = self._among_pairs("distance")
+        nearest = np.minimum(*distances)
+        by_order = np.logical_and(*self._among_pairs("ordered")) & (nearest >= least[:, None])
         by_order &= np.outer(self.steps.in_step, self.steps.in_step)
 
         numbered = np.logical_and(*self._among_pairs("numbered"))
@@ -74,10 +75,8 @@ class Rivals:
         by_number &= ~np.logical_or(*self._among_pairs("in_one_block")) | np.outer(is_held, is_held)
         if not any(x.in_series for x in (*found.targets, *found.sources)):
             # Kernels that are neighbours on one side only have been listed in another order.
-            ours, theirs = self._among_pairs("distance")
-            is_far = np.minimum(ours, theirs) > settings.CONV_DISTANCE
             is_loose = [x.kind == "vector" and "mean" not in x.tensors for x in found.targets]
-            by_number &= (ours == theirs) | is_far | is_loose
+            by_number &= np.equal(*distances) | (nearest > settings.CONV_DISTANCE) | is_loose
         same_index = found.chosen(found.repeats.same_index)
         (indices,) = codes(layer.indices for layer in found.targets)
         by_index = (

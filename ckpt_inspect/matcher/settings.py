@@ -1,4 +1,4 @@
-"""Every weight and threshold of the matcher."""
+"""The weights of the evidence, and the thresholds that decide pairs and statuses."""
 
 # The score of a pair of layers is the weighted sum of its evidence, each from 0 to 1.
 NAME = 3.0  # words in common

@@ -133,6 +133,7 @@ CONCEPTS = _table(
     recurrent="lstm gru rnn cell bidirectional",
     clstoken="clstoken",
 )
+KNOWN = frozenset(CONCEPTS.values())
 # Short words that stand for two concepts.
 COMPOUNDS = {
     "wte": ("word", "embed"),

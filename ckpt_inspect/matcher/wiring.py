@@ -10,6 +10,7 @@ from ..dtypes import Shape
 from ..mapping import Candidate
 from ..ops import Op, Ops, result_shape
 from ..ops.fitting import fits, plain_fits
+from ..ops.inverse import undone
 from ..ops.recipes import TRANSPOSE
 from ..ops.simplify import simplified
 from .layer import Layer, Pair
@@ -59,9 +60,7 @@ def _wire(pairs: Sequence[Pair], role: str, groups: int) -> Candidate | None:
         return None
     if is_kernel:
         leading = [_kernel_piece(pair, groups) for pair in pairs]
-        turned = tuple(wanted.shape[axis] for axis in target.axes)
-        back = sorted(range(len(turned)), key=target.axes.__getitem__)
-        closing: Ops = (Op("reshape", shape=turned), Op("transpose", axes=back))
+        closing = from_common_form(target)
     else:
         leading = [(Op("reshape", shape=(-1,)), *_rows(pair.source, (), groups)) for pair in pairs]
         closing = (Op("reshape", shape=wanted.shape),)
@@ -70,6 +69,12 @@ def _wire(pairs: Sequence[Pair], role: str, groups: int) -> Candidate | None:
     else:
         ops = _joined(shapes, leading, closing, target, groups)
     return Candidate(names, ops) if ops is not None and fits(shapes, ops, wanted.shape) else None
+
+
+def from_common_form(layer: Layer) -> Ops:
+    """From a layer's common form to the way its main tensor is stored."""
+    forth = (Op("transpose", axes=layer.axes), Op("reshape", shape=layer.whole))
+    return undone(layer.main.shape, forth)
 
 
 def _plain(pair: Pair, have: Shape, want: Shape) -> Ops | None:
