@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 PROBLEMS_SHOWN = 20
@@ -38,6 +39,10 @@ class MappingError(CheckpointError):
 
 class CancelledError(CheckpointError):
     """The user stopped the work. Nothing was written."""
+
+
+def unreadable(path: Path, error: OSError) -> CheckpointError:
+    return CheckpointError(f"Cannot read {path}: {error.strerror}.")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

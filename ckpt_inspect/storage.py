@@ -17,7 +17,7 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from .dtypes import Array
-from .errors import CheckpointError
+from .errors import CheckpointError, unreadable
 
 CHUNK_BYTES = 8 << 20
 _CACHED_BYTES = 1 << 20  # stays in the processor's cache between reading and summing
@@ -56,10 +56,6 @@ def cut_short(label: str, needed: int, size: int) -> CheckpointError:
     )
 
 
-def _unreadable(path: Path, error: OSError) -> CheckpointError:
-    return CheckpointError(f"Cannot read {path}: {error.strerror}.")
-
-
 @dataclass(frozen=True)
 class LocalFile:
     """A file as it was when first seen. Holds no handle, and notices when the file changes."""
@@ -73,7 +69,7 @@ class LocalFile:
         try:
             status = path.stat()
         except OSError as error:
-            raise _unreadable(path, error) from error
+            raise unreadable(path, error) from error
         return cls(path.absolute(), status.st_size, status.st_mtime_ns)
 
     @property
@@ -85,7 +81,7 @@ class LocalFile:
         try:
             handle = FileIO(self.path)
         except OSError as error:
-            raise _unreadable(self.path, error) from error
+            raise unreadable(self.path, error) from error
         with handle:
             self._refuse_if_changed(handle)
             yield handle
@@ -100,7 +96,7 @@ class LocalFile:
                     done += count
                 self._refuse_if_changed(handle)
         except OSError as error:
-            raise _unreadable(self.path, error) from error
+            raise unreadable(self.path, error) from error
         if done < len(buffer):
             raise cut_short(self.label, offset + len(buffer), self.size)
 

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .errors import CheckpointError
+from .errors import CheckpointError, unreadable
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -22,7 +22,7 @@ def read_text(path: Path) -> str:
     try:
         return decode(path.read_bytes(), str(path))
     except OSError as error:
-        raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from error
+        raise unreadable(path, error) from error
 
 
 def decode(data: bytes, label: str) -> str:

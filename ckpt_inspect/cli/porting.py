@@ -150,7 +150,7 @@ def _write(
         **overrides,
     )
     if not options.quiet:
-        print(*map(printable, str(report).split("\n")), sep="\n")
+        print(report)
 
 
 def _metadata(source: Checkpoint, mapping: Mapping | None, options: Namespace) -> Any:

@@ -18,7 +18,7 @@ from ..opening import open as open_checkpoint
 from .extras import Metadata, SideFiles, choose_metadata, find_side_files, with_counters_set
 from .output import Output
 from .progress import Callback, Progress
-from .recipe import mapped
+from .recipe import applied
 from .report import Report, some_of
 
 
@@ -73,7 +73,7 @@ def convert(
     mapping = mapping if dtype is None else _with_floats_as(dtype_name(dtype), mapping)
     mapping, metadata = with_counters_set(mapping.with_source(source), metadata)
     _check(source, mapping, accept_review, allow_unmapped)
-    result = mapped(source, mapping, target, allow_overflow=allow_overflow)
+    result = applied(source, mapping, target, allow_overflow)
     tensors, unfit = output.fitting(result)
     values, left_behind = choose_metadata(metadata, source, mapping, output.writer)
     copies = find_side_files(side_files, source, output.destination.path)

@@ -20,6 +20,7 @@ from ..formats.writers.layout import Writer
 from ..mapping import Mapping
 from ..ops import parse_ops
 from ..ops.op import NUMBER
+from .destination import INDEX_ENDING
 
 Metadata = bool | abc.Mapping[str, Any] | None
 SideFiles = bool | str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -114,7 +115,7 @@ def find_side_files(asked: SideFiles, source: Checkpoint, out: Path) -> list[Pat
     else:
         named = [asked] if isinstance(asked, str | os.PathLike) else asked
         paths = list(dict.fromkeys(Path(path).expanduser() for path in named))
-    taken = {out.name, f"{out.name}.index.json"}
+    taken = {out.name, out.name + INDEX_ENDING}
     for path in paths:
         if not path.is_file() or not os.access(path, os.R_OK):
             raise CheckpointError(f"Cannot read the side file {path}. Check its path.")

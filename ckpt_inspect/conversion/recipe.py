@@ -75,6 +75,13 @@ def mapped(
     An entry without a source is left out, unless it is `keep` and `target` holds its value.
     """
     mapping.check(source)
+    return applied(source, mapping, target, allow_overflow)
+
+
+def applied(
+    source: Checkpoint, mapping: Mapping, target: Checkpoint | None, allow_overflow: bool
+) -> Checkpoint:
+    """`mapped`, for a mapping that has been checked against the source."""
     tensors, problems = [], []
     for entry in mapping.entries:
         if entry.is_filled:

@@ -12,6 +12,7 @@ from . import limits
 from .cursor import Cursor
 
 MODES = {0x7F3A5ED8: "AES-GCM", 0x7F3A5ED9: "AES-CBC", 0x7F3A5EDA: "SM4-CBC"}
+KEY_LENGTHS = {"AES-GCM": (16, 24, 32), "AES-CBC": (16, 24, 32), "SM4-CBC": (16,)}
 _UNIT = 16
 _MOST_BLOCKS = limits.Limit(16_384, "encrypted blocks")  # a terabyte, at 64 MiB each
 
@@ -139,7 +140,7 @@ def _checked_key(key: bytes | None, mode: str, label: str) -> bytes:
             f"{label} is encrypted with {mode}. Give its key: key=b'...' in Python, or a key file "
             "or environment variable on the command line (see --help)."
         )
-    lengths = (16,) if mode == "SM4-CBC" else (16, 24, 32)
+    lengths = KEY_LENGTHS[mode]
     if len(key) not in lengths:
         raise CheckpointError(
             f"The key is wrong for {label}: {mode} takes {' or '.join(map(str, lengths))} bytes, "

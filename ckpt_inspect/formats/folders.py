@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from ..errors import CheckpointError
+from ..errors import CheckpointError, unreadable
 from ..storage import LocalFile
 
 
@@ -38,7 +38,7 @@ class LocalFolder:
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
-            raise CheckpointError(f"Cannot read {self.path}: {error.strerror}.") from error
+            raise unreadable(self.path, error) from error
 
     def file(self, name: str) -> LocalFile | None:
         # Unlike Path.is_file, this never raises. A pipe is no file: reading one could hang.

@@ -59,7 +59,8 @@ def read_folder(folder: Folder, options: Options) -> Checkpoint:
         for name in (usual, usual + _INDEX):
             if name in names:
                 return read_name(folder, name, options)
-    weights = [name for name in names if name.endswith(registry.suffixes())]
+    suffixes = registry.suffixes()
+    weights = [name for name in names if name.endswith(suffixes)]
     weights = [name for name in names if name.endswith(_INDEX)] or _without_sidecars(weights)
     if shards.are_one_series(weights):
         return shards.read_series(folder, weights, options)

@@ -8,11 +8,11 @@ import numpy as np
 
 from .. import opening
 from ..checkpoint import Tensor
+from ..conversion import mapped
 from ..dtypes import Array
 from ..errors import CheckpointError
 from ..mapping import Mapping
 from ..render.units import shape_text
-from .difference import through
 from .distance import distance
 from .scanning import as_real, held, pieces
 from .statistics import Summary, summarize
@@ -42,7 +42,7 @@ def plot_tensor(source: Any, name: str, target: Any = None, mapping: Any = None)
         mapping = mapping if isinstance(mapping, Mapping) else Mapping.load(mapping)
         entry, sides = mapping[name], {}
         if entry.is_filled:
-            sides["source after its ops"] = through(source, Mapping([entry]))[name]
+            sides["source after its ops"] = mapped(source, Mapping([entry]))[name]
     if target is not None:
         sides["target"] = opening.open(target)[name]
     sides = {side: held(t) for side, t in sides.items() if t.storage is not None and t.size}

@@ -288,6 +288,10 @@ class Mapping(abc.Mapping[str, Entry]):
             raise MappingError(
                 "Editing siblings needs the source: use mapping.with_source(source)."
             )
+        return self.repeated(example)
+
+    def repeated(self, example: Entry) -> Iterator[Entry]:
+        """An entry's answer in each repeated block that it fits, its own included."""
         others = [self._entries[name] for name in self.siblings(example.target)]
         return repeat(example, others, self._sources, self._index.sources)
 

@@ -12,8 +12,6 @@ from typing import NamedTuple
 from ..checkpoint import Tensor
 from ..dtypes import Shape, is_float
 from ..mapping import Entry, Mapping
-from ..mapping.siblings import repeat
-from ..naming.families import families
 from ..ops import Op, OpError, Ops, describe, is_join, result_shape
 from ..ops.fitting import fits, plain_fits
 
@@ -61,7 +59,6 @@ class Alternatives:
         self.sources: abc.Mapping[str, Tensor] = mapping.source_tensors
         self.unused = mapping.unused
         self._second_opinion = second_opinion
-        self._source_families = families(self.sources)
         self._holders: dict[object, list[Entry]] = {}
         for entry in mapping.entries:
             if entry.sources:
@@ -239,7 +236,7 @@ class Alternatives:
             examples = [e for e in siblings if e.is_filled and e.target != entry.target]
             ways.append(
                 [
-                    next((e for e in self.like(x, siblings) if e.target == entry.target), entry)
+                    next((e for e in self.mapping.repeated(x) if e.target == entry.target), entry)
                     for x in (*examples[:2], *examples[2:][-1:])
                 ]
             )
@@ -249,9 +246,6 @@ class Alternatives:
     def proposals(self, layer: Layer) -> Iterator[Alternative]:
         if (other := self._second_opinion()) is not None:
             yield from self._suggested(layer, [other.get(e.target, e) for e in layer])
-
-    def like(self, example: Entry, siblings: Sequence[Entry]) -> list[Entry]:
-        return list(repeat(example, siblings, self.sources, self._source_families))
 
     def _suggested(self, layer: Layer, edits: Sequence[Entry]) -> Iterator[Alternative]:
         pairs = [

@@ -15,7 +15,7 @@ from ..loading import Loader
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
 from ..storage import Computed
-from .alternatives import Alternative, Alternatives
+from .alternatives import Alternative
 from .closeness import error
 from .comparison import Comparison, Row
 from .divergence import Divergence, named
@@ -194,13 +194,12 @@ class Session:
 
     def _carried(self, edits: Iterable[Entry], point: Point) -> list[Entry]:
         """The same edits for later blocks that are filled just as this one was."""
-        like, trace = Alternatives(self.mapping, lambda: None).like, self.run.trace
+        like, trace = self.mapping.repeated, self.run.trace
         carried = []
         for new in edits:
             old = self.mapping[new.target]
-            siblings = [self.mapping[name] for name in self.mapping.siblings(new.target)]
-            was = {entry.target: (entry.sources, entry.ops) for entry in like(old, siblings)}
-            for entry in like(new, siblings):
+            was = {entry.target: (entry.sources, entry.ops) for entry in like(old)}
+            for entry in like(new):
                 now, calls = self.mapping[entry.target], trace.calls_using(entry.target)
                 is_later = trace.positions[Point(calls[0], "input")] > trace.positions[point]
                 if is_later and was.get(entry.target) == (now.sources, now.ops):

@@ -49,6 +49,10 @@ def port(family, fault=None, seed=0):
     return Port(source, target, (inputs,), mapping_by(lambda name: _true(family, name), target))
 
 
+def identity(model):
+    return mapping_by(lambda name: ([name], []), model)
+
+
 def mapping_by(rule, target):
     """From a function that gives a target name's sources and ops."""
     entries = []

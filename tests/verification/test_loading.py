@@ -7,16 +7,12 @@ import torch
 
 import ckpt_inspect as ci
 from tests.verification.faults import changed, taken, unloaded
-from tests.verification.ports import mapping_by, port
+from tests.verification.ports import identity, port
 from tests.verification.torch_networks import Gpt, trained
 
 
 def values(model):
     return {name: tensor.read().tobytes() for name, tensor in ci.open(model).items()}
-
-
-def identity(model):
-    return mapping_by(lambda name: ([name], []), model)
 
 
 def test_a_mindspore_model_then_computes_as_the_source_does(tmp_path):

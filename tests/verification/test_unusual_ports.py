@@ -14,7 +14,7 @@ from ckpt_inspect.ops import Op
 from ckpt_inspect.ops.recipes import TRANSPOSE
 from tests.verification import torch_networks
 from tests.verification.faults import added, changed, swapped, unloaded
-from tests.verification.ports import mapping_by
+from tests.verification.ports import identity, mapping_by
 from tests.verification.torch_networks import trained
 
 RANDOM = np.random.default_rng(0)
@@ -36,10 +36,6 @@ class Net(nn.Module):
 
 def dense(*names, bias=True):
     return {name: nn.Linear(16, 16, bias) for name in names}
-
-
-def identity(model):
-    return mapping_by(lambda name: ([name], []), model)
 
 
 def check(source, target, inputs=(TOKENS,), *edits, **options):

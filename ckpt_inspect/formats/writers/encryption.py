@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import CheckpointError
-from ..encryption import MODES
+from ..encryption import KEY_LENGTHS, MODES
 
 BLOCK_BYTES = 64 << 20
 _MAGICS = {cipher: magic for magic, cipher in MODES.items()}
@@ -23,9 +23,9 @@ class Encryption:
     def __post_init__(self) -> None:
         if self.cipher not in _MAGICS:
             raise CheckpointError(f"cipher must be one of {', '.join(_MAGICS)}.")
-        sm4 = self.cipher == "SM4-CBC"
-        if not isinstance(self.key, bytes) or len(self.key) not in ((16,) if sm4 else (16, 24, 32)):
-            lengths = "16" if sm4 else "16, 24 or 32"
+        if not isinstance(self.key, bytes) or len(self.key) not in KEY_LENGTHS[self.cipher]:
+            *others, last = map(str, KEY_LENGTHS[self.cipher])
+            lengths = f"{', '.join(others)} or {last}" if others else last
             raise CheckpointError(f"A key for {self.cipher} is a bytes object of {lengths} bytes.")
 
     def blocks(self, plain: Iterable[memoryview]) -> Iterator[bytes]:

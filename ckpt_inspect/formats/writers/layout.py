@@ -52,7 +52,6 @@ class Contents:
 class Writer:
     """`has_header` says that metadata is kept apart, where no loader takes it for a tensor."""
 
-    format: str
     suffixes: tuple[str, ...]
     dtypes: Collection[str]
     lay_out: Callable[[Contents], list[Part]]

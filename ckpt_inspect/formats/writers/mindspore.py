@@ -72,4 +72,4 @@ def _cannot_hold(tensor: Tensor) -> str | None:
     return "it is empty, and MindSpore would read it as a scalar" if tensor.shape == (0,) else None
 
 
-WRITER = Writer("ckpt", (".ckpt",), _TYPES, _lay_out, cannot_hold=_cannot_hold)
+WRITER = Writer((".ckpt",), _TYPES, _lay_out, cannot_hold=_cannot_hold)

@@ -38,4 +38,4 @@ def _plain(value: Any) -> bytes:
     return stream.getvalue()
 
 
-WRITER = Writer("npz", (".npz",), _DTYPES, _lay_out)
+WRITER = Writer((".npz",), _DTYPES, _lay_out)

@@ -38,4 +38,4 @@ def _dtype(tensor: Tensor) -> bytes:
     return call(named("numpy", "dtype"), code[1:], False, True) + state + pickle.BUILD
 
 
-WRITER = Writer("paddle", (".pdparams",), _DTYPES, _lay_out)
+WRITER = Writer((".pdparams",), _DTYPES, _lay_out)

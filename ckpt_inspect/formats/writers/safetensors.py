@@ -48,4 +48,4 @@ def _aligned(contents: Contents) -> bool:
     return True
 
 
-WRITER = Writer("safetensors", (".safetensors",), _TYPES, _lay_out, has_header=True)
+WRITER = Writer((".safetensors",), _TYPES, _lay_out, has_header=True)

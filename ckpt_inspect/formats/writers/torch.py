@@ -49,4 +49,4 @@ def _rebuilt(tensor: Tensor, key: int) -> bytes:
     return call(rebuild, storage, 0, shape, strides, False, _ORDERED_DICT, *dtype)
 
 
-WRITER = Writer("torch", (".pth", ".pt", ".bin", ".pth.tar"), (*_STORAGES, *_UNTYPED), _lay_out)
+WRITER = Writer((".pth", ".pt", ".bin", ".pth.tar"), (*_STORAGES, *_UNTYPED), _lay_out)
