@@ -154,7 +154,7 @@ def _write(
 
 
 def _metadata(source: Checkpoint, mapping: Mapping | None, options: Namespace) -> Any:
-    from ..conversion.extras import own_values
+    from ..conversion.metadata import own_values
 
     written = _pairs(options.set or [], "--set takes KEY=VALUE")
     if not written:

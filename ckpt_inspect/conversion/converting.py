@@ -15,8 +15,8 @@ from ..dtypes import NAMES, dtype_name, is_float
 from ..errors import CheckpointError, MappingError
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
-from .extras import Metadata, SideFiles, choose_metadata, find_side_files, with_counters_set
-from .output import Output
+from .metadata import Metadata, SideFiles, choose_metadata, find_side_files, with_counters_set
+from .output.writing import Output
 from .progress import Callback, Progress
 from .recipe import applied
 from .report import Report, some_of

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import PROBLEMS_SHOWN
 from ..mapping import OPEN_STATUSES, Mapping
 from ..ops import describe
-from .casting import Loss
+from .kernels.casting import Loss
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,7 +3,8 @@
 import numpy as np
 
 import ckpt_inspect as ci
-from ckpt_inspect.conversion import leaves, sink, spans
+from ckpt_inspect.conversion import leaves
+from ckpt_inspect.conversion.output import sink, spans
 from ckpt_inspect.dtypes import numpy_dtype
 from ckpt_inspect.mapping import Entry
 from ckpt_inspect.ops import parse_ops

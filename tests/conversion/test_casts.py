@@ -7,7 +7,7 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.conversion import mapped
-from ckpt_inspect.conversion.casting import Cast, Loss, Losses
+from ckpt_inspect.conversion.kernels.casting import Cast, Loss, Losses
 from ckpt_inspect.dtypes import NAMES, numpy_dtype
 from tests.conversion.builders import entry, random_bits, read_all
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.conversion import mapped, planning, streaming
+from ckpt_inspect.conversion import mapped, planning
+from ckpt_inspect.conversion.output import streaming
 from ckpt_inspect.dtypes import numpy_dtype
 from ckpt_inspect.formats.writers import WRITERS
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..checkpoint import Checkpoint, Tensor
-from ..dtypes import NAMES
-from ..errors import CheckpointError, MappingError
-from ..formats.writers import WRITERS, mindspore, writer_for
-from ..formats.writers.encryption import Encryption
-from ..formats.writers.layout import Contents, Part, Writer
-from ..storage import LocalFile, RawBytes
-from .casting import Losses
+from ...checkpoint import Checkpoint, Tensor
+from ...dtypes import NAMES
+from ...errors import CheckpointError, MappingError
+from ...formats.writers import WRITERS, mindspore, writer_for
+from ...formats.writers.encryption import Encryption
+from ...formats.writers.layout import Contents, Part, Writer
+from ...storage import LocalFile, RawBytes
+from ..kernels.casting import Losses
+from ..recipe import DEQUANTIZE_HINT, origins
 from .destination import INDEX_ENDING, Destination
-from .recipe import DEQUANTIZE_HINT, origins
 from .shards import DEFAULT_SHARD_SIZE, Job, fingerprint, index_text, parse_size, split
 from .streaming import Advance
 

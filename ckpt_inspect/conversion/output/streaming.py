@@ -12,18 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..checkpoint import Tensor
-from ..errors import CancelledError
-from ..formats.writers.encryption import Encryption
-from ..formats.writers.layout import Crc32, Part
+from ...checkpoint import Tensor
+from ...errors import CancelledError
+from ...formats.writers.encryption import Encryption
+from ...formats.writers.layout import Crc32, Part
+from ..kernels.casting import Losses
+from ..leaves import Scratch
+from ..planning import view_of
+from ..views import View
 from . import spans
-from .casting import Losses
-from .leaves import Scratch
-from .planning import view_of
+from .crc import Sums
 from .sink import PAGE, Sink, aligned_buffer
 from .spans import Span, spans_of
-from .sums import Sums
-from .views import View
 
 # Some wait for the disk while others compute. Each has a buffer, so this also bounds memory.
 THREADS = 4

@@ -20,7 +20,7 @@ from ..formats.writers.layout import Writer
 from ..mapping import Mapping
 from ..ops import parse_ops
 from ..ops.op import NUMBER
-from .destination import INDEX_ENDING
+from .output.destination import INDEX_ENDING
 
 Metadata = bool | abc.Mapping[str, Any] | None
 SideFiles = bool | str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..atomic import cannot_write, hidden_beside, publish, sync_file, sync_folder, try_lock
-from ..errors import CheckpointError
+from ...atomic import cannot_write, hidden_beside, publish, sync_file, sync_folder, try_lock
+from ...errors import CheckpointError
 
 INDEX_ENDING = ".index.json"
 RECEIPT_ENDING = ".receipt"

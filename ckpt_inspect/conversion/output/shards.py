@@ -10,15 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from .. import __version__
-from ..checkpoint import Tensor
-from ..errors import CheckpointError
-from ..formats.writers.encryption import Encryption
-from ..formats.writers.layout import Part, Values
-from ..storage import LocalFile, RawBytes, byte_view
-from .casting import Loss, Losses
+from ... import __version__
+from ...checkpoint import Tensor
+from ...errors import CheckpointError
+from ...formats.writers.encryption import Encryption
+from ...formats.writers.layout import Part, Values
+from ...storage import LocalFile, RawBytes, byte_view
+from ..kernels.casting import Loss, Losses
+from ..recipe import recipe_of
 from .destination import RECEIPT_ENDING
-from .recipe import recipe_of
 from .streaming import Advance, write_file
 
 DEFAULT_SHARD_SIZE = "5GB"

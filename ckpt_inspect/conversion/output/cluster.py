@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import CancelledError, CheckpointError, require
-from ..formats.writers.layout import Values
-from .casting import Losses
+from ...errors import CancelledError, CheckpointError, require
+from ...formats.writers.layout import Values
+from ..kernels.casting import Losses
 from .shards import Job
 from .streaming import Advance
 

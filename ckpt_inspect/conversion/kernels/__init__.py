@@ -1,0 +1,1 @@
+"""Numeric loops that run on each block of values."""

@@ -1,0 +1,1 @@
+"""Write the converted tensors to disk: in parallel, in shards, and atomically."""
