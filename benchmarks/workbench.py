@@ -14,7 +14,7 @@ SETUP = """
 import time
 import ckpt_inspect as ci
 from benchmarks.workbench import pair
-from ckpt_inspect.ui import session
+from ckpt_inspect.ui.state import session
 
 source, target = pair({tensors}, repeated={repeated})
 propose = session.propose

@@ -114,7 +114,7 @@ def _writing(parser: Any) -> None:
 
 
 def _show(commands: Any) -> None:
-    parser = _command(commands, "show", "looking", "list a checkpoint's tensors")
+    parser = _command(commands, "show", "inspecting", "list a checkpoint's tensors")
     parser.add_argument("file", metavar="FILE")
     form = parser.add_mutually_exclusive_group()
     _flag(form, "--json", "print a listing, which can stand for the file as a TARGET")
@@ -194,7 +194,9 @@ def _extract(commands: Any) -> None:
 
 def _health(commands: Any) -> None:
     summary = "look for NaN, Inf, zeros, copies and damage"
-    parser = _command(commands, "health", "looking", summary, "An error makes the exit status 1.")
+    parser = _command(
+        commands, "health", "inspecting", summary, "Exits with 1 on an error."
+    )
     parser.add_argument("file", metavar="FILE")
     _flag(parser, "--json", "print the findings as JSON")
     _reading(parser)

@@ -11,7 +11,8 @@ from .. import exports, inspection
 from ..atomic import replacing
 from ..dtypes import Shape
 from ..errors import CheckpointError
-from ..inspection.difference import NO_VALUES, Change, changes, metadata_changes, tally
+from ..inspection.change import Change, tally
+from ..inspection.difference import NO_VALUES, changes, metadata_changes
 from ..render.units import printable, shape_text, shortened
 from .inputs import key_from, opened_pair
 from .printing import print_json, print_table, progress_bar

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..atomic import write_text
 from ..errors import CheckpointError, require
-from ..ui.starter import notebook
+from .starter_notebook import notebook
 
 
 def lab(options: Namespace) -> int:

@@ -2,8 +2,8 @@
 
 from .difference import diff
 from .findings import health
-from .history import drift
-from .pictures import plot_tensor
 from .statistics import stats
+from .tensor_plot import plot_tensor
+from .training_run import drift
 
 __all__ = ["diff", "drift", "health", "plot_tensor", "stats"]

@@ -3,41 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import opening
 from ..checkpoint import Checkpoint, Tensor
 from ..conversion import mapped
-from ..dtypes import Shape
 from ..errors import CheckpointError
 from ..mapping import Mapping
+from .change import Change
 from .distance import distance
 from .scanning import Progress, held, reporting, same_bytes
 
 if TYPE_CHECKING:
     from .frames import Diff
 
-STATUSES = ("changed", "reshaped", "missing", "added", "retyped", "not compared", "same")
 NO_VALUES = "a listing has no values"
 EXPLAINED_BYTES = 32 << 20  # larger tensors are not read whole to explain a difference
-
-
-class Change(NamedTuple):
-    name: str
-    status: str
-    shape_a: Shape | None = None
-    shape_b: Shape | None = None
-    dtype_a: str | None = None
-    dtype_b: str | None = None
-    differing: float = math.nan
-    max_abs: float = math.nan
-    relative: float = math.nan
-    cosine: float = math.nan
-    note: str = ""
 
 
 def diff(a: Any, b: Any, mapping: Any = None, *, progress: Progress = None) -> Diff:
@@ -77,12 +61,6 @@ def metadata_changes(a: Checkpoint, b: Checkpoint) -> Iterator[tuple[str, str, s
         old, new = (repr(c.metadata[key]) if key in c.metadata else "absent" for c in (a, b))
         if old != new:
             yield key, old, new
-
-
-def tally(statuses: Iterable[str]) -> str:
-    counts = Counter(statuses)
-    found = [f"{counts[status]:,} {status}" for status in STATUSES if counts[status]]
-    return ", ".join(found) or "no tensors"
 
 
 def _compare(a: Tensor, b: Tensor | None) -> Change:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .difference import tally
+from .change import tally
 
 if TYPE_CHECKING:
     from ..render.figure import NotebookFigure
@@ -33,7 +33,7 @@ class Diff(pd.DataFrame):
 
     def plot(self) -> NotebookFigure:
         """The difference by layer."""
-        from .charts import diff_chart
+        from .layer_plots import diff_chart
 
         return diff_chart(self.by_layer().dropna(), self.summary())
 
@@ -67,7 +67,7 @@ class Drift(pd.DataFrame):
 
     def plot(self, figure: str = "drift") -> NotebookFigure:
         """A heat map for each series: layers down, time across."""
-        from .charts import drift_chart
+        from .layer_plots import drift_chart
 
         tables = {title: self.by_layer(figure, title) for title in self["series"].unique()}
         return drift_chart(tables, figure)

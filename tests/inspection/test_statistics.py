@@ -7,7 +7,7 @@ import pytest
 import ckpt_inspect as ci
 from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.inspection import scanning
-from ckpt_inspect.inspection.pictures import BINS, CELLS, picture
+from ckpt_inspect.inspection.tensor_plot import BINS, CELLS, picture
 from tests.inspection.builders import TRANSPOSE, entry, noise, saved
 
 

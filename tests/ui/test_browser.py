@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import ckpt_inspect as ci
-from ckpt_inspect.ui import starter
+from ckpt_inspect.cli import starter_notebook
 from tests.ui import pairs
 from tests.ui.browser import find_chromium, jupyter
 
@@ -127,7 +127,7 @@ def test_edits_survive_a_restart_and_a_saved_notebook_shows_a_summary(lab):
 
 
 def test_the_starter_notebook_opens_its_example(lab):
-    with lab.notebook(document=starter.notebook()) as notebook:
+    with lab.notebook(document=starter_notebook.notebook()) as notebook:
         page = notebook.page
         notebook.run_all()
         notebook.click("Try the example")

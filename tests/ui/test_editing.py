@@ -8,8 +8,8 @@ from ckpt_inspect.mapping import STATUSES, Entry
 from ckpt_inspect.ops import OpError, result_shape
 from ckpt_inspect.ops.recipes import TRANSPOSE
 from ckpt_inspect.ui.choices import choices
-from ckpt_inspect.ui.example import example_pair
-from ckpt_inspect.ui.ops_text import read_ops, write_ops
+from ckpt_inspect.ui.state.ops_text import read_ops, write_ops
+from ckpt_inspect.ui.widget.example import example_pair
 from tests.ui.screen import Screen, until
 
 OUTPUTS = [f"h.{i}.attn.o.weight" for i in range(4)]

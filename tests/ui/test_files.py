@@ -10,8 +10,8 @@ from traitlets import Bunch
 
 import ckpt_inspect as ci
 from ckpt_inspect.checkpoint import Tensor
+from ckpt_inspect.cli import starter_notebook
 from ckpt_inspect.storage import Computed
-from ckpt_inspect.ui import starter
 from tests.ui import pairs
 from tests.ui.screen import Screen, until
 
@@ -125,7 +125,7 @@ def test_an_edit_that_cannot_be_saved_is_made_and_says_so():
 
 def test_the_starter_notebook_in_the_repository_is_the_one_that_lab_opens():
     saved = nbformat.read(Path(__file__).parents[2] / "notebooks/start.ipynb", 4)
-    made = nbformat.reads(json.dumps(starter.notebook()), 4)
+    made = nbformat.reads(json.dumps(starter_notebook.notebook()), 4)
     nbformat.validate(made)
     assert [cell.source for cell in saved.cells] == [cell.source for cell in made.cells]
 
@@ -134,7 +134,7 @@ def test_the_starter_notebook_opens_files_with_awkward_names():
     name = "it's 模型.npz"
     np.savez(name, w=np.ones(3))
     scope = {}
-    exec("".join(starter.notebook(name, Path(name))["cells"][1]["source"]), scope)
+    exec("".join(starter_notebook.notebook(name, Path(name))["cells"][1]["source"]), scope)
     assert scope["bench"].mapping["w"].sources == ("w",)
 
 

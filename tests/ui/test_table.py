@@ -6,7 +6,7 @@ import pytest
 import ckpt_inspect as ci
 from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.mapping import Entry
-from ckpt_inspect.ui.pane import WINDOW_ROWS
+from ckpt_inspect.ui.panes.pane import WINDOW_ROWS
 from tests.ui.screen import Screen
 
 

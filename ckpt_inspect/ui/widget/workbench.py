@@ -11,22 +11,22 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ..checkpoint import Checkpoint
-from ..conversion import Report
-from ..errors import CheckpointError
-from ..mapping import Mapping
-from ..ops import OpsLike
-from ..render import checkpoint_html, mapping_html
-from ..verification.result import Result
-from .analysis_panes import DiffPane, DriftPane
-from .board import Board
-from .checkpoint_pane import CheckpointPane
-from .files import Files
-from .mapping_pane import MappingPane
-from .pane import Pane, short_label
-from .proving import Prover
-from .saved import SavedView
-from .session import Session
+from ...checkpoint import Checkpoint
+from ...conversion import Report
+from ...errors import CheckpointError
+from ...mapping import Mapping
+from ...ops import OpsLike
+from ...render import checkpoint_html, mapping_html
+from ...verification.result import Result
+from ..actions.editing import MappingEditor
+from ..actions.files import Files
+from ..actions.verifying import Verifier
+from ..frontend.board import Board
+from ..panes.analysis import DiffPane, DriftPane
+from ..panes.checkpoint import CheckpointPane
+from ..panes.pane import Pane, short_label
+from ..state.session import Session
+from .static_summary import StaticSummary
 
 PathLike = str | os.PathLike[str]
 
@@ -51,7 +51,7 @@ class Inspector(widgets.VBox):
         super().__init__([board, board.jobs, *controls])
         self.add_class("ci-workbench")
         self.source, self._board = source, board
-        self._saved = SavedView(lambda: checkpoint_html(source))
+        self._summary = StaticSummary(lambda: checkpoint_html(source))
         board.tabs = list(panes)
         board.perform(lambda: board.on_tab(0))
 
@@ -59,7 +59,7 @@ class Inspector(widgets.VBox):
         return f"<Workbench of {self.source!r}>"
 
     def _ipython_display_(self) -> None:
-        self._saved.display_after(self)
+        self._summary.display_after(self)
 
     def close(self) -> None:
         """ipywidgets holds every open widget, and through this one its checkpoints and models."""
@@ -84,20 +84,20 @@ class Workbench(Inspector):
 
     def __init__(self, session: Session, models: tuple[Any, Any] | None, inputs: Any) -> None:
         board = Board([_side(session.source), _side(session.target)], session.lock)
-        pane = MappingPane(board, session)
+        pane = MappingEditor(board, session)
         panes = [
             pane,
             CheckpointPane(board, session.source, "Source"),
             CheckpointPane(board, session.target, "Target"),
             DiffPane(board, session),
         ]
-        prover = Prover(pane, models, inputs) if models else None
-        files = Files(pane, prover.start if prover else None)
-        self._session, self._pane, self._prover, self._files = session, pane, prover, files
+        verifier = Verifier(pane, models, inputs) if models else None
+        files = Files(pane, verifier.start if verifier else None)
+        self._session, self._pane, self._verifier, self._files = session, pane, verifier, files
         super().__init__(board, panes, session.source, files)
         self.target = session.target
-        self._saved.html = lambda: mapping_html(session.mapping)
-        pane.on_settled = self._saved.update
+        self._summary.html = lambda: mapping_html(session.mapping)
+        pane.on_settled = self._summary.update
 
     def __repr__(self) -> str:
         return f"<Workbench of {self._session.mapping!r}>"
@@ -185,19 +185,19 @@ class Workbench(Inspector):
 
     def verify(self) -> Result:
         """`ci.verify` on the current mapping. Selects the guilty row and returns the result."""
-        return self._proving().verify()
+        return self._need_verifier().verify()
 
     def repair(self) -> None:
         """Take the mapping that the last `verify` repaired or confirmed."""
         with self._editing():
-            self._proving().repair()
+            self._need_verifier().repair()
 
-    def _proving(self) -> Prover:
-        if self._prover is None:
+    def _need_verifier(self) -> Verifier:
+        if self._verifier is None:
             raise CheckpointError(
                 "Verifying needs models: ci.workbench(source_model, target_model, inputs=(x,))."
             )
-        return self._prover
+        return self._verifier
 
     @contextmanager
     def _editing(self) -> Iterator[None]:
@@ -206,7 +206,7 @@ class Workbench(Inspector):
         yield
         self._pane.proposer.cancel()
         self._session.settle()
-        self._saved.update()
+        self._summary.update()
         if self._session.unsaved:
             self._board.publish()
             warnings.warn(self._session.unsaved, stacklevel=4)

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import takewhile
 
-from ..mapping import STATUSES, Entry, Mapping
-from ..naming.families import family_of, folded, split_indices
-from ..ops import describe
-from .outline import Row, name_parts, split_by
-from .pane import Data, form_of
+from ...mapping import STATUSES, Entry, Mapping
+from ...naming.families import family_of, folded, split_indices
+from ...ops import describe
+from ..frontend.board import Data
+from ..state.outline import Row, name_parts, split_by
+from .pane import form_of
 
 _MOST_URGENT_FIRST = ("unmapped", "review", "sure", "confirmed", "keep")
 _SOURCES_NAMED = 4

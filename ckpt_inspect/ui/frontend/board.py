@@ -8,22 +8,36 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import anywidget
 import traitlets
 
-from ..errors import CancelledError, CheckpointError
-from ..render.units import printable
+from ...errors import CancelledError, CheckpointError
+from ...render.units import printable
 from .jobs import Jobs, Work
 
-if TYPE_CHECKING:
-    from .pane import Pane
-
+Data = dict[str, Any]
 _STATIC = Path(__file__).with_name("static")
 _SCRIPTS = ("dom.js", "table.js", "details.js", "keys.js", "board.js")
 _LOCAL_IMPORT = re.compile(r'^import .* from "\./.*";$', re.MULTILINE)
 _log = logging.getLogger(__name__)
+
+
+class View(Protocol):
+    """What the board needs from a pane. `tab` is the pane whose tab it is shown under."""
+
+    title: str
+
+    @property
+    def tab(self) -> View: ...
+    def head(self) -> Data: ...
+    def table(self) -> Data: ...
+    def detail(self) -> Data: ...
+    def values(self) -> Data: ...
+    def reveal(self) -> None: ...
+    def on_shown(self) -> None: ...
+    def on_filter(self, name: str) -> None: ...
 
 
 class Offer(NamedTuple):
@@ -55,8 +69,8 @@ class Board(anywidget.AnyWidget):
         super().__init__()
         self.lock = lock or threading.RLock()
         self.jobs = Jobs(self.guard)
-        self.tabs: list[Pane] = []
-        self.pane: Pane
+        self.tabs: list[View] = []
+        self.pane: View
         self._title = title
         self._offers: Sequence[Offer] = ()
         self.on_msg(lambda widget, content, buffers: self.act(**content))
@@ -88,7 +102,7 @@ class Board(anywidget.AnyWidget):
             _log.exception("A workbench action failed")
             self.say("error", f"{type(error).__name__}: {error}")
 
-    def show(self, pane: Pane) -> None:
+    def show(self, pane: View) -> None:
         self.pane = pane
         pane.reveal()
 
@@ -149,7 +163,7 @@ class Board(anywidget.AnyWidget):
         self.say("info", "")
 
 
-def _beside(items: list[dict[str, Any]], *, forwards: bool) -> int:
+def _beside(items: list[Data], *, forwards: bool) -> int:
     chosen = next((index for index, item in enumerate(items) if item["on"]), 0)
     return (chosen + (1 if forwards else -1)) % len(items)
 

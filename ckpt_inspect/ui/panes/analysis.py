@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from ..inspection import diff, drift, plot_tensor
-from ..inspection.difference import STATUSES
-from ..mapping import Mapping
-from .board import Board
-from .outline import Outline, Row, searcher, split_by
-from .pane import Data, Pane, Reading, button, figure_text, picture
-from .session import Session
+from ...inspection import diff, drift, plot_tensor
+from ...inspection.change import STATUSES
+from ...mapping import Mapping
+from ..frontend.board import Board, Data
+from ..state.outline import Outline, Row, searcher, split_by
+from ..state.session import Session
+from .pane import Pane, Reading, button, figure_text, picture
 
 
 class AnalysisPane(Pane):

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..errors import MappingError
-from ..mapping import Entry
-from ..ops import Ops
-from ..render.units import plural
-from .board import Board, Offer
-from .jobs import Latest
-from .mapping_view import MappingView
-from .session import Session, Siblings
+from ...errors import MappingError
+from ...mapping import Entry
+from ...ops import Ops
+from ...render.units import plural
+from ..frontend.board import Board, Offer
+from ..frontend.jobs import Latest
+from ..panes.mapping import MappingPane
+from ..state.session import Session, Siblings
 
 Edit = Callable[[Siblings], None]
 # Proposing again holds the interpreter, so it waits until the edit has been drawn.
 PROPOSAL_DELAY = 0.25
 
 
-class MappingPane(MappingView):
+class MappingEditor(MappingPane):
     def __init__(self, board: Board, session: Session) -> None:
         super().__init__(board, session)
         self.on_settled: Callable[[], None] = lambda: None

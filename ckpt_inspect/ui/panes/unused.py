@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from ..render.units import count_text
-from .outline import Outline, Row, searcher, split_by
-from .pane import Data, Pane, form_of
-
-if TYPE_CHECKING:
-    from .mapping_view import MappingView
+from ...checkpoint import Checkpoint
+from ...render.units import count_text
+from ..frontend.board import Data
+from ..state.outline import Outline, Row, searcher, split_by
+from .pane import Pane, form_of
 
 
 class UnusedPane(Pane):
@@ -19,21 +18,21 @@ class UnusedPane(Pane):
     columns = ("", "Source", "Shape")
     layout = "unused"
 
-    def __init__(self, owner: MappingView) -> None:
-        super().__init__(owner.board)
-        self.tab = self._owner = owner
+    def __init__(self, tab: Pane, source: Checkpoint, unused: Callable[[], dict[str, str]]) -> None:
+        super().__init__(tab.board)
+        self.tab, self._source, self._unused = tab, source, unused
 
     def make_outline(self) -> Outline:
-        unused = self._owner.unused
+        unused = self._unused()
         return Outline(filter(searcher(self.query), unused), split_by(unused.get), _never)
 
     def list_rows(self) -> list[Row]:
         toggled, self.outline = self.outline.toggled, self.make_outline()
         self.outline.toggled = toggled
-        return self.outline.rows(heading=self._owner.unused.__getitem__)
+        return self.outline.rows(heading=self._unused().__getitem__)
 
     def describe(self, row: Row) -> Data:
-        tensors = [self._owner.session.source[name] for name in row.names]
+        tensors = [self._source[name] for name in row.names]
         if row.module is None:
             return {"cells": [{"text": form_of(tensors)}]}
         values = count_text(sum(tensor.size for tensor in tensors))
@@ -43,7 +42,7 @@ class UnusedPane(Pane):
         return super().empty_text() if self.query else "Every source tensor is used."
 
     def summary(self) -> Data:
-        summary = self._owner.summary()
+        summary = self.tab.summary()
         chips = [chip | {"on": chip["name"] == "unused"} for chip in summary["chips"]]
         return summary | {"chips": chips}
 
@@ -51,7 +50,7 @@ class UnusedPane(Pane):
         return {}
 
     def on_filter(self, name: str) -> None:
-        self._owner.on_filter(name)
+        self.tab.on_filter(name)
 
 
 def _never(usual: str, other: str) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from ..errors import CheckpointError
-from ..ops import KINDS, Op, OpError, Ops, parse_ops
-from ..text import parse_json
+from ...errors import CheckpointError
+from ...ops import KINDS, Op, OpError, Ops, parse_ops
+from ...text import parse_json
 
 
 def write_ops(ops: Ops) -> str:

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 
-from ..checkpoint import Checkpoint
-from ..inspection import health, plot_tensor, stats
-from ..naming.parts import classify
-from ..render.tree import KIND_LABELS, amount, composition, dtype_counts
-from ..render.units import plural, shortened, size_text
-from .board import Board
-from .outline import Outline, Row, searcher, split_by
-from .pane import Data, Pane, Reading, button, figure_text, form_of, picture, short_label
+from ...checkpoint import Checkpoint
+from ...inspection import health, plot_tensor, stats
+from ...naming.parts import classify
+from ...render.tree import KIND_LABELS, amount, composition, dtype_counts
+from ...render.units import plural, shortened, size_text
+from ..frontend.board import Board, Data
+from ..state.outline import Outline, Row, searcher, split_by
+from .pane import Pane, Reading, button, figure_text, form_of, picture, short_label
 
 _METADATA_SHOWN = 100
 _FIGURES = ("min", "max", "mean", "std", "norm", "zeros", "nan", "inf")

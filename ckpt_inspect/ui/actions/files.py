@@ -9,20 +9,20 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from .. import exports
-from ..conversion import Report, convert
-from ..errors import CheckpointError
-from ..mapping import OPEN_STATUSES
-from ..render.units import plural
-from ..text import decode
-from .board import Offer
-from .mapping_pane import MappingPane
+from ... import exports
+from ...conversion import Report, convert
+from ...errors import CheckpointError
+from ...mapping import OPEN_STATUSES
+from ...render.units import plural
+from ...text import decode
+from ..frontend.board import Offer
+from .editing import MappingEditor
 
 _SUFFIXES = {"mindspore": ".ckpt", "torch": ".pth", "paddle": ".pdparams", "tensorflow": ".npz"}
 
 
 class Files(widgets.HBox):
-    def __init__(self, pane: MappingPane, verify: Callable[[], None] | None) -> None:
+    def __init__(self, pane: MappingEditor, verify: Callable[[], None] | None) -> None:
         self._pane, self._board, self._session = pane, pane.board, pane.session
         self._own: set[Path] = set()
         source, target = self._session.source, self._session.target

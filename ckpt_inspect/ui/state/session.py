@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..checkpoint import Checkpoint
-from ..errors import CheckpointError, MappingError
-from ..mapping import Candidate, Entry, Mapping
-from ..matcher import propose
-from ..ops import OpsLike, parse_ops
+from ...checkpoint import Checkpoint
+from ...errors import CheckpointError, MappingError
+from ...mapping import Candidate, Entry, Mapping
+from ...matcher import propose
+from ...ops import OpsLike, parse_ops
 from .journal import Journal
 
 UNDO_STEPS = 100

@@ -11,11 +11,11 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ..errors import CheckpointError
-from ..naming.families import natural_key
-from ..render.units import printable
+from ...errors import CheckpointError
+from ...naming.families import natural_key
+from ...render.units import printable
 from .example import example_pair
-from .saved import SavedView
+from .static_summary import StaticSummary
 
 _SUFFIXES = (
     *(".ckpt", ".pth", ".pt", ".bin", ".safetensors", ".pdparams", ".index", ".h5", ".keras"),
@@ -31,7 +31,7 @@ class Chooser(widgets.VBox):
     def __init__(self, open_pair: Callable[..., Any]) -> None:
         self._open_pair = open_pair
         self._bench: Any = None
-        self._saved = SavedView(str)
+        self._summary = StaticSummary(str)
         found = sorted(islice(_checkpoints_here(), _FILES_OFFERED), key=natural_key)
         self._fields = [
             widgets.Combobox(
@@ -69,7 +69,7 @@ class Chooser(widgets.VBox):
         return "<Workbench without files>" if self._bench is None else repr(self._bench)
 
     def _ipython_display_(self) -> None:
-        self._saved.display_after(self)
+        self._summary.display_after(self)
 
     def _typed(self) -> tuple[str, str | None]:
         source, target = (field.value.strip() for field in self._fields)
@@ -89,7 +89,7 @@ class Chooser(widgets.VBox):
             )
         else:
             self._bench, self.children = bench, [bench]
-            self._saved.hand_over(bench._saved)
+            self._summary.hand_over(bench._summary)
 
 
 def _checkpoints_here() -> Iterator[str]:

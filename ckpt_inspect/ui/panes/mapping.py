@@ -5,26 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ..errors import CheckpointError
-from ..inspection import plot_tensor
-from ..mapping import OPEN_STATUSES, STATUSES, Entry
-from ..naming.families import split_indices
-from ..render.units import count_text, plural
-from .board import Board
+from ...errors import CheckpointError
+from ...inspection import plot_tensor
+from ...mapping import OPEN_STATUSES, STATUSES, Entry
+from ...naming.families import split_indices
+from ...render.units import count_text, plural
+from ..frontend.board import Board, Data
+from ..frontend.jobs import Latest
+from ..state.outline import Outline, Row, searcher
+from ..state.session import Session
 from .editor import Draft
-from .jobs import Latest
 from .mapping_rows import alike, describe_row, in_words, tally
-from .outline import Outline, Row, searcher
-from .pane import Data, Pane, Reading, button, form_of, picture
-from .session import Session
-from .unused_pane import UnusedPane
+from .pane import Pane, Reading, button, form_of, picture
+from .unused import UnusedPane
 
 _RENAMES_SHOWN = 50
 _RANKED_AT_ONCE = 3000  # targets; with more, the row is drawn first and its candidates follow
 
 
-class MappingView(Pane):
-    """What is shown. The actions that change the mapping are in `MappingPane`."""
+class MappingPane(Pane):
+    """What is shown. The actions that change the mapping are in `MappingEditor`."""
 
     title = "Mapping"
     layout = "mapping"
@@ -45,7 +45,7 @@ class MappingView(Pane):
         for entry in self.mapping.entries:
             self._count(entry, 1)
         self.unused = self.mapping.unused
-        self.unused_pane = UnusedPane(self)
+        self.unused_pane = UnusedPane(self, session.source, lambda: self.unused)
         self.filter = "open" if self.open_count else "all"
         self._place(0)
 

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..checkpoint import Checkpoint, Tensor
-from ..errors import CheckpointError
-from ..mapping import Entry
-from ..render.units import plural, printable
-from .board import Board
-from .jobs import Latest
-from .outline import Outline, Row
+from ...checkpoint import Checkpoint, Tensor
+from ...errors import CheckpointError
+from ...mapping import Entry
+from ...render.units import plural, printable
+from ..frontend.board import Board, Data
+from ..frontend.jobs import Latest
+from ..state.outline import Outline, Row
 
 WINDOW_ROWS = 120
-Data = dict[str, Any]
 Reading = tuple[Hashable, Callable[[], Data]]
 
 

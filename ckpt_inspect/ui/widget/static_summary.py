@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .jobs import short_turns
+from ..frontend.jobs import short_turns
 
 # The style hides JupyterLab's "model not found", for which the caption stands in.
 _CAPTION = (
@@ -14,7 +14,7 @@ _CAPTION = (
 )
 
 
-class SavedView:
+class StaticSummary:
     """An output of its own, since on a new kernel JupyterLab drops all of a widget's output."""
 
     def __init__(self, html: Callable[[], str]) -> None:
@@ -30,7 +30,7 @@ class SavedView:
         if handle is not None:
             self._handles.append(handle)
 
-    def hand_over(self, successor: SavedView) -> None:
+    def hand_over(self, successor: StaticSummary) -> None:
         successor._handles = self._handles
         self.html = successor.html
         successor.update()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
-from ..naming.families import Family, families, family_of, folded
+from ...naming.families import Family, families, family_of, folded
 
 # The dots of a range such as {0..11} do not start a new module.
 _AFTER_SEPARATOR = re.compile(r"(?<=[./])(?!\.?[0-9]+\})")

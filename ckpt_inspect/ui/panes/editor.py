@@ -6,16 +6,17 @@ import heapq
 import itertools
 from dataclasses import replace
 
-from ..checkpoint import Checkpoint
-from ..errors import CheckpointError
-from ..mapping import Candidate, Entry, Mapping
-from ..ops import Ops, describe, result_shape
-from ..ops.recipes import Recipe
-from .choices import choices
+from ...checkpoint import Checkpoint
+from ...errors import CheckpointError
+from ...mapping import Candidate, Entry, Mapping
+from ...ops import Ops, describe, result_shape
+from ...ops.recipes import Recipe
+from ..choices import choices
+from ..frontend.board import Data
+from ..state.ops_text import read_ops, write_ops
+from ..state.outline import searcher
 from .mapping_rows import joined
-from .ops_text import read_ops, write_ops
-from .outline import searcher
-from .pane import Data, form_of
+from .pane import form_of
 
 OPTIONS_SHOWN = 30
 _serials = itertools.count()

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..checkpoint import Checkpoint
-from ..errors import CheckpointError
-from ..mapping import Entry, Mapping, file
+from ...checkpoint import Checkpoint
+from ...errors import CheckpointError
+from ...mapping import Entry, Mapping, file
 
 # Jupyter's own folder for recovery files, which projects already keep out of version control.
 DEFAULT_FOLDER = Path(".ipynb_checkpoints")

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import ipywidgets as widgets
 
-from ..errors import CancelledError, CheckpointError
+from ...errors import CancelledError, CheckpointError
 
 Work = Callable[[], object]
 Guard = Callable[[Work], None]

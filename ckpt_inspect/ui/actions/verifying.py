@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import CheckpointError
-from ..mapping import Mapping
-from ..render.units import plural
-from ..verification import verify
-from ..verification.result import Result
-from .board import Offer
-from .mapping_pane import MappingPane
+from ...errors import CheckpointError
+from ...mapping import Mapping
+from ...render.units import plural
+from ...verification import verify
+from ...verification.result import Result
+from ..frontend.board import Offer
+from .editing import MappingEditor
 
 
-class Prover:
-    def __init__(self, pane: MappingPane, models: tuple[Any, Any], inputs: Any) -> None:
+class Verifier:
+    def __init__(self, pane: MappingEditor, models: tuple[Any, Any], inputs: Any) -> None:
         self._pane, self._board, self._session = pane, pane.board, pane.session
         self._models, self._inputs = models, inputs
         self._last: tuple[Mapping, Result] | None = None

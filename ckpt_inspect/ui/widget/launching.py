@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import opening
-from ..checkpoint import Checkpoint, Tensor
-from ..errors import CheckpointError, nearest
-from ..frameworks import live_checkpoint
-from ..inspection.history import series_in
-from ..mapping import Mapping
-from .bench import Inspector, PathLike, Workbench
+from ... import opening
+from ...checkpoint import Checkpoint, Tensor
+from ...errors import CheckpointError, nearest
+from ...frameworks import live_checkpoint
+from ...inspection.training_run import series_in
+from ...mapping import Mapping
+from ..frontend.jobs import short_turns
+from ..state.journal import DEFAULT_FOLDER, Journal
+from ..state.session import Session
 from .chooser import Chooser
-from .jobs import short_turns
-from .journal import DEFAULT_FOLDER, Journal
-from .session import Session
+from .workbench import Inspector, PathLike, Workbench
 
 _HINTS = ("rename", "include", "exclude", "order", "values")
 

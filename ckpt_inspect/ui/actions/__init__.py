@@ -1,0 +1,1 @@
+"""The handlers of the buttons that edit, export, convert and verify the mapping."""

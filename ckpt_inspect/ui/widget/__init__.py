@@ -1,0 +1,1 @@
+"""The widgets that `ci.workbench` assembles and returns."""
