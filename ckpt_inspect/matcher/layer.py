@@ -35,7 +35,7 @@ class Rows:
 
 @dataclass(eq=False, slots=True)
 class Layer:
-    """Tensors that work together, by role: weight, bias, mean, variance.
+    """Tensors that work together, by param: weight, bias, mean, variance.
 
     `kind` is dense, conv, table, vector or other. Transposing the main tensor by `axes` and
     reshaping it gives `whole`, the common form: outputs first, then inputs, then the kernel.
@@ -54,7 +54,7 @@ class Layer:
     block: int | None = None  # which block it is, of those that its tensors hold along a first axis
     repeats: int = 1  # how many layers it stands for
     twin: Layer | None = field(default=None, repr=False)  # the other kernel of a recurrent cell
-    purposes: frozenset[str] = frozenset()
+    roles: frozenset[str] = frozenset()
     oriented_by: str = ""  # what showed which axis holds a dense layer's outputs, if anything
     doubt: str = ""
     # Read from the path. `family` is equal for the same layer of every repeated block.
@@ -79,11 +79,11 @@ class Layer:
             own == len(self.numbers) and self.templates[-1:] == ("",)
         )
         self.indices = self.numbers[: len(self.numbers) - (0 if counts_repeats else own)]
-        self.serve(())
+        self.add_roles(())
 
-    def serve(self, purposes: Iterable[str]) -> None:
-        self.purposes = self.purposes.union(purposes)
-        self.family = _family(self.templates, self.own_numbers, self.purposes)
+    def add_roles(self, roles: Iterable[str]) -> None:
+        self.roles = self.roles.union(roles)
+        self.family = _family(self.templates, self.own_numbers, self.roles)
 
     @property
     def main(self) -> Tensor:
@@ -109,7 +109,7 @@ class Layer:
     @property
     def label(self) -> str:
         module = split_leaf(self.main.name)[0][:-1]
-        return module if module and self.leaf in vocabulary.ROLES else self.main.name
+        return module if module and self.leaf in vocabulary.PARAMS else self.main.name
 
     @property
     def own_numbers(self) -> tuple[int, ...]:
@@ -121,11 +121,11 @@ class Layer:
         """Where this piece starts in the layer that it was cut from."""
         return self.rows.start if self.rows else 0
 
-    def role_of(self, name: str) -> str:
-        return next(role for role, tensor in self.tensors.items() if tensor.name == name)
+    def param_of(self, name: str) -> str:
+        return next(param for param, tensor in self.tensors.items() if tensor.name == name)
 
     def has(self, *wanted: str) -> bool:
-        return not (self.concepts.isdisjoint(wanted) and self.purposes.isdisjoint(wanted))
+        return not (self.concepts.isdisjoint(wanted) and self.roles.isdisjoint(wanted))
 
 
 @dataclass(eq=False)
@@ -143,6 +143,14 @@ class Side:
     def averages(self) -> dict[str | None, str]:
         """The name of each weight's moving average."""
         return {part.owner: name for name, part in self.parts.items() if part.kind == "ema"}
+
+    def layers_by_tensor(self) -> dict[str, list[Layer]]:
+        """The layer of each tensor, or its pieces if it was cut."""
+        found: dict[str, list[Layer]] = {}
+        for layer in self.layers:
+            for tensor in layer.tensors.values():
+                found.setdefault(tensor.name, []).append(layer)
+        return found
 
 
 @dataclass(eq=False)

@@ -10,17 +10,18 @@ from typing import Any
 from ..checkpoint import Checkpoint
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
-from . import corrections, followers, hints
-from .advisor import PairAdvisor
-from .averages import choose_copy
-from .entries import Writer
+from .assign.pins import Pins
+from .emit import training_state
+from .emit.candidates import CandidateFinder
+from .emit.entries import EntryWriter
+from .emit.unpaired import UnpairedTargets
+from .feedback import corrections, hints
+from .feedback.propagation import propagate
+from .judge.orientation import settle_orientations
+from .judge.pairing import pair_layers
 from .layer import Pair, Side
-from .leftovers import Leftovers
-from .orientation import settle_orientations
-from .pairing import pair_layers
-from .reading import read_sides
-from .spreading import spread
-from .values import ValueMatcher, share_values
+from .parse.sides import read_sides
+from .values.matching import ValueMatcher, share_values
 
 
 def propose(
@@ -36,7 +37,7 @@ def propose(
 ) -> Mapping:
     """Propose where each target tensor comes from. Both sides are anything that `open` takes.
 
-    start: a mapping whose confirmed and kept entries stay, and teach the rest. It can be one
+    start: a mapping whose confirmed and kept entries stay, and pin the rest. It can be one
         made for a smaller model of the same kind.
     rename: source names, prefixes or patterns (`layers.{i}.*`) with the target's for them, as a
         dict or a CSV file of two columns.
@@ -58,22 +59,24 @@ def propose(
     hinted = hints.exact_entries(aliases, source, target)
     pins = corrections.pins_from([*_as_weights(settled, theirs), *hinted.values()], ours, theirs)
     pairs = _pair(ours, theirs, pins, settled)
-    settle_orientations(pairs, ours, theirs, pins.turned)
+    settle_orientations(pairs, ours, theirs, pins.transposed)
 
-    writer = Writer(pairs, ours, theirs, settled)
+    writer = EntryWriter(pairs, ours, theirs, settled)
     entries = hinted | _by_target(writer.entries()) | settled
     for name, entry in hinted.items():
         if entries[name].sources != entry.sources and name not in settled:
             entries[name] = entry
     entries |= _by_target(hints.overruled(entries.values(), aliases, target, settled))
     excluded = (tensor for name, tensor in whole.items() if name not in source)
-    entries |= _by_target(Leftovers(ours, theirs, pairs, entries, excluded).fill())
-    choose_copy(entries, ours, theirs, settled)
-    spread(entries, settled, whole)
-    entries |= _by_target(corrections.lapsed(start, settled, entries))
-    entries |= _by_target(followers.follow(ours, theirs, entries))
+    entries |= _by_target(UnpairedTargets(ours, theirs, pairs, entries, excluded).fill())
+    training_state.choose_raw_or_average(entries, ours, theirs, settled)
+    propagate(entries, settled, whole)
+    entries |= _by_target(corrections.outdated(start, settled, entries))
+    entries |= _by_target(training_state.state_entries(ours, theirs, entries))
 
-    advisor = PairAdvisor(ours, theirs, writer.layers, writer.questions, by_names=dict(entries))
+    advisor = CandidateFinder(
+        ours, theirs, writer.layers, writer.ambiguities, by_names=dict(entries)
+    )
     if values or (values is None and share_values(source, target)):
         unsettled = [entry for name, entry in entries.items() if name not in settled]
         entries |= _by_target(ValueMatcher(source, target).settle(unsettled, advisor.candidates))
@@ -99,9 +102,7 @@ def _as_weights(settled: dict[str, Entry], source: Side) -> list[Entry]:
     ]
 
 
-def _pair(
-    target: Side, source: Side, pins: corrections.Pins, settled: dict[str, Entry]
-) -> list[Pair]:
+def _pair(target: Side, source: Side, pins: Pins, settled: dict[str, Entry]) -> list[Pair]:
     given = {layer for layer, _ in pins.given}
     open_layers = [x for x in target.layers if x in given or x.main.name not in settled]
     remaining = replace(target, layers=open_layers)
@@ -115,19 +116,19 @@ def _pair(
             replace(side, layers=[x for x in side.layers if x.twin and x not in paired])
             for side in (remaining, source)
         ]
-        pairs += pair_layers(again[0], again[1], corrections.Pins([]))
+        pairs += pair_layers(again[0], again[1], Pins([]))
     return pairs
 
 
 def _reasons(whole: Checkpoint, source: Side, pairs: list[Pair]) -> dict[str, str]:
     reasons = {name: "left out by include or exclude" for name in whole if name not in source.parts}
     reasons |= {
-        n: followers.REASONS[p.kind] for n, p in source.parts.items() if p.kind != "weights"
+        n: training_state.REASONS[p.kind] for n, p in source.parts.items() if p.kind != "weights"
     }
     for pair in pairs:
-        for role, tensor in pair.source.tensors.items():
-            if role not in pair.target.tensors:
+        for param, tensor in pair.source.tensors.items():
+            if param not in pair.target.tensors:
                 reasons[tensor.name] = (
-                    f"its layer has no {role} in the target, so outputs can differ"
+                    f"its layer has no {param} in the target, so outputs can differ"
                 )
     return reasons

@@ -14,13 +14,13 @@ CONTEXT = 2.5  # its neighbours are paired with the other's neighbours
 STEP = 0.5  # the layers before, or after, are a pair
 OWN_KERNEL = 3.0  # two batch norms whose kernels are a pair; half counts against other norms
 RENAMING = 1.5  # other layers are renamed in the same way
-TAUGHT = 5.0  # a correction pairs the two blocks, or the two kinds of layer
+PINNED = 5.0  # a correction pairs the two blocks, or the two kinds of layer
 CONFLICT = 2.0  # subtracted when the words exclude each other, such as q and k
 OTHER_TASK = 0.7  # subtracted when only one of the two is made for a certain task
 NEARNESS = 0.2  # breaks ties in favour of keeping the order
 
 LEAST_SCORE = 2.6  # below this, both layers stay without a partner
-TEMPERATURES = (0.7, 0.5, 0.35, 0.25)  # one round each; belief in the best pair hardens
+TEMPERATURES = (0.7, 0.5, 0.35, 0.25)  # one round each; soft in the best pair hardens
 BALANCING_STEPS = 12
 UNCROSSING_LOSS = 1.0  # the score that a pair may lose to put its repeats in order
 MOST_STRAY_ROUNDS = 4
@@ -29,7 +29,7 @@ RUN_BONUS = 0.5  # in the alignment, for a pair that directly follows another
 # How much one word in common says.
 GENERIC_WORD = 0.25
 LOOSE_WORD = 0.6
-PURPOSE_WORD = 1.5  # what a layer does, worked out from its place: is_q, norm_2
+ROLE_WORD = 1.5  # what a layer does, worked out from its place: is_q, norm_2
 OWN_NAME = 0.5
 OWN_NUMBER = 0.5
 ONE_SIDED_WORD = 0.3  # a word that the other side never uses

@@ -12,7 +12,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 # The last part of a tensor's name says what the tensor does in its layer.
-ROLES = _table(
+PARAMS = _table(
     weight="weight weights kernel w w_0 filter filters",
     table="embedding_table embeddings_table embedding_weight embeddings embedding",
     scale="gamma scale scales g",
@@ -21,7 +21,7 @@ ROLES = _table(
     variance="running_var moving_variance moving_var rolling_variance _variance variance var w_2",
 )
 # Roles that also end a longer name, as in `in_proj_weight`. The longest come first.
-ROLE_ENDINGS = (
+PARAM_ENDINGS = (
     *("running_mean", "moving_mean", "running_var", "moving_variance", "weights", "weight"),
     *("kernel", "bias", "scale", "offset", "gamma", "beta", "mean", "variance", "w", "b"),
 )

@@ -2,6 +2,7 @@ import pytest
 
 from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.naming.families import families, folded
+from ckpt_inspect.naming.frameworks import guess_framework
 from ckpt_inspect.naming.parts import classify
 from ckpt_inspect.naming.patterns import Pattern
 
@@ -52,3 +53,20 @@ def test_a_pattern_shifts_its_index():
     old, new = Pattern("layer{i}.*"), Pattern("blocks.{i-1}.*")
     assert old.rewrite("layer3.fc.bias", new) == "blocks.2.fc.bias"
     assert old.rewrite("layers.fc.bias", new) is None
+
+
+@pytest.mark.parametrize(
+    ("names", "framework", "layouts"),
+    [
+        ("conv.weight bn.running_var", "torch", "torch"),
+        ("dense/kernel:0 dense/bias:0", "tensorflow", "tensorflow"),
+        ("Dense_0/kernel LayerNorm_0/scale", "flax", "flax"),
+        ("linear_0.w_0", "paddle", "paddle"),
+        ("conv.weight bn.moving_variance", "mindspore", "mindspore"),
+        ("fc.weight norm.gamma", None, "mindspore"),
+        ("conv.weight fc.weight blur.kernel", None, None),
+    ],
+)
+def test_the_names_show_the_framework(names, framework, layouts):
+    assert guess_framework(names.split()) == framework
+    assert guess_framework(names.split(), for_layouts=True) == layouts

@@ -1,0 +1,237 @@
+"""Pair the layers globally. Each round learns from the last what this pair of models does."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...dtypes import Array
+from .. import settings, vocabulary
+from ..layer import Layer, Side
+from . import ordering, similarity
+from .batch_norms import kernels_of_norms
+from .pins import PinEvidence
+from .repeats import Repeats
+from .similarity import Layers, codes
+
+
+@dataclass
+class Assignment:
+    """The chosen pairs, as `rows` of the target and `columns` of the source, with the evidence."""
+
+    target: Side
+    source: Side
+    rows: Array
+    columns: Array
+    scores: Array
+    fit: Array
+    names: similarity.NameSimilarity
+    repeats: Repeats
+    same_path: Array
+    context: Array
+    pinned: PinEvidence
+    kernels: list[Array]  # for each side, the kernel of each batch norm
+
+    def chosen(self, matrix: Array) -> Array:
+        return matrix[self.rows, self.columns]
+
+    @cached_property
+    def targets(self) -> list[Layer]:
+        return [self.target.layers[row] for row in self.rows]
+
+    @cached_property
+    def sources(self) -> list[Layer]:
+        return [self.source.layers[column] for column in self.columns]
+
+
+def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
+    targets, sources = target.layers, source.layers
+    fit = np.where(pinned.given, 1, similarity.fit(targets, sources)).astype(np.float32)
+    names, repeats = similarity.NameSimilarity(targets, sources), Repeats(targets, sources)
+    namesakes = similarity.same_path(targets, sources)
+    if _is_resized(namesakes, fit):  # then a layer of the right size is still the wrong layer
+        is_taken = namesakes.any(1)[:, None] | namesakes.any(0)
+        fit[is_taken & ~namesakes & ~pinned.kinds] = 0
+    same_path = namesakes & (fit > 0)
+    twins = same_path.sum() / max(min((fit > 0).any(0).sum(), (fit > 0).any(1).sum()), 1)
+    same_path &= twins > 0.3
+    moved = (pinned.places & (fit > 0)).any(1)  # what a person says of a block overrules its number
+    same_path[moved] &= pinned.places[moved]
+    repeats.overrule(moved, pinned.places)
+    prior = (
+        settings.NAME * names.similarity
+        + settings.SAME_PATH * min(twins, 1) ** 2 * same_path
+        + settings.NUMBER * repeats.agreement
+        + settings.FIT * fit
+        + settings.PINNED * (1 * pinned.kinds + pinned.places + 2 * pinned.given)
+        - settings.CONFLICT * (names.conflict & ~same_path)
+        - settings.OTHER_TASK * ~similarity.equal(targets, sources, _is_task_bound)
+        - settings.NEARNESS * _squared_distance(targets, sources)
+    ).astype(np.float32)
+    is_counted = np.logical_or.outer(*([x.in_series for x in side] for side in (targets, sources)))
+    prior += np.where(is_counted, settings.ORDER_IN_SERIES, settings.ORDER) * _order(
+        targets, sources, np.where(fit > 0, prior.clip(0.5) / 4, 0)
+    )
+    prior[fit == 0] = -np.inf
+
+    near = [_neighbour_weights(side) for side in (target, source)]
+    kinds = [_kinds(targets), _kinds(sources)]
+    kernels = [kernels_of_norms(side) for side in (target, source)]
+    is_attached = np.outer(kernels[0] >= 0, kernels[1] >= 0)
+    scores, context = prior, np.zeros_like(prior)
+    for temperature in settings.TEMPERATURES:
+        soft = _soft_assignment(scores, temperature)
+        context = np.minimum(near[0] @ soft @ near[1].T, 1)
+        renaming = sum(_renaming(soft, *keys) for keys in zip(*kinds, strict=True)) / len(kinds[0])
+        scores = prior + settings.CONTEXT * context + settings.RENAMING * renaming
+        scores += settings.OWN_KERNEL * is_attached * (soft[np.ix_(*kernels)] - 0.5)
+        if target.in_run_order and source.in_run_order:
+            scores[1:, 1:] += settings.STEP * soft[:-1, :-1]
+            scores[:-1, :-1] += settings.STEP * soft[1:, 1:]
+    rows, columns = _best_pairs(scores)
+    for _ in range(settings.MOST_STRAY_ROUNDS):
+        strays = _lone_task_layers(targets, sources, rows, columns) & ~pinned.given[rows, columns]
+        if not strays.any():
+            break
+        scores[rows[strays], columns[strays]] = -np.inf
+        rows, columns = _best_pairs(scores)
+    is_free = ~(same_path | pinned.places)[rows, columns]
+    columns = _in_repeat_order(targets, sources, rows, columns, is_free, scores)
+    return Assignment(
+        target,
+        source,
+        rows,
+        columns,
+        scores,
+        fit,
+        names,
+        repeats,
+        same_path,
+        context,
+        pinned,
+        kernels,
+    )
+
+
+def _is_resized(namesakes: Array, fit: Array) -> bool:
+    count, resized = namesakes.sum(), (namesakes & (fit == 0)).sum()
+    is_one_to_one = count == namesakes.any(0).sum() == namesakes.any(1).sum()
+    is_whole = count >= settings.MOSTLY * min(fit.shape)
+    has_new_sizes = (namesakes.any(1) & ~fit.any(1)).any()  # or else it is only renumbered
+    return bool(
+        is_one_to_one and is_whole and has_new_sizes and resized > settings.RESIZED_SHARE * count
+    )
+
+
+def _in_repeat_order(
+    targets: Layers, sources: Layers, rows: Array, columns: Array, free: Array, scores: Array
+) -> Array:
+    """Repeats of one layer keep their order, unless much speaks against it."""
+    groups: dict[Hashable, list[int]] = {}
+    for index in np.flatnonzero(free):
+        pair = (targets[rows[index]], sources[columns[index]])
+        groups.setdefault(tuple((x.family, x.shape) for x in pair), []).append(int(index))
+    columns = columns.copy()
+    for members in groups.values():
+        now, in_order = columns[members], np.sort(columns[members])
+        loss = scores[rows[members], now].sum() - scores[rows[members], in_order].sum()
+        if loss <= settings.UNCROSSING_LOSS * np.count_nonzero(now != in_order):
+            columns[members] = in_order
+    return columns
+
+
+def _squared_distance(targets: Layers, sources: Layers) -> Array:
+    """Grows with the square of the distance, so that among equals the order is kept."""
+    longest = max(len(targets), len(sources), 1)
+    return np.subtract.outer(np.arange(len(targets)), np.arange(len(sources))) ** 2 / longest**2
+
+
+def _order(targets: Layers, sources: Layers, reward: Array) -> Array:
+    result = np.zeros(reward.shape, np.float32)
+    for kept in ordering.sequences(targets, sources):
+        cells = np.ix_(*kept)
+        result[cells] += ordering.on_best_alignment(reward[cells]) / 2
+    return result
+
+
+def ancestors(layers: Layers) -> list[Array]:
+    """For each depth, a number for each layer's ancestor; a layer that ends sooner has its own."""
+    deepest = max((len(layer.path) for layer in layers), default=0)
+    return [
+        codes(x.path[:depth] if depth <= len(x.path) else i for i, x in enumerate(layers))[0]
+        for depth in range(1, deepest + 1)
+    ]
+
+
+def _neighbour_weights(side: Side) -> Array:
+    """How much each other layer belongs to a layer's surroundings. Each row has length 1."""
+    count = len(side.layers)
+    near = np.zeros((count, count), np.float32)
+    last = np.full(count, count)
+    for level in ancestors(side.layers):
+        sizes = np.bincount(level)[level]
+        weight = np.where(sizes < last, 1 / np.maximum(sizes - 1, 1) ** 1.5, 0).astype(np.float32)
+        near += np.equal.outer(level, level) * weight[:, None]
+        last = sizes
+    steps = np.arange(count)
+    for distance, share in ((1, 0.3), (2, 0.1), (3, 0.05)):
+        share *= 1 if side.in_run_order else 0.3
+        near[steps[:-distance], steps[distance:]] += share
+        near[steps[distance:], steps[:-distance]] += share
+    np.fill_diagonal(near, 0)
+    return np.sqrt(near / np.maximum(near.sum(1, keepdims=True), 1e-9))
+
+
+def _kinds(layers: Layers) -> list[Array]:
+    keys: list[Sequence[Hashable]] = [
+        [layer.family for layer in layers],
+        [(layer.templates[-2:], layer.numbers[-1:] * (len(layer.numbers) > 1)) for layer in layers],
+    ]
+    return [codes(key)[0] for key in keys]
+
+
+def _renaming(soft: Array, row_kinds: Array, column_kinds: Array) -> Array:
+    """How often the other layers of this kind go to that kind."""
+    rows, columns = (np.eye(k.max() + 1, dtype=np.float32)[k] for k in (row_kinds, column_kinds))
+    by_row, by_column = soft @ columns, rows.T @ soft
+    together = (rows.T @ by_row)[np.ix_(row_kinds, column_kinds)]
+    others = together - by_row[:, column_kinds] - by_column[row_kinds] + soft
+    sizes = np.add.outer(rows.sum(0)[row_kinds], columns.sum(0)[column_kinds])
+    return 2 * others / np.maximum(sizes - 1, 1)
+
+
+def _soft_assignment(scores: Array, temperature: float) -> Array:
+    """Scores as shares that add up to at most 1 for every layer (Sinkhorn's balancing)."""
+    odds = np.exp(((scores - settings.LEAST_SCORE) / temperature).astype(np.float64).clip(max=200))
+    by_column = np.ones(odds.shape[1])
+    for _ in range(settings.BALANCING_STEPS):
+        by_row = 1 / (1 + odds @ by_column)
+        by_column = 1 / (1 + by_row @ odds)
+    soft = odds * by_row[:, None] * by_column
+    return np.where(soft > 1e-4, soft, 0).astype(np.float32)
+
+
+def _best_pairs(scores: Array) -> tuple[Array, Array]:
+    from scipy.optimize import linear_sum_assignment
+
+    gain = np.maximum(scores - settings.LEAST_SCORE, 0)
+    rows, columns = linear_sum_assignment(gain, maximize=True)
+    kept = gain[rows, columns] > 0
+    return rows[kept], columns[kept]
+
+
+def _is_task_bound(layer: Layer) -> bool:
+    return layer.has(*vocabulary.TASK_BOUND)
+
+
+def _lone_task_layers(targets: Layers, sources: Layers, rows: Array, columns: Array) -> Array:
+    """One layer of a pretraining head fits another task's by chance, if its fellows stay behind."""
+    strays = np.zeros(len(rows), bool)
+    ours, theirs = (np.array([*map(_is_task_bound, x)], bool) for x in (targets, sources))
+    for bound, chosen, partners in ((ours, rows, theirs[columns]), (theirs, columns, ours[rows])):
+        if bound[chosen].sum() <= bound.sum() / 2:
+            strays |= bound[chosen] & ~partners
+    return strays

@@ -1,0 +1,1 @@
+"""Stage 4: write an entry for each target tensor, and offer other candidates for it."""

@@ -1,0 +1,187 @@
+"""Answer later ambiguities about a proposed pair: what else could fill a target, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ...mapping import Candidate, Entry
+from ...ops import Op, Ops
+from ...ops.fitting import fits
+from ...ops.recipes import TRANSPOSE, resizes
+from .. import settings
+from ..assign import similarity
+from ..layer import Layer, Pair, Side
+from .ambiguities import Ambiguities
+from .answers import answered, interleaved
+from .layer_ops import way_between
+from .unpaired import overlap
+
+_MOST_RANKED = 300
+_NEUTRAL = {"bias": 0, "mean": 0, "weight": 1, "variance": 1}
+
+
+class CandidateFinder:
+    def __init__(
+        self,
+        target: Side,
+        source: Side,
+        pairs: Mapping[Layer, Sequence[Pair]],
+        ambiguities: Ambiguities,
+        by_names: Mapping[str, Entry],
+    ) -> None:
+        self._target, self._source = target, source
+        self._pairs, self._ambiguities, self._by_names = pairs, ambiguities, by_names
+
+    @cached_property
+    def _layers(self) -> tuple[dict[str, list[Layer]], dict[str, list[Layer]]]:
+        return self._target.layers_by_tensor(), self._source.layers_by_tensor()
+
+    @cached_property
+    def _taken(self) -> dict[Layer, Layer]:
+        return {pair.source: pair.target for pairs in self._pairs.values() for pair in pairs}
+
+    def candidates(self, entry: Entry) -> list[Candidate]:
+        known = ((entry, 1.0), (self._by_names[entry.target], 0.96))
+        found = [Candidate(e.sources, e.ops, e.why, score) for e, score in known if e.is_filled]
+        if entry.target in self._layers[0]:
+            layer = self._layers[0][entry.target][0].origin
+            param = layer.param_of(entry.target)
+            found += self._variants(layer, param, entry)
+            found += sorted(self._others(layer, param), key=lambda c: -c.score)[
+                : settings.CANDIDATES
+            ]
+            if not entry.is_filled:
+                found += self._made_to_fit(layer, param, entry)
+        source = self._source.checkpoint
+        best: dict[object, Candidate] = {}
+        for way in sorted(found, key=lambda candidate: -candidate.score):
+            if all(n in source for n in way.sources) and fits(
+                [source[n].shape for n in way.sources], way.ops, entry.shape
+            ):
+                best.setdefault((way.sources, way.ops), way)
+        return list(best.values())
+
+    def ops_for(self, entry: Entry, sources: tuple[str, ...]) -> Ops | None:
+        ours, theirs = self._layers
+        if entry.target not in ours or not all(name in theirs for name in sources):
+            return None
+        pieces = sorted(ours[entry.target], key=lambda x: x.first_row)
+        param = pieces[0].param_of(entry.target)
+        if len(pieces) != len(sources):
+            return None
+        pairs = []
+        for piece, name in zip(pieces, sources, strict=True):
+            fitting = [other for other in theirs[name] if similarity.fit_of(piece, other)]
+            if not fitting:
+                return None
+            pairs.append(Pair(piece, max(fitting, key=lambda other: overlap(piece, other))))
+        way = way_between(pairs, param)
+        return way.ops if way and way.sources == sources else None
+
+    def _variants(self, layer: Layer, param: str, entry: Entry) -> Iterator[Candidate]:
+        """The same sources in another layout, and their moving average."""
+        pairs = self._pairs.get(layer)
+        question = self._ambiguities.about(pairs) if pairs else None
+        if pairs and question and param in question.params:
+            for place, (label, answer) in enumerate(question.answers.items()):
+                if way := answered(pairs, param, answer):
+                    yield replace(way, why=f"The same source, {label}.", score=0.9 - 0.01 * place)
+        cut = [x for pair in pairs or () for x in (pair.target, pair.source) if x.rows]
+        if pairs and cut and not cut[0].stacked:
+            for label, answer in interleaved(min(x.shape[0] for x in cut)).items():
+                if cut[0].has("is_q", "is_k", "is_v") and (way := answered(pairs, param, answer)):
+                    yield replace(way, why=f"The same source, {label}.", score=0.45)
+        if entry.sources and len(entry.shape) == 2 and entry.shape[0] == entry.shape[1]:
+            is_transposed = entry.ops[-1:] == (TRANSPOSE,)
+            ops = entry.ops[:-1] if is_transposed else (*entry.ops, TRANSPOSE)
+            why = f"The same source, {'not ' * is_transposed}transposed."
+            is_doubted = any(pair.layout_doubt for pair in pairs or ())
+            yield Candidate(entry.sources, ops, why, 0.92 if is_doubted else 0.5)
+        averages = self._source.averages
+        if entry.sources and all(name in averages for name in entry.sources):
+            names = tuple(averages[name] for name in entry.sources)
+            yield Candidate(names, entry.ops, "Its moving average.", 0.95)
+
+    def _others(self, layer: Layer, param: str) -> Iterator[Candidate]:
+        pairs = list(self._pairs.get(layer, ()))
+        if len(pairs) > 1:
+            *first, one, last = pairs
+            swapped = [*first, Pair(one.target, last.source), Pair(last.target, one.source)]
+            if len(pairs) <= 3 and (way := way_between(swapped, param)):
+                yield replace(way, why="The last two parts the other way round.", score=0.6)
+            return
+        fitting = [
+            x
+            for x in self._source.layers
+            if x.shape_class == layer.shape_class and similarity.fit_of(layer, x)
+        ]
+        partner = pairs[0].source if pairs else layer
+        fitting.sort(key=lambda other: -overlap(layer, other) - _nearness(partner, other))
+        for other in fitting[: 3 * settings.CANDIDATES]:
+            if way := way_between([Pair(layer, other)], param):
+                likely = (overlap(layer, other) + _nearness(partner, other)) / 2
+                taker = self._taken.get(other)
+                use = (
+                    f"it now fills {taker.label}" if taker and taker is not layer else "it is free"
+                )
+                names = "the names are alike" if overlap(layer, other) > 0.5 else "the names differ"
+                score = (
+                    0.8 * similarity.fit_of(layer, other) * (0.7 * likely + (0.1 if taker else 0.3))
+                )
+                yield replace(
+                    way, why=f"The shape fits, {names}, and {use}.", score=round(score, 3)
+                )
+
+    def _made_to_fit(self, layer: Layer, param: str, entry: Entry) -> Iterator[Candidate]:
+        if (
+            layer in self._pairs
+            and param in _NEUTRAL
+            and (param != "weight" or layer.kind == "vector")
+        ):
+            fill = Op("fill", value=_NEUTRAL[param], shape=entry.shape)
+            yield Candidate((), (fill,), "The value at which it changes nothing.", 0.85)
+            return
+        spare = [
+            x
+            for x in self._source.layers
+            if x not in self._taken
+            and param in x.tensors
+            and x.kind == layer.kind
+            and x.rows is None
+        ]
+        spare = [x for x in spare[:_MOST_RANKED] if len(x.shape) == len(layer.shape)]
+        shared = lambda x: sum(a == b for a, b in zip(x.shape, layer.shape, strict=True))  # noqa: E731
+        for place, other in enumerate(
+            sorted(spare, key=lambda x: -overlap(layer, x) - 0.3 * shared(x))[:2]
+        ):
+            tensor, turn = (
+                other.tensors[param],
+                _transpose(other, layer) if param == "weight" else (),
+            )
+            have = tuple(tensor.shape[a] for a in turn[0]["axes"]) if turn else tensor.shape
+            for recipe in resizes(have, entry.shape):
+                why = f"{other.label} has another size: {recipe.label}. This changes the values."
+                yield Candidate(
+                    (tensor.name,),
+                    (*turn, *recipe.ops),
+                    why,
+                    0.2 + 0.65 * overlap(layer, other) ** 2 - 0.1 * place,
+                )
+
+
+def _transpose(source: Layer, target: Layer) -> Ops:
+    if source.axes == target.axes or len(source.axes) != len(target.axes):
+        return ()
+    return (
+        Op("transpose", axes=[source.axes[target.axes.index(a)] for a in range(len(target.axes))]),
+    )
+
+
+def _nearness(one: Layer, other: Layer) -> float:
+    shared = next(
+        (i for i, (a, b) in enumerate(zip(one.path, other.path, strict=False)) if a != b),
+        len(one.path),
+    )
+    return shared / max(len(one.path), 1)

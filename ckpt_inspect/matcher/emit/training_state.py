@@ -1,0 +1,128 @@
+"""Tensors that are not weights: counters, masks, optimizer slots and moving averages."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+
+from ...checkpoint import Tensor
+from ...mapping import Entry, Status
+from ...naming.families import natural_key, split_leaf
+from ...naming.parts import Part
+from ...ops import KINDS, Op
+from ...ops.fitting import squeezed
+from ..layer import Side
+
+OWN_VALUE = "keeps its own value."
+REASONS = {
+    "ema": "a moving average of the weights",
+    "optimizer": "optimizer state",
+    "counter": "a counter",
+    "mask": "a constant that the model rebuilds",
+    "adapter": "an adapter, which is not merged into the weights",
+    "training": "training state",
+}
+_ASK_FOR_COPY = (
+    "The source also holds a moving average of it, often the better weights. "
+    "Settle one entry, and the others follow."
+)
+
+
+def choose_raw_or_average(
+    entries: dict[str, Entry], target: Side, source: Side, settled: Mapping[str, Entry]
+) -> None:
+    """A source that holds the weights and their average needs a person to say which is meant."""
+    averages = source.averages
+    if not averages or target.averages:
+        return
+    chosen = [name for entry in settled.values() for name in entry.sources]
+    wants_average = any(source.parts[name].kind == "ema" for name in chosen if name in source.parts)
+    if not wants_average and any(name in averages for name in chosen):
+        return
+    for name, entry in entries.items():
+        if name in settled or not any(s in averages for s in entry.sources):
+            continue
+        if wants_average:
+            entries[name] = replace(entry, sources=tuple(averages.get(s, s) for s in entry.sources))
+        else:
+            earlier = f"{entry.why} " if entry.status == "review" else ""
+            entries[name] = replace(entry, status="review", why=earlier + _ASK_FOR_COPY)
+
+
+def state_entries(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator[Entry]:
+    """An entry for each target tensor that has none: it follows a weight, or it is kept."""
+    rest = [tensor for tensor in target.checkpoint.values() if tensor.name not in entries]
+    if not rest:
+        return
+    slots = {part: name for name, part in source.parts.items() if part.owner}
+    modules = {split_leaf(entry.target)[0]: entry for entry in entries.values() if entry.sources}
+    alike = _alike(rest, source)
+    # A step count without the optimizer's slots would spoil its bias correction.
+    starts_afresh = _has_slots(target) and not _has_slots(source)
+    for tensor in rest:
+        part = target.parts[tensor.name]
+        found = None
+        if part.owner and part.owner in entries:
+            found = _after_owner(tensor, part, entries[part.owner], slots)
+        elif not (part.kind == "training" and starts_afresh):
+            module, leaf = split_leaf(tensor.name)
+            neighbour = modules.get(module)
+            twin = alike.get(tensor.name) if part.kind != "counter" or not module else None
+            if neighbour:
+                twin = source.checkpoint.get(split_leaf(neighbour.sources[0])[0] + leaf, twin)
+            found = _copied(tensor, part, twin, _inherited(neighbour))
+        why = f"It is {REASONS[part.kind]}, and {OWN_VALUE}"
+        yield found or Entry(tensor.name, tensor.shape, tensor.dtype, status="keep", why=why)
+
+
+def _has_slots(side: Side) -> bool:
+    return any(part.kind == "optimizer" and part.owner for part in side.parts.values())
+
+
+def _after_owner(tensor: Tensor, part: Part, owner: Entry, slots: dict[Part, str]) -> Entry | None:
+    if tensor.shape != owner.shape or not owner.sources:
+        return None
+    entry = replace(owner, target=tensor.name, dtype=tensor.dtype)
+    names = tuple(slots.get(part._replace(owner=name), "") for name in owner.sources)
+    if all(names):
+        return replace(
+            entry, sources=names, status=_inherited(owner), why=f"It follows {part.owner}."
+        )
+    why = "The source has no moving average, so it starts from the weights."
+    return replace(entry, status="review", why=why) if part.kind == "ema" else None
+
+
+def _copied(tensor: Tensor, part: Part, twin: Tensor | None, status: Status) -> Entry | None:
+    if twin is None or squeezed(twin.shape) != squeezed(tensor.shape):
+        return None
+    ops = () if twin.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
+    why = f"It is {REASONS[part.kind]}, and both sides have it."
+    return Entry(tensor.name, tensor.shape, tensor.dtype, (twin.name,), ops, status, why)
+
+
+def _inherited(owner: Entry | None) -> Status:
+    if owner is None:
+        return "sure"
+    changes_values = any(KINDS[op.name].changes_values and op.name != "cast" for op in owner.ops)
+    return "review" if owner.status == "review" or changes_values else "sure"
+
+
+def _alike(rest: list[Tensor], source: Side) -> dict[str, Tensor]:
+    """Buffers of one last name and shape pair up in order, if both sides have as many."""
+    spare = [
+        t
+        for t in source.checkpoint.values()
+        if source.parts[t.name].kind != "weights" and not source.parts[t.name].owner
+    ]
+    groups: list[dict[Hashable, list[Tensor]]] = [{}, {}]
+    for found, tensors in zip(groups, (rest, spare), strict=True):
+        for tensor in sorted(tensors, key=lambda tensor: natural_key(tensor.name)):
+            leaf = re.sub(r":[0-9]+$", "", split_leaf(tensor.name)[1])
+            found.setdefault((leaf, squeezed(tensor.shape)), []).append(tensor)
+    result = {t.name: source.checkpoint[t.name] for t in rest if t.name in source.checkpoint}
+    for key, ours in groups[0].items():
+        theirs = groups[1].get(key, [])
+        if len(ours) == len(theirs):
+            result = {a.name: b for a, b in zip(ours, theirs, strict=True)} | result
+    return result

@@ -1,0 +1,217 @@
+"""Target weights that no pair of layers filled: tied copies, loose biases, new heads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from ...checkpoint import Tensor
+from ...dtypes import Shape
+from ...mapping import Candidate, Entry
+from ...ops import Op
+from ...ops.fitting import plain_fits, squeezed
+from ..layer import Layer, Pair, Side
+from .entries import entry_for
+from .layer_ops import from_canonical
+
+NEW_HEAD = "A new head"
+_MOST_COMPARED = 200
+_POSITION_OFFSET = 2  # some tables keep two rows in front for padding
+
+
+def overlap(one: Layer, other: Layer) -> float:
+    """How alike two paths are, from 0 to 1."""
+    ours, theirs = ({*x.concepts, *x.roles, *enumerate(x.numbers)} for x in (one, other))
+    return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
+class UnpairedTargets:
+    def __init__(
+        self,
+        target: Side,
+        source: Side,
+        pairs: list[Pair],
+        entries: Mapping[str, Entry],
+        excluded: Iterable[Tensor],
+    ) -> None:
+        self._excluded = {tensor.size for tensor in excluded}
+        self._target, self._source, self._entries = target, source, entries
+        self._partner = {pair.target.origin: pair.source.origin for pair in pairs}
+        used = {name for entry in entries.values() for name in entry.sources}
+        origins = list(dict.fromkeys(x.origin for x in source.layers if x.block is None))
+        self._spare = [x for x in origins if x.main.name not in used]
+        self._loose = [
+            (x, x.tensors["bias"])
+            for x in origins
+            if "bias" in x.tensors and x.tensors["bias"].name not in used
+        ]
+        self._origins = origins
+        self._namesakes: dict[object, Layer | None] = {}
+        tables = [
+            pair for pair in pairs if _is_token_table(pair.target) or _is_token_table(pair.source)
+        ]
+        self._vocabularies = [pair for pair in tables if pair.target.main.name in entries]
+
+    def fill(self) -> Iterator[Entry]:
+        layers = dict.fromkeys(layer.origin for layer in self._target.layers)
+        for layer in layers:
+            for param, tensor in layer.tensors.items():
+                if tensor.name not in self._entries:
+                    yield (
+                        self._tied(layer, param, tensor)
+                        or self._loose_bias(layer, param, tensor)
+                        or self._same_elements(layer, tensor)
+                        or self._empty(layer, param, tensor)
+                    )
+
+    def _tied(self, layer: Layer, param: str, tensor: Tensor) -> Entry | None:
+        if (
+            param != "weight"
+            or layer in self._partner
+            or not (layer.has("head", "outward", "decoder", "embed", "shared") or not layer.indices)
+        ):
+            return None
+        tables = [p for p in self._vocabularies if p.target.shape_class == layer.shape_class]
+        if not tables or layer.has("position", "segment") or layer.shape[0] == layer.shape[-1]:
+            return None
+        tie = max(tables, key=lambda pair: overlap(layer, pair.target))
+        table = tie.source.main
+        ways = plain_fits([table.shape], tensor.shape)
+        if not ways:
+            return None
+        why = f"The source has no copy of its own, so it is tied to {table.name}."
+        other_head = any(x.kind == "dense" and x.has("head") for x in self._spare)
+        doubt = (
+            f"{why} But the source has another head."
+            if other_head and layer.kind != "table"
+            else ""
+        )
+        bias = layer.tensors.get("bias")
+        if bias and not self._with_bias_of(bias.shape):
+            doubt = f"It may be tied to {table.name}, but the source lacks its bias."
+        if (
+            tie.doubt
+            or tensor.size in self._excluded
+            or any(x.shape_class == layer.shape_class for x in self._spare)
+        ):
+            doubt = f"It may be tied to {table.name}, but another source fits too."
+        return entry_for(tensor, Candidate((table.name,), ways[0]), why, doubt)
+
+    def _with_bias_of(self, shape: Shape) -> list[Layer]:
+        return [
+            x for x in self._origins if "bias" in x.tensors and x.tensors["bias"].shape == shape
+        ]
+
+    def _loose_bias(self, layer: Layer, param: str, tensor: Tensor) -> Entry | None:
+        """A bias that one side keeps in its layer and the other beside it."""
+        if param != "bias":
+            return None
+        words = [pair.target.shape for pair in self._vocabularies]
+        is_for_words = any(tensor.size == shape[0] > shape[-1] for shape in words)
+        if is_for_words and not layer.indices and (found := self._with_bias_of(tensor.shape)):
+            bias = max(found, key=lambda x: overlap(layer, x)).tensors["bias"]
+            return entry_for(tensor, Candidate((bias.name,)), "It is the bias of the vocabulary.")
+        alone = len(layer.tensors) == 1
+        fitting = [
+            (overlap(layer, other), index)
+            for index, (other, bias) in enumerate(self._loose[:_MOST_COMPARED])
+            if bias.size == tensor.size and (alone or len(other.tensors) == 1)
+        ]
+        likeness, index = max(fitting, key=lambda item: item[0], default=(0, 0))
+        if likeness < 0.3:
+            return None
+        _, bias = self._loose.pop(index)
+        ops = () if bias.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
+        why = "The bias has this name and size, and stands apart from its kernel."
+        return entry_for(tensor, Candidate((bias.name,), ops), why, "" if likeness == 1 else why)
+
+    def _same_elements(self, layer: Layer, tensor: Tensor) -> Entry | None:
+        """A layer of a like name that holds these values in a form that no layout explains."""
+        if layer in self._partner or len(self._spare) > _MOST_COMPARED:
+            return None
+        for other in sorted(self._spare, key=lambda other: -overlap(layer, other))[:3]:
+            if not (layer.concepts & other.concepts & {"patch", "position", "embed"}):
+                continue
+            ops = _reshaping_ops(layer, other)
+            param = layer.param_of(tensor.name)
+            theirs = other.tensors.get(param)
+            if (
+                ops is not None
+                and theirs
+                and (tensor is layer.main or theirs.shape == tensor.shape)
+            ):
+                way = Candidate((theirs.name,), ops if tensor is layer.main else ())
+                if tensor is list(layer.tensors.values())[-1]:
+                    self._spare.remove(other)
+                return entry_for(
+                    tensor,
+                    way,
+                    "",
+                    "The names agree, but the shapes differ in a way that only the code explains.",
+                )
+        return None
+
+    def _empty(self, layer: Layer, param: str, tensor: Tensor) -> Entry:
+        entry = Entry(tensor.name, tensor.shape, tensor.dtype)
+        if partner := self._partner.get(layer):
+            if param in partner.tensors:
+                return replace(entry, why=f"{partner.label} is its layer, but no ops make it fit.")
+            lack = f"{partner.label} has no {param}"
+            return replace(entry, why=f"{lack}. A fill that changes nothing is on offer.")
+        if layer.family not in self._namesakes or len(self._spare) < _MOST_COMPARED:
+            self._namesakes[layer.family] = self._namesake(layer)
+        other = self._namesakes[layer.family]
+        if other and layer.kind in ("dense", "conv") and self._is_head(layer, other):
+            sizes = f"it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}"
+            return replace(entry, status="keep", why=f"{NEW_HEAD}: {sizes}.")
+        if other and overlap(layer, other) > 0.7:
+            return replace(entry, why=f"{other.label} has its name but another size.")
+        return replace(entry, why="No source layer that is left fits it.")
+
+    def _namesake(self, layer: Layer) -> Layer | None:
+        """The spare layer that it most likely is, at another size."""
+        alike = [
+            other
+            for other in self._spare[:_MOST_COMPARED]
+            if _differs_in_outputs(layer, other)
+            or (other.kind == layer.kind and other.path[-1:] == layer.path[-1:])
+        ]
+        return max(alike, key=lambda other: overlap(layer, other), default=None)
+
+    def _is_head(self, layer: Layer, other: Layer) -> bool:
+        """Nothing reads a head's outputs, and they are not a vocabulary."""
+        if any(
+            x.kind == "table" and x.shape[0] == layer.shape[0] > 16 for x in self._target.layers
+        ):
+            return False
+        return all(
+            own.has("head")
+            or not any(
+                x.kind in ("dense", "conv") and x.shape[1] == own.shape[0] and x.shape[1] > 4
+                for x in side.layers
+            )
+            for own, side in ((layer, self._target), (other, self._source))
+        )
+
+
+def _is_token_table(layer: Layer) -> bool:
+    return layer.kind == "table" and not layer.has("position", "segment", "relative")
+
+
+def _differs_in_outputs(layer: Layer, other: Layer) -> bool:
+    if layer.kind == "vector" or other.kind == "vector" or not layer.shape or not other.shape:
+        return False
+    return (
+        squeezed(layer.shape[1:]) == squeezed(other.shape[1:]) and layer.shape[0] != other.shape[0]
+    )
+
+
+def _reshaping_ops(layer: Layer, other: Layer) -> tuple[Op, ...] | None:
+    have, want = other.main.shape, layer.main.shape
+    if len(have) == len(want) == 2 and have[1] == want[1] and have[0] - want[0] == _POSITION_OFFSET:
+        return (Op("slice", axis=0, start=_POSITION_OFFSET, stop=have[0]),)
+    if other.main.size != layer.main.size:
+        return None
+    if {layer.kind, other.kind} == {"dense", "conv"} and layer.shape[0] == other.shape[0]:
+        return (Op("transpose", axes=other.axes), *from_canonical(layer))
+    return (Op("reshape", shape=want),)

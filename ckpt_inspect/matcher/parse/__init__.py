@@ -1,0 +1,1 @@
+"""Stage 1: group each side's tensors into layers, with roles and one canonical layout."""

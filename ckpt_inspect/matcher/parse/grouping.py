@@ -1,0 +1,175 @@
+"""Give each tensor a param, and group the tensors into layers."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+
+from ...checkpoint import Tensor
+from ...naming.families import natural_key
+from ...ops.fitting import squeezed
+from .. import settings, vocabulary, words
+from ..layer import Layer
+from ..words import Path
+from .paths import plain_paths
+
+Members = list[tuple[str, Tensor, int]]  # last name, tensor, place in the file
+
+_SEPARATOR = re.compile(r"[./]+")
+_OUTPUT = re.compile(r":[0-9]+$")
+_RECURRENT = re.compile(r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?")
+_ENDING = re.compile(rf"(.+?)_({'|'.join(vocabulary.PARAM_ENDINGS)})")
+_GRAPH_NAME = re.compile(r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})")
+# What Keras 3 means by vars/0, vars/1, ..., from which of them are matrices (m) and vectors (v).
+_POSITIONAL = {
+    "m": ("kernel",),
+    "mv": ("kernel", "bias"),
+    "v": ("gamma",),
+    "vv": ("gamma", "beta"),
+    "vvv": ("beta", "moving_mean", "moving_variance"),
+    "vvvv": ("gamma", "beta", "moving_mean", "moving_variance"),
+}
+
+
+def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
+    """Layers in the order of their first tensor. A tensor of no known param is its own layer."""
+    modules: dict[Path, Members] = {}
+    for position, (name, tensor) in enumerate(tensors):
+        *parts, leaf = _SEPARATOR.split(_OUTPUT.sub("", name) if ":" in name else name)
+        while parts and leaf.lower() in vocabulary.STORAGE_PARTS:
+            leaf = parts.pop()
+        module = tuple([part for part in parts if part.lower() not in vocabulary.STORAGE_PARTS])
+        modules.setdefault(module, []).append((leaf, tensor, position))
+    paths = plain_paths([words.segments(module) for module in modules])
+    layers = [
+        x for module in zip(paths, modules.values(), strict=True) for x in _layers_of(*module)
+    ]
+    _mark_series(layers)
+    return sorted(_with_graph_weights(layers), key=lambda layer: layer.position)
+
+
+def _mark_series(layers: list[Layer]) -> None:
+    numbered = [x for x in layers if len(x.own_numbers) == 1 and x.templates[-1]]
+    lengths = Counter((layer.templates, layer.indices) for layer in numbered)
+    for layer in numbered:
+        if lengths[layer.templates, layer.indices] >= settings.SHORTEST_SERIES:
+            layer.in_series = True
+            layer.read_path()
+
+
+def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
+    if path[-1:] == ("vars",):
+        path, members = path[:-1], _named_by_position(members)
+    layers: dict[Path, Layer] = {}
+    for leaf, tensor, position in _with_explicit_names(members):
+        inner, param = _read_leaf(leaf)
+        if inner in layers and param in layers[inner].tensors:
+            inner, param = (leaf, *(f"copy{position}",) * ((leaf,) in layers)), "weight"
+        layer = layers[inner] = layers.get(inner) or Layer((*path, *inner), {}, position)
+        layer.tensors[param] = tensor
+        if param in ("weight", "table") or (param == "scale" and not layer.leaf):
+            layer.leaf, layer.position = leaf.lower(), position
+    for layer in layers.values():
+        yield from _with_plain_params(layer)
+
+
+@lru_cache(maxsize=1 << 14)
+def _read_leaf(leaf: str) -> tuple[Path, str]:
+    """The part of the last name that still belongs to the path, and the param."""
+    lower = leaf.lower()
+    if lower in vocabulary.PARAMS:
+        return (), vocabulary.PARAMS[lower]
+    if found := _RECURRENT.fullmatch(lower):
+        return tuple(part for part in found.group(3, 4, 2) if part), found[1]
+    if found := _ENDING.fullmatch(lower):
+        return words.segments([leaf[: found.end(1)]]), vocabulary.PARAMS[found[2]]
+    return words.segments([leaf]), "weight"
+
+
+def _named_by_position(members: Members) -> Members:
+    members = sorted(members, key=lambda member: (len(member[0]), member[0]))
+    ranks = [len(tensor.shape) for _, tensor, _ in members]
+    form = "".join("m" if rank > 1 else "v" for rank in ranks)
+    leaves = _POSITIONAL.get(form, ())
+    if form.startswith("mm") and len(form) < 4:
+        first, second = (tensor.shape for _, tensor, _ in members[:2])
+        if ranks[:2] == [2, 2]:
+            leaves = ("kernel", "recurrent_kernel", "bias") if first[1] == second[1] else ()
+        elif ranks[0] == ranks[1]:
+            leaves = ("depthwise_kernel", "pointwise_kernel", "bias")
+        else:
+            leaves = ("kernel", "bias")
+    if len(leaves) < len(members):
+        return members
+    return [(leaf, *member[1:]) for leaf, member in zip(leaves, members, strict=False)]
+
+
+def _with_explicit_names(members: Members) -> Members:
+    """Where one module holds two kernels, name which of them its bias belongs to."""
+    leaves = {leaf for leaf, _, _ in members}
+    renamed = {}
+    if "recurrent_kernel" in leaves:
+        renamed = {"kernel": "ih_kernel", "recurrent_kernel": "hh_kernel", "bias": "ih_bias"}
+    elif "pointwise_kernel" in leaves:
+        renamed = {"bias": "pointwise_bias"}
+    elif "depthwise_kernel" in leaves:
+        renamed = {"bias": "depthwise_bias"}
+    elif "weight_orig" in leaves:
+        renamed = {"bias": "orig_bias", "weight_orig": "orig_weight"}
+    elif "weight_v" in leaves:
+        renamed = {"bias": "direction_bias", "weight_v": "direction_weight"}
+    return [(renamed.get(leaf, leaf), tensor, at) for leaf, tensor, at in members]
+
+
+def _with_plain_params(layer: Layer) -> Iterator[Layer]:
+    """A scale and a table are weights. A module that holds a kernel and a norm is two layers."""
+    tensors = layer.tensors
+    if "table" in tensors and "weight" in tensors:
+        table = {"weight": tensors.pop("table")}
+        yield Layer((*layer.path, "embedding"), table, layer.position, "embedding")
+    elif "table" in tensors:
+        tensors["weight"] = tensors.pop("table")
+        layer = replace(layer, path=(*layer.path, "embedding"))
+    has_kernel = "weight" in tensors and len(tensors["weight"].shape) > 1
+    if ("weight" in tensors and "scale" in tensors) or (has_kernel and "mean" in tensors):
+        moved = ("scale", "bias", "mean", "variance") if "mean" in tensors else ("scale",)
+        norm = {param: tensors.pop(param) for param in moved if param in tensors}
+        inner = "norm" if "mean" in norm else "scale"
+        yield from _with_plain_params(Layer((*layer.path, inner), norm, layer.position + 0.5))
+    elif "scale" in tensors:
+        tensors["weight"] = tensors.pop("scale")
+    if list(tensors) == ["bias"] and len(squeezed(tensors["bias"].shape)) > 1:
+        tensors["weight"] = tensors.pop("bias")
+        layer = replace(layer, path=(*layer.path, "bias"))
+    yield layer
+
+
+def _with_graph_weights(layers: list[Layer]) -> list[Layer]:
+    """An exported graph keeps a dense layer's name only on its bias; the kernel gets a number."""
+    numbered = [
+        (int(found[1]), layer)
+        for layer in layers
+        if len(layer.main.shape) == 2 and (found := _GRAPH_NAME.fullmatch(layer.main.name))
+    ]
+    kernels = [layer for _, layer in sorted(numbered, key=lambda item: item[0])]
+    biases = [layer for layer in layers if list(layer.tensors) == ["bias"]]
+    for kernel in kernels:
+        kernel.leaf = "matmul" if "MatMul" in kernel.main.name or biases else kernel.leaf
+    widths = [kernel.main.shape[1] for kernel in kernels[: len(biases)]]
+    if not biases or widths != [bias.main.size for bias in biases]:
+        return layers
+    names = [bias.main.name for bias in biases]
+    is_sorted = names == sorted(names)
+    is_unclear = names != sorted(names, key=natural_key) or any(a == b for a, b in pairwise(widths))
+    for kernel, bias in zip(kernels, biases, strict=False):
+        bias.tensors["weight"], bias.leaf = kernel.main, "matmul"
+        if is_sorted and is_unclear:
+            bias.doubt = (
+                "The kernels have no names, and the file is sorted, which hides their order."
+            )
+    joined = set(kernels[: len(biases)])
+    return [layer for layer in layers if layer not in joined]

@@ -1,0 +1,137 @@
+"""Work out what a layer does from its name and its place: is_q, is_down, norm_2, in_decoder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ...ops.fitting import squeezed
+from .. import settings, words
+from ..layer import Layer
+from ..words import Path
+
+_PROJECTIONS = {"proj", "dense", "outward"}
+
+
+def assign_roles(layers: Sequence[Layer]) -> None:
+    children: dict[Path, list[Layer]] = {}
+    for layer in layers:
+        if len(layer.main.shape) > 1:
+            children.setdefault(layer.path[:-1], []).append(layer)
+    # Repeated blocks share the answer, which keeps a model with thousands of experts quick.
+    known: dict[object, set[str]] = {}
+    for siblings in children.values():
+        for layer in siblings:
+            key = (layer.templates, layer.own_numbers, layer.main.shape, len(siblings))
+            if key not in known:
+                is_flat = len(siblings) > settings.MOST_SIBLINGS  # then they are no block
+                known[key] = _kernel_roles(layer, [layer] if is_flat else siblings)
+            layer.add_roles(known[key])
+    for layer in layers:
+        if layer.has("decoder", "encoder") and layer.indices:
+            layer.add_roles(["in_decoder" if layer.has("decoder") else "in_encoder"])
+        if layer.own_concepts == {"cls"} and len(layer.main.shape) > 2:
+            layer.add_roles(["clstoken"])
+    _number_norms(layers)
+
+
+def _kernel_roles(layer: Layer, siblings: Sequence[Layer]) -> set[str]:
+    own = layer.own_concepts
+    if own <= {"dense", "conv", "proj"} and len(layer.path) > 1 and len(siblings) == 1:
+        own = own | set(words.concepts(layer.path[-2]))  # `query.linear`, `intermediate.dense`
+    if "norm" in own or len(squeezed(layer.main.shape)) > 4:
+        return set()
+    if layer.has("recurrent") and (gate := re.fullmatch("([ih])([ifgorzn])", layer.own_name)):
+        return {f"{gate[1]}h", f"gate_{gate[2]}"}  # a cell with one dense layer for each gate
+    named = own & {"q", "k", "v"}
+    attends = layer.has("attention") or any(s.own_concepts & {"q", "qkv"} for s in siblings)
+    if len(named) == 1:
+        return {f"is_{min(named)}"}
+    if "qkv" in own or layer.own_name == "c_attn" or (attends and own == {"inward", "proj"}):
+        return {"is_qkv"} if attends or "qkv" in own else set()
+    if layer.has("ffn", "expert") or own & {"up", "down"} or not attends:
+        return _feed_forward_roles(layer, own, siblings)
+    numbered = [s for s in siblings if s.own_name == layer.own_name and s.own_numbers]
+    if len(numbered) in (3, 4):
+        return {f"is_{'qkvo'[_place(layer, numbered)]}"}
+    if own & _PROJECTIONS and not own & {"inward", "relative", "position", "gate", "kv", "embed"}:
+        return {"is_o"}
+    return set()
+
+
+def _feed_forward_roles(layer: Layer, own: frozenset[str], siblings: Sequence[Layer]) -> set[str]:
+    if "proj" in layer.own_name.split("_") and len(layer.main.shape) == 4 and layer.indices:
+        return set() if layer.has("patch", "embed") else {"shortcut"}
+    if "head" in own and len(layer.indices) == 0:
+        return {"is_head"}
+    if len(squeezed(layer.main.shape)) != 2 and not layer.has("expert"):
+        return set()
+    twins = [s for s in siblings if s.main.size == layer.main.size]
+    numbered = [s for s in twins if s.own_name == layer.own_name and s.own_numbers]
+    if "router" in own or ("gate" in own and len(twins) == 1 and layer.has("ffn")):
+        return {"is_router"}
+    if layer.own_name == "w" and len(numbered) == 3:
+        first, _, third = sorted(numbered, key=lambda s: s.own_numbers)
+        if first.main.shape == third.main.shape:
+            return {("is_gate", "is_down", "is_up")[_place(layer, numbered)]}
+    if "up" in own and len(numbered) == 2 and len(twins) == 3:
+        return {("is_gate", "is_up")[_place(layer, numbered)]}
+    if len(own & {"gate", "up", "down"}) == 1:
+        return {f"is_{min(own & {'gate', 'up', 'down'})}"}
+    if layer.has("ffn") and "outward" in own:
+        return {"is_down"}
+    return set()
+
+
+def _place(layer: Layer, numbered: Sequence[Layer]) -> int:
+    return sum(other.own_numbers < layer.own_numbers for other in numbered)
+
+
+def _number_norms(layers: Sequence[Layer]) -> None:
+    """Norms have many names, but each block runs its own in a known order."""
+    norms = [
+        layer
+        for layer in layers
+        if len(layer.main.shape) == 1 and "mean" not in layer.tensors
+        if layer.has("norm") or len(layer.tensors) == 2
+        if not layer.own_concepts & {"q", "k", "v", "kv"}
+    ]
+    below: dict[tuple[Path, int], list[Layer]] = {}
+    for norm in norms:
+        for depth in range(1, len(norm.path)):
+            below.setdefault((norm.path[:depth], norm.main.size), []).append(norm)
+    for norm in norms:
+        for depth in reversed(range(1, len(norm.path))):
+            block = below[norm.path[:depth], norm.main.size]
+            is_repeated = any(map(words.numbers, norm.path[:depth]))
+            if len(block) > 1 and is_repeated and len(block) <= settings.MOST_BLOCK_NORMS:
+                norm.add_roles(_ordinal(norm, block, depth))
+            if len(block) > 1:
+                break
+
+
+def _ordinal(norm: Layer, block: list[Layer], depth: int) -> set[str]:
+    stages = {other: _stage(other.path[depth:]) for other in block}
+    unnamed = [other for other in block if stages[other] is None]
+    numbers = {o: [n for s in o.path[depth:] for n in words.numbers(s)] for o in unnamed}
+    keys: dict[Layer, tuple[float, ...]] = {o: (s,) for o, s in stages.items() if s is not None}
+    if len(unnamed) == len(block) and len({other.templates[depth:] for other in block}) == 1:
+        keys = {other: tuple(numbers[other]) for other in block}
+    elif len(unnamed) == 2 and all(numbers.values()):
+        keys |= dict(zip(sorted(unnamed, key=numbers.__getitem__), ((1,), (5,)), strict=True))
+    if len(set(keys.values())) != len(block):
+        return set()
+    place = 1 + sum(key < keys[norm] for key in keys.values())
+    return {f"norm_{place}", *(("numbered_norm",) if norm in unnamed else ())}
+
+
+def _stage(path: Path) -> float | None:
+    """When in a transformer block a norm of this name runs."""
+    found = {concept for segment in path for concept in words.concepts(segment)}
+    shift = -0.5 if found & {"pre", "inward"} else 0.5 if found & {"post", "outward"} else 0
+    for concept, stage in (("cross", 3), ("attention", 1), ("ffn", 5)):
+        if concept in found:
+            return stage + shift
+    if found & {"pre", "inward"}:
+        return 0
+    return 6 if found & {"post", "outward", "final"} else None

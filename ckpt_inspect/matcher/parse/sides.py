@@ -1,0 +1,78 @@
+"""Read one checkpoint into a side: parts, layers, roles and layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...checkpoint import Checkpoint
+from ...naming.frameworks import guess_framework
+from ...naming.parts import classify
+from ..layer import Layer, Side
+from . import canonical, nameless
+from .fusions import cut_fused_layers
+from .grouping import group
+from .renumbering import renumber
+from .roles import assign_roles
+from .scanned_blocks import scanned_blocks, unrolled
+
+
+def read_sides(
+    target: Checkpoint,
+    source: Checkpoint,
+    aliases: Mapping[str, str],
+    order: tuple[Sequence[str], Sequence[str]] | None,
+) -> tuple[Side, Side]:
+    """`aliases` are the names under which hints want some source tensors to be seen."""
+    parts = [classify(target), classify(source)]
+    both_adapt = all(any(p.kind == "adapter" for p in side.values()) for side in parts)
+    matched = ("weights", "adapter") if both_adapt else ("weights",)
+    sides = []
+    for checkpoint, found, names in zip((target, source), parts, ({}, aliases), strict=True):
+        tensors = [t for t in checkpoint.values() if found[t.name].kind in matched]
+        layers = group((names.get(tensor.name, tensor.name), tensor) for tensor in tensors)
+        sides.append(Side(checkpoint, found, checkpoint.framework, layers))
+    for side, other, run in zip(
+        sides, sides[::-1], order[::-1] if order else ((), ()), strict=True
+    ):
+        if canonical.usual_inputs_first(side) is None:
+            side.framework = _guessed_framework(side.layers)
+        if nameless.is_nameless(side.layers, other.layers):
+            side.layers = nameless.regroup(side.layers, side.framework, other.layers)
+        if run:
+            _put_in_run_order(side, run)
+    if not aliases:
+        renumber(sides[1].layers, sides[0].layers)
+    if not scanned_blocks(sides[0].layers):
+        sides[1].layers = list(unrolled(sides[1].layers, scanned_blocks(sides[1].layers)))
+    for side in sides:
+        assign_roles(side.layers)
+        canonical.canonicalize(side)
+        _link_recurrent(side.layers)
+    cut_fused_layers(sides[1], sides[0])
+    return sides[0], sides[1]
+
+
+def _guessed_framework(layers: Sequence[Layer]) -> str:
+    """A layer's `leaf` also counts: it names a kernel that Keras stores by position."""
+    names = (n for x in layers for n in (x.leaf, *(t.name for t in x.tensors.values())))
+    return guess_framework(names, for_layouts=True) or "unknown"
+
+
+def _put_in_run_order(side: Side, run: Sequence[str]) -> None:
+    """`run` names tensors or modules. A layer that did not run stays after the one before it."""
+    step = {name: index for index, name in reversed(list(enumerate(run)))}
+    last = -1.0
+    for layer in side.layers:
+        names = [n for t in layer.tensors.values() for n in (t.name, t.name.rpartition(".")[0])]
+        last = layer.position = min(
+            (step[name] for name in names if name in step), default=last + 1e-6
+        )
+    side.layers.sort(key=lambda layer: layer.position)
+    side.was_run = True
+
+
+def _link_recurrent(layers: Sequence[Layer]) -> None:
+    inputs = {layer.path[:-1]: layer for layer in layers if layer.path[-1:] == ("ih",)}
+    for layer in layers:
+        if layer.path[-1:] == ("hh",) and (twin := inputs.get(layer.path[:-1])):
+            layer.twin, twin.twin = twin, layer

@@ -1,0 +1,1 @@
+"""Match by the values, when both sides hold the same trained weights."""
