@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .checkpoint import Checkpoint
-from .conversion.casting import Losses
+from .conversion.kernels.casting import Losses
 from .conversion.recipe import mapped, recipe_of
 from .dtypes import Array, dtype_name
 from .errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest

@@ -1,9 +1,9 @@
 """Prove a port: record both models, find the first divergence, explain it, repair the mapping."""
 
-from .divergence import Divergence
-from .recording import record
-from .result import Result
-from .trace import Trace
+from .explaining.divergence import Divergence
+from .recording.runner import record
+from .recording.trace import Trace
+from .reporting.result import Result
 from .verifying import compare_traces, verify
 
 __all__ = ["Divergence", "Result", "Trace", "compare_traces", "record", "verify"]

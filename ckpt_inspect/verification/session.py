@@ -15,18 +15,21 @@ from ..loading import Loader
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
 from ..storage import Computed
-from .alternatives import Alternative
-from .closeness import error
-from .comparison import Comparison, Row
-from .divergence import Divergence, named
-from .explaining import Explanation, in_train_mode
-from .findings import compared, first_fault, has_constant_inputs, netted, notes_on, reference_for
-from .proving import proven
-from .recording import Run, Runner, summary
-from .reference import Reference
-from .result import Result
-from .searching import Search
-from .trace import Point, Trace
+from .comparing.comparison import Comparison, Row
+from .comparing.reference import Reference, reference_for
+from .comparing.tolerance import error
+from .explaining.divergence import Divergence, named
+from .explaining.explanation import Explanation, first_fault, in_train_mode
+from .recording.calls import Point
+from .recording.runner import Run, Runner, summary
+from .recording.trace import Trace
+from .repairing.alternatives import Alternative
+from .repairing.confirmation import proven
+from .repairing.detours import netted
+from .repairing.search import Search
+from .reporting.notes import has_constant_inputs, notes_on
+from .reporting.result import Result
+from .reporting.table import compared
 
 
 def _frozen(runner: Runner) -> Checkpoint:

@@ -11,13 +11,15 @@ import numpy as np
 from ..errors import CheckpointError
 from ..loading import as_mapping
 from ..mapping import Mapping
-from .comparison import Comparison
-from .explaining import Explanation
-from .findings import compared, first_fault, notes_on, reference_for
-from .recording import Runner
-from .result import Result
+from .comparing.comparison import Comparison
+from .comparing.reference import reference_for
+from .explaining.explanation import Explanation, first_fault
+from .recording.runner import Runner
+from .recording.trace import Trace
+from .reporting.notes import notes_on
+from .reporting.result import Result
+from .reporting.table import compared
 from .session import Session, proposal
-from .trace import Trace
 
 MappingLike = Mapping | str | os.PathLike[str] | None
 

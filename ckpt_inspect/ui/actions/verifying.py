@@ -8,8 +8,7 @@ from typing import Any
 from ...errors import CheckpointError
 from ...mapping import Mapping
 from ...render.units import plural
-from ...verification import verify
-from ...verification.result import Result
+from ...verification import Result, verify
 from ..frontend.board import Offer
 from .editing import MappingEditor
 

@@ -17,7 +17,7 @@ from ...errors import CheckpointError
 from ...mapping import Mapping
 from ...ops import OpsLike
 from ...render import checkpoint_html, mapping_html
-from ...verification.result import Result
+from ...verification import Result
 from ..actions.editing import MappingEditor
 from ..actions.files import Files
 from ..actions.verifying import Verifier

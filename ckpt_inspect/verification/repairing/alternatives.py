@@ -9,11 +9,11 @@ from dataclasses import replace
 from itertools import chain, combinations, islice, permutations
 from typing import NamedTuple
 
-from ..checkpoint import Tensor
-from ..dtypes import Shape, is_float
-from ..mapping import Entry, Mapping
-from ..ops import Op, OpError, Ops, describe, is_join, result_shape
-from ..ops.fitting import fits, plain_fits
+from ...checkpoint import Tensor
+from ...dtypes import Shape, is_float
+from ...mapping import Entry, Mapping
+from ...ops import Op, OpError, Ops, describe, is_join, result_shape
+from ...ops.fitting import fits, plain_fits
 
 Layer = Sequence[Entry]
 ASSIGNMENTS = 32  # ways to deal one source layer's tensors out to a target layer

@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import le
 
-from ..dtypes import Array, is_float
-from ..mapping import Entry
-from ..ops import KINDS
-from .closeness import MOVED, SHUFFLED, Alignment, is_whole, mass
-from .outputs import paired_outputs
+from ...dtypes import Array, is_float
+from ...mapping import Entry
+from ...ops import KINDS
+from ..recording.calls import Call, Point
+from ..recording.trace import Trace
+from .alignment import MOVED, SHUFFLED, Alignment
+from .output_checks import hidden_error, is_near_tie
+from .output_pairs import paired_outputs
 from .reference import PERMUTING, Entries, Match, Reference, containers_of, layers_of
-from .scrutiny import hidden_error, is_near_tie
-from .trace import Call, Point, Trace
+from .tolerance import is_whole, mass
 
 NOISE_MARGIN = 3  # how far above the measured effect of rounding an error may be
 HEALED = 1e-4  # the share of a harmless difference that may be left of it

@@ -4,72 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import abc
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from ..checkpoint import Checkpoint, Tensor
-from ..dtypes import Array, Shape
-from ..errors import CheckpointError
-from ..frameworks import to_array
-
-Side = Literal["input", "output"]
-
-
-@dataclass(frozen=True)
-class Module:
-    """`settings` are its plain attributes; `standard` says that the framework defines its class."""
-
-    kind: str = ""
-    settings: abc.Mapping[str, Any] = field(default_factory=dict)
-    standard: bool = False
-
-    @property
-    def is_training(self) -> bool:
-        return bool(self.settings.get("use_batch_statistics", self.settings.get("training")))
-
-
-class Weight(NamedTuple):
-    shape: Shape
-    dtype: str
-    owners: tuple[str, ...]
-
-
-@dataclass(eq=False)
-class Call:
-    """One run of one module. Outputs are keyed by their place in what it returned."""
-
-    path: str
-    parent: Call | None
-    inputs: list[Array] = field(default_factory=list, repr=False)
-    outputs: dict[str, Array] = field(default_factory=dict, repr=False)
-    children: list[Call] = field(default_factory=list, repr=False)
-
-    def __post_init__(self) -> None:
-        if self.parent is not None:
-            self.parent.children.append(self)
-
-    def arrays(self, side: Side) -> list[Array]:
-        return self.inputs if side == "input" else list(self.outputs.values())
-
-    def first(self, side: Side) -> Array | None:
-        return next(iter(self.arrays(side)), None)
-
-    def lineage(self) -> Iterator[Call]:
-        """This call, then each one around it."""
-        call: Call | None = self
-        while call is not None:
-            yield call
-            call = call.parent
-
-
-class Point(NamedTuple):
-    """The moment when a call starts or ends."""
-
-    call: Call
-    side: Side
+from ...checkpoint import Checkpoint, Tensor
+from .calls import Call, Module, Point, Weight, calls_from_arrays
+from .trace_file import Contents, read_trace, write_trace
 
 
 class Trace:
@@ -99,37 +41,17 @@ class Trace:
 
         `"input"` and `"output"` are the model's own. Without `"output"`, the last array is.
         """
-        root = Call("", None)
-        calls: dict[str, Call] = {}
-        for key, value in arrays.items():
-            array = to_array(value).copy()
-            if array.dtype.kind not in "biufc" and "float" not in array.dtype.name:
-                raise CheckpointError(f"{key!r} is not an array of numbers, so it is no trace.")
-            path = key.removesuffix(":input")
-            if key not in ("input", "output") and path not in calls:
-                calls[path] = Call(path, root)
-            call = calls.get(path, root)
-            if key == "input" or path != key:
-                call.inputs.append(array)
-            else:
-                call.outputs[""] = array
-        ends = [call.outputs for call in (*calls.values(), root) if call.outputs]
-        if not ends:
-            raise CheckpointError("A trace needs the output of at least one layer.")
-        root.outputs = ends[-1]
-        return cls([root, *calls.values()], framework=framework)
+        return cls(calls_from_arrays(arrays), framework=framework)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Trace:
-        from .trace_file import load
-
-        return load(Path(path).expanduser())
+        calls, modules, weights, label, framework = read_trace(Path(path).expanduser())
+        return cls(calls, modules, weights, label=label, framework=framework)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an .npz file, whole or not at all."""
-        from .trace_file import save
-
-        return save(self, Path(path).expanduser())
+        contents = Contents(self.calls, self.modules, self.weights, self.label, self.framework)
+        return write_trace(contents, Path(path).expanduser())
 
     @property
     def order(self) -> list[str]:

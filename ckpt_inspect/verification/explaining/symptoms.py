@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..dtypes import Array
-from .closeness import SHUFFLED, align, is_whole, unmasked
-from .comparison import Row
+from ...dtypes import Array
+from ..comparing.alignment import SHUFFLED, align
+from ..comparing.comparison import Row
+from ..comparing.tolerance import is_whole, unmasked
 
 EXACTLY = 1e-4  # once sorted, unrelated values come within the tolerance of half precision
 

@@ -3,29 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from ..dtypes import Shape
-from ..mapping import Mapping
-from ..render.units import plural
-from .divergence import Divergence, named
+from ...mapping import Mapping
+from ...render.units import plural
+from ..explaining.divergence import Divergence, named
+from .table import Compared
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-
-class Compared(NamedTuple):
-    """One input or output of the target. Errors are relative to the scale of the source's."""
-
-    target: str
-    value: str
-    source: str
-    shape: Shape
-    error: float
-    tolerance: float
-    verdict: str
-    layout: str
 
 
 class Result:
@@ -66,9 +53,11 @@ class Result:
         return "\n".join(filter(None, [*lines, self._outcome(), *self.notes]))
 
     def _repr_html_(self) -> str:
-        from .display import result_html
+        from .display import result_html  # imports matplotlib
 
-        return result_html(self._verdict(), self._outcome(), self, self._rows)
+        changed = [self.mapping[name] for name in self.changes] if self.mapping else []
+        remarks = [self._outcome(), *self.notes]
+        return result_html(self._verdict(), remarks, self.divergences, changed, self._rows)
 
     @property
     def output_error(self) -> float:

@@ -7,21 +7,29 @@ import zipfile
 import zlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..atomic import replacing
-from ..dtypes import Array, numpy_dtype
-from ..errors import CheckpointError
-from ..text import parse_json
-from .trace import Call, Module, Trace, Weight
+from ...atomic import replacing
+from ...dtypes import Array, numpy_dtype
+from ...errors import CheckpointError
+from ...text import parse_json
+from .calls import Call, Module, Weight, calls_from_arrays
 
 FORMAT, VERSION = "ckpt-inspect-trace", 1
 INDEX = "__trace__"
 
 
-def save(trace: Trace, path: Path) -> Path:
+class Contents(NamedTuple):
+    calls: list[Call]
+    modules: dict[str, Module]
+    weights: dict[str, Weight]
+    label: str
+    framework: str
+
+
+def write_trace(trace: Contents, path: Path) -> Path:
     arrays = {id(a): a for call in trace.calls for a in (*call.inputs, *call.outputs.values())}
     keys = {identity: str(number) for number, identity in enumerate(arrays)}
     numbers = {call: number for number, call in enumerate(trace.calls)}
@@ -57,7 +65,7 @@ def _is_native(array: Array) -> bool:
     return not array.dtype.name.startswith(("bfloat", "float8"))
 
 
-def load(path: Path) -> Trace:
+def read_trace(path: Path) -> Contents:
     try:
         with path.open("rb") as handle, np.load(handle, allow_pickle=False) as archive:
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
@@ -70,20 +78,17 @@ def load(path: Path) -> Trace:
         ) from error
     try:
         if INDEX in arrays:
-            trace = _indexed(arrays)
-        else:
-            trace = Trace.from_arrays(arrays)
-            trace.label = path.name
+            return _indexed(arrays)
+        return Contents(calls_from_arrays(arrays), {}, {}, path.name, "unknown")
     except CheckpointError as error:
         raise CheckpointError(f"{path}: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(
             f"{path} has a damaged index ({error!r}). Record and save it again."
         ) from error
-    return trace
 
 
-def _indexed(arrays: dict[str, Array]) -> Trace:
+def _indexed(arrays: dict[str, Array]) -> Contents:
     index = parse_json(arrays.pop(INDEX).tobytes().decode(), "the index")
     if (index["format"], index["version"]) != (FORMAT, VERSION):
         raise CheckpointError(
@@ -111,4 +116,4 @@ def _indexed(arrays: dict[str, Array]) -> Trace:
         for name, w in index.get("weights", {}).items()
     }
     label, framework = (str(index.get(key, "unknown")) for key in ("label", "framework"))
-    return Trace(calls, modules, weights, label=label, framework=framework)
+    return Contents(calls, modules, weights, label, framework)

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import chain, combinations, permutations
 from typing import NamedTuple
 
-from ..mapping import Entry
-from ..ops import Op, Ops, recipes
+from ...mapping import Entry
+from ...ops import Op, Ops, recipes
 from .alternatives import Alternative, filled, names, sublayer, what_was_wrong
 
 Make = Callable[[int, int, int], Op]  # from a tensor's rank, an axis and that axis's length

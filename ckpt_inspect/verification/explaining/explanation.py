@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
-from ..dtypes import Array, is_float
-from . import settings, signatures, symptoms
-from .closeness import GROSS, SHUFFLED, error, is_whole, unmasked
-from .comparison import Comparison, Row
+from ...dtypes import Array, is_float
+from ..comparing.alignment import SHUFFLED
+from ..comparing.comparison import Comparison, Row
+from ..comparing.tolerance import GROSS, error, is_whole, unmasked
+from ..recording.calls import Call
+from ..recording.trace import Trace
+from . import hyperparameters, signatures, symptoms
 from .divergence import Divergence, Fault, named
 from .gap import Gap
 from .pooling import pool_between
-from .trace import Call, Trace
 
 OPERANDS = 4  # earlier values that an activation's argument is looked for among
 _RANDOM_OR_STATEFUL = ("dropout", "droppath", "batchnorm", "stochastic")
@@ -77,7 +79,7 @@ class Explanation:
         return None
 
     def epsilon(self, *, from_values: bool = True) -> Divergence | None:
-        reason = settings.difference(*self.modules, only=settings.EPSILON)
+        reason = hyperparameters.difference(*self.modules, only=hyperparameters.EPSILON)
         entries = self.comparison.entries_of(self.call)
         from_values &= self.comparison.reference.precision.is_fine and self.row.error < math.inf
         if not reason and from_values and all(len(entry.shape) == 1 for entry in entries):
@@ -136,10 +138,12 @@ class Explanation:
         is_loaded = all(entry.is_filled for entry in self.comparison.entries_of(self.call))
         if found := self.train_mode():
             return found
-        reason = settings.difference(*self.modules)
+        reason = hyperparameters.difference(*self.modules)
         given = self.comparison.input_row(self.row)
         if given and not given.match.layout and given.value.shape == self.partner.inputs[0].shape:
-            reason = reason or settings.difference(*self.modules, only=settings.AXIS_ORDER)
+            reason = reason or hyperparameters.difference(
+                *self.modules, only=hyperparameters.AXIS_ORDER
+            )
         if reason and (is_loaded or self.row.error == math.inf):
             return self.divergence(f"{named(self.call.path)} differs: {reason}.")
         return self.epsilon() if is_loaded else None
@@ -176,7 +180,7 @@ class Explanation:
                 ours, theirs = self.ours.modules[call.path], self.theirs.modules[twin.path]
                 reason = None
                 if only or ours.kind.lower()[:3] == theirs.kind.lower()[:3]:
-                    reason = settings.difference(ours, theirs, only)
+                    reason = hyperparameters.difference(ours, theirs, only)
                 elif call.arrays("output")[0].shape == twin.arrays("output")[0].shape:
                     reason = f"it is {ours.kind} where the source has {theirs.kind}; use that"
                 if reason:
@@ -248,6 +252,30 @@ class Explanation:
         if unchecked and not (blamed or self.is_inside):
             seen += f" (after {', '.join(unchecked[-3:])})"
         return self.divergence(f"The cause is unknown: {where}, {seen}.", blamed, "unknown")
+
+
+def first_fault(comparison: Comparison) -> tuple[Row | None, Divergence | None]:
+    """The first row at fault, with its cause if the cause is what gave it away."""
+    first, precision = comparison.first, comparison.reference.precision
+    # An error that could pass for rounding counts if its cause shows: an epsilon, a GELU.
+    for row in comparison.rows:
+        if row is first:
+            break
+        if not row.agrees or row.error <= 1.5 * precision.rounding:
+            continue
+        given, found, jumps = (
+            comparison.input_row(row),
+            None,
+            row.error > 4 * max(row.before, precision.rounding),
+        )
+        if given and row.error > 1.5 * given.error:
+            found = Explanation(comparison, row).epsilon(from_values=jumps)
+        elif jumps and not given:
+            explanation = Explanation(comparison, row)
+            found = explanation.activation() or explanation.weightless(only=hyperparameters.EPSILON)
+        if found:
+            return row, found
+    return first, None
 
 
 def _passes_on(call: Call) -> bool:

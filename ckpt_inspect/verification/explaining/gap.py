@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
-from ..dtypes import Array
-from .comparison import Comparison, Row
-from .trace import Call, Point, Trace
+from ...dtypes import Array
+from ..comparing.comparison import Comparison, Row
+from ..recording.calls import Call, Point
+from ..recording.trace import Trace
 
 LOOKED_BACK = 16
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..dtypes import Array
-from .closeness import GROSS, Precision, error, is_whole, numbers, unmasked
+from ...dtypes import Array
+from .tolerance import GROSS, Precision, error, is_whole, numbers, unmasked
 
 FEWEST_RATIOS = 4  # fewer distinct values could share a ratio by chance
 MOST_CHANNELS = 256  # that are searched for a constant ratio, the worst first

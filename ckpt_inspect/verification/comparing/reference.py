@@ -5,12 +5,18 @@ from __future__ import annotations
 import math
 from collections import abc
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from ..dtypes import Array, is_float
-from ..mapping import Entry
-from .closeness import GROSS, Alignment, Precision, align, align_channels, error, is_whole, mass
-from .trace import Call, Point, Side, Trace
+import numpy as np
+
+from ...dtypes import Array, is_float
+from ...errors import CheckpointError
+from ...mapping import Entry, Mapping
+from ..recording.calls import Call, Point, Side
+from ..recording.trace import Trace
+from .alignment import Alignment, align, align_channels
+from .tolerance import GROSS, Precision, error, is_whole, mass, numbers, precision_of
 
 Entries = abc.Mapping[str, Entry]
 PERMUTING = ("slice", "concat", "stack", "rearrange", "reorder", "reshape", "flip", "resize")
@@ -149,3 +155,28 @@ def _comparable(value: Array, other: Array) -> bool:
 def _rank(found: Alignment | Match, within: float) -> tuple[bool, bool]:
     """Among arrays that are all far off, the first of the right size stays the reference."""
     return found.error > within + GROSS, found.error == math.inf
+
+
+def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Reference:
+    """Its tolerances are those of the coarsest type that either side computes or stores in."""
+    if any(np.isnan(numbers(array)).any() for array in source.root.outputs.values()):
+        raise CheckpointError(
+            f"{source.label} returns NaN on these inputs, so it proves nothing about a port. "
+            "Give other inputs, or look at its weights with ci.health."
+        )
+    for trace in (source, target):
+        first = trace.root.first("input")
+        values = [a for call in trace.calls for a in call.outputs.values()]
+        if not any(a.size for a in (values if first is None else [first])):
+            raise CheckpointError(
+                f"{trace.label} was given an empty input, which proves nothing about a port. "
+                "Give a batch with at least one example."
+            )
+    entries = mapping.entries if mapping else ()
+    dtypes = chain(
+        (a.dtype.name for t in (source, target) for c in t.calls for a in c.outputs.values()),
+        (w.dtype for w in target.weights.values() if len(w.shape) > 1),
+        (op["dtype"] for entry in entries for op in entry.ops if op.name == "cast"),
+    )
+    tensors = dict.fromkeys(chain(source.weights, *(entry.sources for entry in entries)))
+    return Reference(source, tensors, precision_of(dtypes))

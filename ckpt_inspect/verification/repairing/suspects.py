@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
-from ..dtypes import is_float
-from ..mapping import Entry
+from ...dtypes import is_float
+from ...mapping import Entry
+from ..comparing.alignment import CHANNELS, SHUFFLED, align
+from ..comparing.comparison import Comparison, Row
+from ..explaining.gap import Gap
+from ..recording.calls import Call
 from . import permutations
 from .alternatives import Alternative, Alternatives, Layer
-from .closeness import CHANNELS, SHUFFLED, align
-from .comparison import Comparison, Row
-from .gap import Gap
 from .permutations import Group
-from .trace import Call
 
 LAYERS_BACK = 8
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import Array
-from .closeness import error, numbers
+from ...dtypes import Array
+from ..comparing.tolerance import error, numbers
 
 CHANNELS = 4  # enough to tell pools apart
 

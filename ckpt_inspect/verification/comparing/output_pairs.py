@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ..dtypes import Array
-from .closeness import Alignment, align, error
+from ...dtypes import Array
+from .alignment import Alignment, align
+from .tolerance import error
 
 
 def paired_outputs(

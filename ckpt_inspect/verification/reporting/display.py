@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..ops import describe
-from ..render.figure import BLUE, ORANGE, RED, NotebookFigure, label, new_figure
-from ..render.markup import COLOURS, section, table, text, view
-from ..render.units import shape_text
-from .divergence import Divergence, named
-
-if TYPE_CHECKING:
-    from .result import Compared, Result
+from ...mapping import Entry
+from ...ops import describe
+from ...render.figure import BLUE, ORANGE, RED, NotebookFigure, label, new_figure
+from ...render.markup import COLOURS, section, table, text, view
+from ...render.units import shape_text
+from ..explaining.divergence import Divergence, named
+from .table import Compared
 
 ROWS = 400
 LOWEST, HIGHEST = 1e-9, 30.0  # where the plot puts no error at all, and no likeness at all
 _LOOKS = {"agrees": ("✓", BLUE, "o"), "cancels out": ("≈", ORANGE, "s"), "differs": ("✕", RED, "x")}
 
 
-def result_html(verdict: str, outcome: str, result: Result, rows: Sequence[Compared]) -> str:
-    sign, colour = ("✓", COLOURS[2]) if result.ok else ("✕", RED)
-    picture = base64.b64encode(error_plot(rows, result.first_divergence)._repr_png_()).decode()
+def result_html(
+    verdict: str,
+    remarks: Sequence[str],
+    divergences: Sequence[Divergence],
+    changed: Sequence[Entry],
+    rows: Sequence[Compared],
+) -> str:
+    first = next(iter(divergences), None)
+    sign, colour = ("✓", COLOURS[2]) if first is None else ("✕", RED)
+    picture = base64.b64encode(error_plot(rows, first)._repr_png_()).decode()
     faults = [
         (
             text(named(d.target), "ci-name ci-whole"),
@@ -32,29 +37,28 @@ def result_html(verdict: str, outcome: str, result: Result, rows: Sequence[Compa
             d.fault,
             text(d.cause),
         )
-        for d in result.divergences
+        for d in divergences
     ]
     return view(
         f'<div style="font-size:15px"><b style="color:{colour}">{sign}</b> ',
         f"<b>{text(verdict)}</b></div>",
         table(("where", "arose", "fault", "cause"), faults) if faults else "",
-        *(f"<div>{text(line)}</div>" for line in (outcome, *result.notes) if line),
+        *(f"<div>{text(line)}</div>" for line in remarks if line),
         f'<img alt="Error by depth" style="max-width:100%" src="data:image/png;base64,{picture}">',
-        _changes(result),
-        _layers(rows, result.first_divergence),
+        _changes(changed),
+        _layers(rows, first),
     )
 
 
-def _changes(result: Result) -> str:
-    if not result.changes or result.mapping is None:
+def _changes(entries: Sequence[Entry]) -> str:
+    if not entries:
         return ""
-    entries = [result.mapping[name] for name in result.changes[:ROWS]]
     cells = [
         (text(e.target, "ci-name"), text(", ".join(e.sources), "ci-name"), text(describe(e.ops)))
-        for e in entries
+        for e in entries[:ROWS]
     ]
-    grid = table(("target", "new source", "new ops"), cells, len(result.changes) - ROWS)
-    return section(f"Changed entries ({len(result.changes):,})", grid)
+    grid = table(("target", "new source", "new ops"), cells, len(entries) - ROWS)
+    return section(f"Changed entries ({len(entries):,})", grid)
 
 
 def _first_at(rows: Sequence[Compared], divergence: Divergence | None) -> int | None:

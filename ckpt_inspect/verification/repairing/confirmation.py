@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..dtypes import is_float
-from ..mapping import Entry, Mapping
-from ..naming.families import family_of
-from .comparison import Comparison
-from .trace import Trace
+from ...dtypes import is_float
+from ...mapping import Entry, Mapping
+from ...naming.families import family_of
+from ..comparing.comparison import Comparison
+from ..recording.trace import Trace
 
 EXTRA_RUNS = 8
 

@@ -8,7 +8,7 @@ import enum
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..frameworks import is_array
+from ...frameworks import is_array
 
 
 def leaves(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,15 +9,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 
-from ..errors import CheckpointError
-from ..loading import Loader
-from ..mapping import Entry, Mapping
+from ...errors import CheckpointError
+from ...loading import Loader
+from ...mapping import Entry, Mapping
+from ..comparing.comparison import Comparison, Row
+from ..comparing.tolerance import error
+from ..recording.calls import Call, Point
+from ..recording.runner import Run, Runner
 from .alternatives import Alternative, Alternatives, names, origin
-from .closeness import error
-from .comparison import Comparison, Row
-from .recording import Run, Runner
 from .suspects import Suspects
-from .trace import Call, Point
 
 PROGRESS = 0.85  # an edit that leaves less than this share of the error is built on
 BRANCHES = (2, 1, 0)  # how many such edits are, at each depth: faults can hide behind one another

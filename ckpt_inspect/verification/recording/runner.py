@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import Array, dtype_name, is_float, numpy_dtype
-from ..errors import CheckpointError
-from ..frameworks import framework_of, is_array, to_array
-from .nesting import detached, leaves, rebuilt
-from .trace import Call, Module, Point, Trace, Weight
+from ...dtypes import Array, dtype_name, is_float, numpy_dtype
+from ...errors import CheckpointError
+from ...frameworks import framework_of, is_array, to_array
+from .calls import Call, Module, Point, Weight
+from .pytrees import detached, leaves, rebuilt
+from .trace import Trace
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 FROZEN_ELEMENTS = 1 << 20  # larger tensors are weights that were frozen, not running state

@@ -1,0 +1,1 @@
+"""Stage 2: compare two traces layer by layer, and find the first value that differs."""

@@ -1,0 +1,1 @@
+"""Stage 3: name the cause of a difference, from the two traces alone."""

@@ -1,0 +1,1 @@
+"""Stage 1: run a model, and keep each module's inputs and outputs in a trace."""

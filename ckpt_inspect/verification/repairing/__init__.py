@@ -1,0 +1,1 @@
+"""Stage 4: try other mapping entries on the live target until the difference is gone."""

@@ -1,0 +1,1 @@
+"""Stage 5: the result, with its table, notes and notebook view."""

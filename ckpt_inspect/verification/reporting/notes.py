@@ -1,0 +1,66 @@
+"""What a comparison comes to: the first fault, the table, and what it could not show."""
+
+from __future__ import annotations
+
+from ...dtypes import is_float
+from ..comparing.comparison import Comparison
+from ..comparing.tolerance import is_whole
+from ..explaining import hyperparameters
+from ..explaining.divergence import Divergence
+from ..recording.trace import Trace
+from ..repairing.confirmation import in_batch_mode
+
+NAMES_SHOWN = 4
+
+
+def has_constant_inputs(trace: Trace) -> bool:
+    """A constant beside the main input, such as a mask of ones or a zero state, is normal."""
+    inputs = [array for array in trace.root.inputs if array.size]
+    constant = [bool((array == array.flat[0]).all()) for array in inputs]
+    if not inputs:
+        return False
+    return all(constant) or (constant[0] and inputs[0].size > 1 and not is_whole(inputs[0]))
+
+
+def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
+    """For a port that passes, what the run leaves open."""
+    notes = list(comparison.notes)
+    if has_constant_inputs(comparison.reference.trace):
+        notes.append(
+            "The inputs are constant, which hides many faults, so the run confirms nothing. "
+            "Give random or real ones."
+        )
+    if fault:
+        return notes
+    entries, trace = comparison.entries or {}, comparison.trace
+    theirs = comparison.reference.trace.modules
+    lists = {
+        "These tensors have no source, so the run used the model's own values": [
+            name
+            for name, entry in entries.items()
+            if entry.status == "unmapped" and is_float(entry.dtype)
+            if len(trace.users(name)) == 1  # a tied one has its values under another name
+        ],
+        "These ran in train mode, which leaves their running statistics unchecked": in_batch_mode(
+            trace
+        ),
+        "These differ from the source's, but the difference cancels out": [
+            f"the {row.point.side} of {row.point.call.path}"
+            for row in comparison.rows
+            if row.absorbed
+        ],
+        "These have another epsilon than the source's, though these inputs do not show it": [
+            row.point.call.path
+            for row in comparison.rows
+            if row.point.side == "output"
+            and hyperparameters.difference(
+                trace.modules[row.point.call.path],
+                theirs[row.match.partner.call.path],
+                only=hyperparameters.EPSILON,
+            )
+        ],
+    }
+    for text, names in lists.items():
+        more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+        notes += [f"{text}: {', '.join(names[:NAMES_SHOWN])}{more}."] if names else []
+    return notes
