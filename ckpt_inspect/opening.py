@@ -11,8 +11,8 @@ from typing import Any
 from .checkpoint import Checkpoint
 from .errors import CheckpointError, nearest
 from .formats import locating
-from .formats.candidate import Options
 from .formats.folders import LocalFolder
+from .formats.input_file import Options
 from .formats.telltales import FRAMEWORKS, framework_name
 
 

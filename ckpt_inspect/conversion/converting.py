@@ -48,7 +48,7 @@ def convert(
     Args:
         source: Anything that `open` takes.
         mapping: A Mapping, the path of one, or None for every tensor as it is.
-        out: Its suffix chooses the format: .ckpt, .pth, .safetensors, .pdparams or .npz.
+        out: Its suffix chooses the format, as in model.ckpt or model.safetensors.
         target: Gives `keep` entries their values. Without it they are left out.
         dtype: Cast every floating-point tensor to this.
         accept_review: Write `review` entries as they stand.

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
-from ..formats.writers.layout import Writer
+from ..formats.writer import Writer
 from ..mapping import Mapping
 from ..ops import parse_ops
 from ..ops.op import NUMBER

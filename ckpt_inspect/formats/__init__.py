@@ -1,1 +1,1 @@
-"""Checkpoint files without their frameworks: `readers/` and `writers/` hold one file a format."""
+"""Read and write checkpoint files without their frameworks. `registry` finds each format."""

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from ..dtypes import Shape
-from .shards import natural_order
+from ..naming.families import natural_key
 
 _COUNTER = re.compile(r"_\d+(?=/|$)")
 _LISTS = ("layers", "_layer_checkpoint_dependencies")
@@ -28,10 +28,10 @@ def in_model_order(offsets: Mapping[str, int]) -> list[str]:
     """HDF5 sorts names, so layers go by where their values lie. HDF5 fills gaps, which can move a
     small layer past one of another class; within a class the numbers keep the order exact."""
     layers = defaultdict(list)
-    for path in sorted(offsets, key=natural_order):
+    for path in sorted(offsets, key=natural_key):
         layers[path.rpartition("/")[0]].append(path)
     classes: dict[str, deque[str]] = defaultdict(deque)
-    for layer in sorted(layers, key=lambda layer: natural_order(layer.replace("/", " "))):
+    for layer in sorted(layers, key=lambda layer: natural_key(layer.replace("/", " "))):
         classes[_COUNTER.sub("", layer)].append(layer)
     written = sorted(layers, key=lambda layer: max(offsets[path] for path in layers[layer]))
     return [

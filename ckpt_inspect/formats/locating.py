@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError, nearest
+from ..naming.families import natural_key
 from . import limits, registry, shards
-from .candidate import Candidate, Folder, Options
+from .input_file import Folder, InputFile, Options
 from .telltales import framework_of
 
 # Where one folder holds the same model in several formats, the first of these is opened.
@@ -35,7 +36,7 @@ def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
     if not name:
         return read_folder(folder, options)
     if (source := folder.file(name)) is not None:
-        return registry.read(Candidate(source, name, folder, options))
+        return registry.read(InputFile(source, name, folder, options))
     names = folder.names()
     if name in names:
         raise CheckpointError(
@@ -44,7 +45,7 @@ def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
     if f"{name}/" in names:
         return read_folder(folder.inside(name), options)
     # A web server cannot be listed, so only the two kinds of index are tried there.
-    endings = (".index", _INDEX, *(registry.suffixes() if names else ()))
+    endings = (".index", _INDEX, *(registry.readable_suffixes() if names else ()))
     found = [name + end for end in dict.fromkeys(endings) if not names or name + end in names]
     found = _without_sidecars([n for n in found if names or folder.file(n) is not None])
     if not found:
@@ -59,7 +60,7 @@ def read_folder(folder: Folder, options: Options) -> Checkpoint:
         for name in (usual, usual + _INDEX):
             if name in names:
                 return read_name(folder, name, options)
-    suffixes = registry.suffixes()
+    suffixes = registry.readable_suffixes()
     weights = [name for name in names if name.endswith(suffixes)]
     weights = [name for name in names if name.endswith(_INDEX)] or _without_sidecars(weights)
     if shards.are_one_series(weights):
@@ -96,7 +97,7 @@ def _read_only_one(folder: Folder, names: list[str], options: Options) -> Checkp
 def _arrays(folder: Folder, depth: int) -> Iterator[str]:
     """Files of one tensor each: .npy at any depth, or the variables of a static Paddle model."""
     limits.NESTING.check(depth, folder.label)
-    names = sorted((n for n in folder.names() if not n.startswith(".")), key=shards.natural_order)
+    names = sorted((n for n in folder.names() if not n.startswith(".")), key=natural_key)
     arrays = [name for name in names if name.endswith(".npy")]
     if not depth and not arrays and any(name.endswith((".w_0", "_weights")) for name in names):
         yield from (name for name in names if not name.endswith("/") and name != "__model__")

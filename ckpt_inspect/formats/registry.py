@@ -1,4 +1,4 @@
-"""Find the reader for a file, by its content."""
+"""Find the readers and writers, and choose one: a reader by content, a writer by suffix."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ import warnings
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from typing import Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..checkpoint import Checkpoint
+from ..errors import CheckpointError
 from ..storage import damaged
-from . import readers
-from .candidate import Candidate
-from .strangers import refuse_known_stranger, unrecognised
+from . import unsupported
+from .input_file import InputFile
+
+if TYPE_CHECKING:
+    from .writer import Writer
 
 ENTRY_POINT_GROUP = "ckpt_inspect.formats"
-# Asked before the others are even imported, which keeps `show` quick.
-_COMMONEST = ("safetensors", "mindspore", "torch")
-# What a parser raises when a field is not of the kind that the format promises.
+# Tried before the other readers are imported, so that the usual files open quickly.
+_TRIED_FIRST = ("safetensors", "mindspore", "torch")
+# What a parser raises on a field of the wrong type or size.
 _MALFORMED = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
     *(struct.error, RecursionError),
@@ -29,43 +33,72 @@ class Reader(Protocol):
     """A module, or any object. It may also have:
 
     `SUFFIXES`: how its files end, so that they are found in a folder or from a prefix.
-    `GUESSES = True`: the format has no magic number, so it is asked after all that have one.
+    `GUESSES = True`: the format has no magic number, so it is tried after all that have one.
     """
 
-    def recognises(self, file: Candidate) -> bool: ...
+    def recognises(self, file: InputFile) -> bool: ...
 
-    def read(self, file: Candidate) -> Checkpoint: ...
+    def read(self, file: InputFile) -> Checkpoint: ...
 
 
-def read(file: Candidate) -> Checkpoint:
-    refuse_known_stranger(file)
+def read(file: InputFile) -> Checkpoint:
+    unsupported.refuse_failed_download(file)
     try:
-        for reader in _in_asking_order():
+        for reader in _readers():
             if reader.recognises(file):
                 return reader.read(file)
     except _MALFORMED as error:
         detail = f"{type(error).__name__}: {error}"[:200]
         raise damaged(file.label, f"its index does not follow the format ({detail})") from error
-    raise unrecognised(file)
+    raise unsupported.explain(file)
 
 
-def suffixes() -> tuple[str, ...]:
-    return tuple(s for reader in _in_asking_order() for s in getattr(reader, "SUFFIXES", ()))
-
-
-def _in_asking_order() -> Iterator[Reader]:
-    yield from (import_module(f"{readers.__name__}.{name}") for name in _COMMONEST)
-    yield from (reader for reader in _built_in() if not getattr(reader, "GUESSES", False))
-    yield from _plugins()
-    yield from (reader for reader in _built_in() if getattr(reader, "GUESSES", False))
+def readable_suffixes() -> tuple[str, ...]:
+    return tuple(suffix for reader in _readers() for suffix in getattr(reader, "SUFFIXES", ()))
 
 
 @cache
-def _built_in() -> list[Reader]:
+def writers() -> dict[str, Writer]:
+    """Every writer, under each of its suffixes."""
+    found = sorted((module.WRITER for module in _modules("writers")), key=lambda w: w.suffix)
+    return {suffix: writer for writer in found for suffix in writer.suffixes}
+
+
+def writer_for(path: Path) -> Writer:
+    if suffixes := [suffix for suffix in writers() if path.name.lower().endswith(suffix)]:
+        return writers()[max(suffixes, key=len)]
+    raise CheckpointError(
+        f"Cannot tell what to write from the name {path}. End it in one of {', '.join(writers())}."
+    )
+
+
+def output_suffixes() -> tuple[str, ...]:
+    """The usual suffix of each writer."""
+    return tuple(dict.fromkeys(writer.suffix for writer in writers().values()))
+
+
+def output_suffix_for(framework: str) -> str:
+    """The suffix to suggest for a file that this framework is to load."""
+    defaults = {name: w.suffix for w in writers().values() for name in w.default_for}
+    return defaults.get(framework, defaults["unknown"])
+
+
+def _readers() -> Iterator[Reader]:
+    """In the order in which they are tried."""
+    yield from (import_module(f".readers.{name}", __package__) for name in _TRIED_FIRST)
+    others = _modules("readers", skip=_TRIED_FIRST)
+    yield from (reader for reader in others if not getattr(reader, "GUESSES", False))
+    yield from _plugins()
+    yield from (reader for reader in others if getattr(reader, "GUESSES", False))
+
+
+@cache
+def _modules(folder: str, skip: tuple[str, ...] = ()) -> list[Any]:
     import pkgutil
 
-    names = sorted(module.name for module in pkgutil.iter_modules(readers.__path__))
-    return [import_module(f"{readers.__name__}.{name}") for name in names if name not in _COMMONEST]
+    package = import_module(f".{folder}", __package__)
+    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    return [import_module(f".{name}", package.__name__) for name in names if name not in skip]
 
 
 @cache
@@ -76,6 +109,6 @@ def _plugins() -> list[Reader]:
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             found.append(entry.load())
-        except Exception as error:  # another package's fault must not close every other format
+        except Exception as error:  # a broken plugin must not disable the other formats
             warnings.warn(f"The format {entry.name!r} failed to load: {error!r}", stacklevel=1)
     return found

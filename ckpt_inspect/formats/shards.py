@@ -8,16 +8,10 @@ from collections.abc import Sequence
 from ..checkpoint import Checkpoint, Tensor
 from ..errors import CheckpointError
 from . import limits, registry
-from .candidate import Candidate, Folder, Options
+from .input_file import Folder, InputFile, Options
 from .telltales import framework_of
 
 SERIES = re.compile(r"(.*-)(\d{1,6})(-of-)(\d{1,6})(\.\w+)")
-
-
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """Sorts layer_2 before layer_10."""
-    parts = re.split(r"([0-9]+)", name)
-    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(parts)]
 
 
 def are_one_series(names: Sequence[str]) -> bool:
@@ -49,7 +43,7 @@ def read_series(folder: Folder, names: Sequence[str], options: Options) -> Check
     return join(parts, [tensor for part in parts for tensor in part.values()], folder.label)
 
 
-def shard(folder: Folder, name: str, options: Options, asker: str) -> Candidate:
+def shard(folder: Folder, name: str, options: Options, asker: str) -> InputFile:
     folder.confine(name, asker)
     source = folder.file(name)
     if source is None:
@@ -57,7 +51,7 @@ def shard(folder: Folder, name: str, options: Options, asker: str) -> Candidate:
             f"{asker} needs the shard {name!r}, which is missing. "
             f"Download or copy it into {folder.label}."
         )
-    return Candidate(source, name, folder, options)
+    return InputFile(source, name, folder, options)
 
 
 def read_shard(folder: Folder, name: str, options: Options, asker: str) -> Checkpoint:

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.formats.writers import WRITERS, encryption, zips
+from ckpt_inspect.formats.containers import encryption, zip_writing
+from ckpt_inspect.formats.registry import writers
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer
 from tests.conversion.builders import bits_of, random_bits, read_all, weights
 
@@ -20,7 +21,7 @@ VALUES = {"epoch": 3, "rate": 0.1, "note": "première", "done": True, "betas": [
 def every_dtype(suffix):
     return {
         f"层.{dtype}/{i}": random_bits(dtype, shape, i)
-        for dtype in WRITERS[suffix].dtypes
+        for dtype in writers()[suffix].dtypes
         for i, shape in enumerate(SHAPES)
     }
 
@@ -41,10 +42,10 @@ def mindspore_bits(path, **options):
 
 
 @pytest.mark.parametrize("mmap", [False, True])
-@pytest.mark.parametrize("zip64_from", [zips.ZIP64_FROM, 20])
+@pytest.mark.parametrize("zip64_from", [zip_writing.ZIP64_FROM, 20])
 def test_torch_loads_every_dtype(tmp_path, monkeypatch, mmap, zip64_from):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(zips, "ZIP64_FROM", zip64_from)
+    monkeypatch.setattr(zip_writing, "ZIP64_FROM", zip64_from)
     arrays = every_dtype(".pth")
     path = ci.convert(arrays, None, tmp_path / "a.pth").path
     state = torch.load(path, weights_only=True, mmap=mmap)

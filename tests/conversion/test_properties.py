@@ -12,7 +12,7 @@ import ckpt_inspect as ci
 from ckpt_inspect.conversion import mapped, planning
 from ckpt_inspect.conversion.output import streaming
 from ckpt_inspect.dtypes import numpy_dtype
-from ckpt_inspect.formats.writers import WRITERS
+from ckpt_inspect.formats.registry import writers
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer
 from ckpt_inspect.ops import evaluate, parse_ops, result_shape
 from tests.conversion.builders import (
@@ -42,7 +42,7 @@ def test_every_dtype_reads_back(tmp_path, monkeypatch, suffix, seed):
     if seed % 2:
         shrink_blocks(monkeypatch, span=5000, panel=9000)
     arrays = {}
-    for dtype in [*WRITERS[suffix].dtypes] * 3:
+    for dtype in [*writers()[suffix].dtypes] * 3:
         name = f"t{len(arrays)}" + "".join(rng.choices("ab_. é层:\"'<", k=rng.randint(0, 200)))
         shape = random_shape(rng) if rng.random() < 0.9 else (2, 0)
         arrays[name + "x"] = random_bits(dtype, shape, len(arrays))

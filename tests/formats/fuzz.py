@@ -65,7 +65,7 @@ def fuzz(changed: Path, opened: Path, seconds: str) -> None:
         from ckpt_inspect.formats import registry
         from ckpt_inspect.storage import Checksum
 
-        registry.suffixes()  # imports every reader
+        registry.readable_suffixes()  # imports every reader
 
     def attempt(data: bytes) -> None:
         with changed.open("r+b") as file:

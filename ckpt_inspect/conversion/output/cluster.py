@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import CancelledError, CheckpointError, require
-from ...formats.writers.layout import Values
+from ...formats.writer import Values
 from ..kernels.casting import Losses
 from .shards import Job
 from .streaming import Advance

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
-from ...formats.writers.layout import Crc32, Part
+from ...formats.writer import Crc32, Part
 
 
 class Sums:

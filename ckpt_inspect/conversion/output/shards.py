@@ -13,8 +13,8 @@ from pathlib import Path
 from ... import __version__
 from ...checkpoint import Tensor
 from ...errors import CheckpointError
-from ...formats.writers.encryption import Encryption
-from ...formats.writers.layout import Part, Values
+from ...formats.containers.encryption import Encryption
+from ...formats.writer import Part, Values
 from ...storage import LocalFile, RawBytes, byte_view
 from ..kernels.casting import Loss, Losses
 from ..recipe import recipe_of

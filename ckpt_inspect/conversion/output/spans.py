@@ -9,7 +9,7 @@ import numpy as np
 
 from ...checkpoint import Tensor
 from ...dtypes import numpy_dtype
-from ...formats.writers.layout import Part, Values
+from ...formats.writer import Part, Values
 from ..views import View
 
 SPAN_BYTES = 4 << 20

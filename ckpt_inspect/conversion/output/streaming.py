@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from ...checkpoint import Tensor
 from ...errors import CancelledError
-from ...formats.writers.encryption import Encryption
-from ...formats.writers.layout import Crc32, Part
+from ...formats.containers.encryption import Encryption
+from ...formats.writer import Crc32, Part
 from ..kernels.casting import Losses
 from ..leaves import Scratch
 from ..planning import view_of

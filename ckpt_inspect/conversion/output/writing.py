@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,9 @@ from typing import Any
 from ...checkpoint import Checkpoint, Tensor
 from ...dtypes import NAMES
 from ...errors import CheckpointError, MappingError
-from ...formats.writers import WRITERS, mindspore, writer_for
-from ...formats.writers.encryption import Encryption
-from ...formats.writers.layout import Contents, Part, Writer
+from ...formats import registry
+from ...formats.containers.encryption import Encryption
+from ...formats.writer import Contents, Part, Writer
 from ...storage import LocalFile, RawBytes
 from ..kernels.casting import Losses
 from ..recipe import DEQUANTIZE_HINT, origins
@@ -46,7 +46,7 @@ class Output:
     destination: Destination
     writer: Writer
     shard_bytes: int | None
-    crc: bool
+    add_crc: Callable[[list[Part]], list[Part]] | None
     encryption: Encryption | None
 
     @classmethod
@@ -59,10 +59,11 @@ class Output:
         if path.name.endswith(INDEX_ENDING) and path.name != INDEX_ENDING:
             path = path.with_name(path.name.removesuffix(INDEX_ENDING))
             shard_size = DEFAULT_SHARD_SIZE if shard_size is None else shard_size
-        writer = writer_for(path)
-        if (crc or key is not None) and writer is not mindspore.WRITER:
+        writer = registry.writer_for(path)
+        if (crc and not writer.with_crc) or (key is not None and not writer.encrypts):
+            able = _suffixes(lambda other: bool(other.with_crc) if crc else other.encrypts)
             raise CheckpointError(
-                f"Only a .ckpt takes a CRC or a key, and {path} is none. "
+                f"Only a {able} takes a CRC or a key, and {path} is none. "
                 "To read an encrypted source, give the key to ci.open."
             )
         if crc and key is not None:
@@ -72,7 +73,8 @@ class Output:
             )
         limit = None if shard_size is None else parse_size(shard_size)
         encryption = None if key is None else Encryption(key, cipher)
-        return cls(Destination(path, force), writer, limit, crc, encryption)
+        add_crc = writer.with_crc if crc else None
+        return cls(Destination(path, force), writer, limit, add_crc, encryption)
 
     def fitting(self, tensors: Checkpoint) -> tuple[list[Tensor], dict[str, str]]:
         """The tensors to write, and why the format cannot hold the others."""
@@ -93,8 +95,8 @@ class Output:
             return None
         if tensor.dtype not in NAMES:
             return f"it is {tensor.dtype}. {DEQUANTIZE_HINT}"
-        others = [w.suffixes[0] for w in WRITERS.values() if tensor.dtype in w.dtypes]
-        instead = f", or write {' or '.join(dict.fromkeys(others))}" if others else ""
+        others = _suffixes(lambda other: tensor.dtype in other.dtypes)
+        instead = f", or write {others}" if others else ""
         return f"the format has no {tensor.dtype}. Give its entry another dtype{instead}."
 
     def plan(self, tensors: list[Tensor], metadata: Mapping[str, Any], framework: str) -> Plan:
@@ -103,7 +105,7 @@ class Output:
         for group in groups:
             values = metadata if self.writer.has_header or not layouts else {}
             parts = self.writer.lay_out(Contents(group, values, framework))
-            layouts.append(mindspore.with_crc(parts) if self.crc else parts)
+            layouts.append(self.add_crc(parts) if self.add_crc else parts)
         return Plan(groups, layouts)
 
     def write(
@@ -165,6 +167,11 @@ class Output:
             for name, loss in result.items():
                 losses.add(name, loss)
         return losses, len(jobs) - len(todo)
+
+
+def _suffixes(qualifies: Callable[[Writer], bool]) -> str:
+    """The formats that qualify, as in ".ckpt or .pth"."""
+    return " or ".join(s for s in registry.output_suffixes() if qualifies(registry.writers()[s]))
 
 
 def _files_read(plan: Plan) -> set[Path]:

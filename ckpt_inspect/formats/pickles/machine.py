@@ -16,7 +16,7 @@ from typing import Any
 from ...errors import CheckpointError
 from ...storage import damaged
 from .. import limits
-from ..cursor import Cursor
+from ..containers.cursor import Cursor
 from ..regions import Region
 
 _LONG_TEXT = 1 << 16

@@ -14,7 +14,7 @@ from ...checkpoint import Tensor
 from ...dtypes import NAMES, Array, Shape, dtype_name, numpy_dtype
 from ...storage import damaged
 from .. import limits
-from ..cursor import Cursor
+from ..containers.cursor import Cursor
 from ..regions import (
     DEQUANTIZE,
     UNSUPPORTED,

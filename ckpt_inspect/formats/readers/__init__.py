@@ -1,1 +1,1 @@
-"""One module a format. Each is found by being here; `registry.Reader` says what it provides."""
+"""One module for each format that can be read. Each follows `registry.Reader`."""

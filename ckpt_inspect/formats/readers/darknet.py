@@ -14,8 +14,8 @@ from ...errors import CheckpointError
 from ...storage import ByteSource, LocalFile
 from ...text import decode
 from .. import darknet_layers, limits
-from ..candidate import Candidate
 from ..darknet_layers import Layer
+from ..input_file import InputFile
 from ..regions import Region, raw_tensor
 
 SUFFIXES = (".weights",)
@@ -26,13 +26,13 @@ _BACKBONE = re.compile(r"\.conv\.\d+$")
 _LONGEST_CFG = limits.Limit(1 << 20, "bytes in a .cfg")
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     # The oldest files give version 0.0, which alone would match any blank file.
     is_oldest = file.name.endswith(".weights") and file.head.startswith(bytes(8))
     return file.source.size >= 16 and (is_oldest or bool(_VERSION.match(file.head)))
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     version = struct.unpack_from("<3i", file.head)
     header = struct.Struct("<3iQ" if version[:2] >= (0, 2) else "<3iI")
     fields = zip(("major", "minor", "revision", "seen"), header.unpack_from(file.head), strict=True)
@@ -58,7 +58,7 @@ def read(file: Candidate) -> Checkpoint:
     return file.checkpoint(tensors, "darknet", "darknet", dict(fields))
 
 
-def _layers(file: Candidate, cfg: ByteSource | None) -> tuple[list[Layer], str]:
+def _layers(file: InputFile, cfg: ByteSource | None) -> tuple[list[Layer], str]:
     """The layers, and in words where they came from."""
     like = file.options.like
     if cfg is not None:
@@ -74,7 +74,7 @@ def _layers(file: Candidate, cfg: ByteSource | None) -> tuple[list[Layer], str]:
     return darknet_layers.from_target(like, channels_last, file.label), f"the target {like.label}"
 
 
-def _cfg(file: Candidate) -> ByteSource | None:
+def _cfg(file: InputFile) -> ByteSource | None:
     if file.options.cfg is not None:
         file.companions.append(LocalFile.at(file.options.cfg))
         return file.companions[-1]
@@ -90,7 +90,7 @@ def _cfg(file: Candidate) -> ByteSource | None:
 
 
 def _mismatch(
-    file: Candidate, guide: str, layers: list[Layer], body: Region, fault: str
+    file: InputFile, guide: str, layers: list[Layer], body: Region, fault: str
 ) -> CheckpointError:
     needed = sum(4 * math.prod(shape) for layer in layers for shape in layer.values())
     return CheckpointError(

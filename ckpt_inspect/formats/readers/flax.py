@@ -11,8 +11,8 @@ from ...dtypes import NAMES
 from ...errors import CheckpointError
 from ...storage import damaged
 from .. import limits
-from ..candidate import Candidate
-from ..cursor import Cursor
+from ..containers.cursor import Cursor
+from ..input_file import InputFile
 from ..pickles.machine import key_text
 from ..regions import Region, raw_tensor
 from ..tree import Opaque, flatten
@@ -39,11 +39,11 @@ class _Array:
     is_scalar: bool
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return bool(_START.match(file.head))
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     cursor = Cursor(file.source)
     root = _value(cursor, 0)
     if cursor.position != file.source.size:

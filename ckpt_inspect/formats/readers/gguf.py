@@ -12,8 +12,8 @@ from ...dtypes import Array, numpy_dtype
 from ...errors import CheckpointError, require
 from ...storage import damaged
 from .. import limits, shards
-from ..candidate import Candidate
-from ..cursor import Cursor
+from ..containers.cursor import Cursor
+from ..input_file import InputFile
 from ..regions import DEQUANTIZE, Region, derived_tensor, listed_tensor, raw_tensor
 from ..tree import flatten
 
@@ -37,11 +37,11 @@ _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=
 _STRING, _ARRAY = 8, 9
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return file.head.startswith(b"GGUF")
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     first = _read_one(file)
     if first.metadata.get("split.no") or first.metadata.get("split.count", 1) < 2:
         return first
@@ -54,7 +54,7 @@ def read(file: Candidate) -> Checkpoint:
     return shards.join(parts, [tensor for part in parts for tensor in part.values()], file.label)
 
 
-def _read_one(file: Candidate) -> Checkpoint:
+def _read_one(file: InputFile) -> Checkpoint:
     cursor = Cursor(file.source)
     magic, version, tensor_count, key_count = struct.unpack("<4sIQQ", cursor.take(24))
     if magic != b"GGUF" or version not in (2, 3):
@@ -97,7 +97,7 @@ def _description(cursor: Cursor) -> tuple[int, str, list[int], int]:
     return offset, name, sizes[::-1], kind
 
 
-def _tensor(file: Candidate, offset: int, name: str, sizes: list[int], kind: int) -> Tensor:
+def _tensor(file: InputFile, offset: int, name: str, sizes: list[int], kind: int) -> Tensor:
     shape = limits.checked_shape(sizes, name, file.label)
     if kind in _DTYPES:
         size = math.prod(shape) * numpy_dtype(_DTYPES[kind]).itemsize

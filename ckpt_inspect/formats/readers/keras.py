@@ -8,8 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from ...checkpoint import Checkpoint, Tensor
-from .. import hdf5, keras_names, limits, shards
-from ..candidate import Candidate
+from ...naming.families import natural_key
+from .. import keras_names, limits, shards
+from ..containers import hdf5
+from ..input_file import InputFile
 from ..regions import Region
 
 SUFFIXES = (".h5", ".hdf5", ".keras")
@@ -17,11 +19,11 @@ _MAGIC = b"\x89HDF\r\n\x1a\n"
 _MEMBER = "model.weights.h5"
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return file.head.startswith(_MAGIC) or _MEMBER in file.members or bool(_shard_names(file))
 
 
-def _shard_names(file: Candidate) -> list[str]:
+def _shard_names(file: InputFile) -> list[str]:
     """Keras' index gives a file, or a list of files, for each group."""
     homes = file.json.get("weight_map") if isinstance(file.json, dict) else None
     if not isinstance(homes, dict) or not all(group.startswith("/") for group in homes):
@@ -32,7 +34,7 @@ def _shard_names(file: Candidate) -> list[str]:
     return sorted(names)
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     contents = _Contents()
     for region in _regions(file):
         with hdf5.opened(region) as root:
@@ -45,7 +47,7 @@ def read(file: Candidate) -> Checkpoint:
     return file.checkpoint(named, "hdf5", "keras" if is_keras else None, contents.metadata)
 
 
-def _regions(file: Candidate) -> Iterator[Region]:
+def _regions(file: InputFile) -> Iterator[Region]:
     if file.head.startswith(_MAGIC):
         yield file.whole
     elif _MEMBER in file.members:
@@ -96,6 +98,4 @@ def _listed_weights(path: str, group: Any) -> Iterator[str]:
 def _names(group: Any, key: str) -> list[str]:
     """A long list is saved in parts: layer_names0, layer_names1, ..."""
     parts = [part for part in group.attrs if re.fullmatch(rf"{key}\d*", part)]
-    return [
-        name for part in sorted(parts, key=shards.natural_order) for name in hdf5.texts(group, part)
-    ]
+    return [name for part in sorted(parts, key=natural_key) for name in hdf5.texts(group, part)]

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from ...checkpoint import Checkpoint, Tensor
 from ...dtypes import NAMES, dtype_name
 from ...storage import Checksum, Extent, damaged, read_bytes
-from .. import encryption, limits
-from ..candidate import Candidate
-from ..protobuf import Message
+from .. import limits
+from ..containers import decryption
+from ..containers.protobuf import Message
+from ..input_file import InputFile
 from ..regions import Region, raw_tensor
 
 SUFFIXES = (".ckpt",)
@@ -32,8 +33,8 @@ class _Record(NamedTuple):
     data: Region
 
 
-def recognises(file: Candidate) -> bool:
-    return encryption.is_encrypted(file.head) or _starts_with_record(file.head)
+def recognises(file: InputFile) -> bool:
+    return decryption.is_encrypted(file.head) or _starts_with_record(file.head)
 
 
 def _starts_with_record(head: bytes) -> bool:
@@ -44,12 +45,12 @@ def _starts_with_record(head: bytes) -> bool:
     return bool(_AFTER_NAME.match(head[start.end() + length :]))
 
 
-def read(file: Candidate) -> Checkpoint:
-    if encryption.is_encrypted(file.head):
-        plain = encryption.Decrypted.of(file.source, file.options.key)
+def read(file: InputFile) -> Checkpoint:
+    if decryption.is_encrypted(file.head):
+        plain = decryption.Decrypted.of(file.source, file.options.key)
         index = Region.of(replace(plain, authenticates=False))
         if not _starts_with_record(read_bytes(index, 0, min(index.size, len(file.head)))):
-            raise encryption.wrong_key(file.label)
+            raise decryption.wrong_key(file.label)
         records = [r._replace(data=replace(r.data, source=plain)) for r in _records(index)]
     else:
         records = list(_records(_without_crc(file.whole)))

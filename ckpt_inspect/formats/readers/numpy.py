@@ -16,9 +16,9 @@ from ...checkpoint import Checkpoint
 from ...dtypes import NAMES, Shape
 from ...storage import Checksum, Extent, damaged, read_bytes
 from .. import limits
-from ..archive import Inflated
-from ..candidate import Candidate
-from ..cursor import Cursor
+from ..containers.cursor import Cursor
+from ..containers.zip_reading import Inflated
+from ..input_file import InputFile
 from ..pickles import machine, objects
 from ..regions import Region, dense_tensor
 from ..tree import Opaque, flatten
@@ -28,7 +28,7 @@ _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = limits.Limit(10_000, "bytes in the header of an array")  # as in NumPy
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     names = [name for name in file.members if not _is_clutter(name)]
     return file.head.startswith(_MAGIC) or (bool(names) and all(n.endswith(".npy") for n in names))
 
@@ -37,7 +37,7 @@ def _is_clutter(member: str) -> bool:
     return member.endswith("/") or member.startswith("__MACOSX/")
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     if file.head.startswith(_MAGIC):
         stem = file.name.rpartition("/")[2].removesuffix(".npy")
         root = _array(stem, file.whole)

@@ -14,8 +14,8 @@ from ...dtypes import Array, Shape, numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
 from .. import limits
-from ..candidate import Candidate
-from ..protobuf import Message
+from ..containers.protobuf import Message
+from ..input_file import InputFile
 from ..regions import UNSUPPORTED, Region, derived_tensor, listed_tensor, raw_tensor
 
 SUFFIXES = (".onnx",)
@@ -33,11 +33,11 @@ _RAW, _STRING_TYPE = 9, 8
 _START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return bool(_START.match(file.head))
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     model = Message.of(file.whole)
     if 7 not in model:
         raise damaged(file.label, "it starts as an ONNX model but has no graph")
@@ -80,7 +80,7 @@ def _pairs(message: Message, number: int) -> dict[str, str]:
     return {pair.text(1): pair.text(2) for pair in message.messages(number)}
 
 
-def _tensor(name: str, stored: Message, file: Candidate) -> Tensor:
+def _tensor(name: str, stored: Message, file: InputFile) -> Tensor:
     shape = limits.checked_shape(stored.integers(1), name, file.label)
     dtype = _DTYPES.get(stored.integer(2))
     if dtype is None:
@@ -95,7 +95,7 @@ def _halves(count: int, dtype: str, pairs: Array) -> Array:
     return np.stack([pairs & 0x0F, pairs >> 4], -1).reshape(-1)[:count].view(numpy_dtype(dtype))
 
 
-def _values(name: str, shape: Shape, dtype: str, stored: Message, file: Candidate) -> Tensor:
+def _values(name: str, shape: Shape, dtype: str, stored: Message, file: InputFile) -> Tensor:
     if stored.integer(14):
         size = math.prod(shape) * numpy_dtype(dtype).itemsize
         return raw_tensor(name, shape, dtype, _external(_pairs(stored, 13), size, file))
@@ -105,7 +105,7 @@ def _values(name: str, shape: Shape, dtype: str, stored: Message, file: Candidat
     return stored.varint_tensor(_VARINT_FIELDS.get(dtype, 5), name, shape, dtype)
 
 
-def _external(where: dict[str, str], size: int, file: Candidate) -> Region:
+def _external(where: dict[str, str], size: int, file: InputFile) -> Region:
     name = where["location"]
     file.folder.confine(name, file.label)
     source = file.companion(name)

@@ -12,9 +12,9 @@ from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
 from .. import limits
-from ..candidate import Candidate
-from ..cursor import Cursor
-from ..protobuf import Message
+from ..containers.cursor import Cursor
+from ..containers.protobuf import Message
+from ..input_file import InputFile
 from ..regions import Region, raw_tensor
 
 SUFFIXES = (".pdiparams",)
@@ -28,11 +28,11 @@ _DENSE_TENSOR = 7
 _START = re.compile(rb"\0{16}[^\0]\0\0\0\x08")
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return bool(_START.match(file.head))
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     tensors = list(_tensors(file))
     names = _program_names(file)
     if names is None and len(tensors) > 1:
@@ -47,7 +47,7 @@ def read(file: Candidate) -> Checkpoint:
     return file.checkpoint(named, "paddle", "paddle")
 
 
-def _tensors(file: Candidate) -> Iterator[Tensor]:
+def _tensors(file: InputFile) -> Iterator[Tensor]:
     cursor = Cursor(file.source)
     while cursor.position < file.source.size:
         name = f"the tensor at byte {cursor.position:,}"
@@ -64,7 +64,7 @@ def _tensors(file: Candidate) -> Iterator[Tensor]:
         yield raw_tensor(name, shape, dtype, file.whole.part(cursor.skip(size), size))
 
 
-def _program_names(file: Candidate) -> list[str] | None:
+def _program_names(file: InputFile) -> list[str] | None:
     """The tensors are saved in the sorted order of the program's persistent variables."""
     stem = file.name.removesuffix(".pdiparams")
     if program := file.companion("__model__" if stem == "__params__" else f"{stem}.pdmodel"):

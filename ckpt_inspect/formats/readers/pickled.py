@@ -14,8 +14,8 @@ from ...dtypes import Array, numpy_dtype
 from ...errors import CheckpointError
 from ...storage import Computed, RawBytes
 from .. import limits
-from ..candidate import Candidate
-from ..cursor import Cursor
+from ..containers.cursor import Cursor
+from ..input_file import InputFile
 from ..pickles import machine, objects
 from ..pickles.machine import Call
 from ..pickles.torch_objects import TorchObjects
@@ -28,11 +28,11 @@ _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@
 _START = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d|[}\]]q[\0\1]|c[\w.]+\n[\w.]+\n")
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return bool(_START.match(file.head))
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     root = machine.load(Cursor(file.source))
     others = TorchObjects(dict[str, Region]().__getitem__, file.label, file.options.dequantize)
     paddle = _PaddleObjects(others, met=bool(re.search(r"\.pd[a-z]+$", file.name)))

@@ -11,7 +11,7 @@ from ...checkpoint import Checkpoint, Tensor
 from ...dtypes import is_integer
 from ...storage import Checksum, Extent, damaged
 from .. import limits
-from ..candidate import Candidate
+from ..input_file import InputFile
 from ..regions import UNSUPPORTED, InMemory, Region, listed_tensor, raw_tensor
 from ..telltales import framework_name
 
@@ -31,11 +31,11 @@ def starts_like_safetensors(head: bytes) -> bool:
     return head[8:9] == b"{" and (head[4:8] == bytes(4) or b'"data_offsets"' in head[:512])
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return starts_like_safetensors(file.head)
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     length = int.from_bytes(file.head[:8], "little")
     text = file.whole.part(8, length).read_header()
     limits.TENSORS.check(text.count(b'"data_offsets"'), file.label)
@@ -67,7 +67,7 @@ def _tensor(name: str, entry: dict[str, Any], region: Region) -> Tensor:
     return listed_tensor(name, shape, _PACKED[code], UNSUPPORTED)
 
 
-def _check_coverage(regions: dict[str, Region], position: int, file: Candidate) -> None:
+def _check_coverage(regions: dict[str, Region], position: int, file: InputFile) -> None:
     for offset, size, name in sorted((r.offset, r.size, name) for name, r in regions.items()):
         if offset != position:
             fault = "overlaps another tensor" if offset < position else "follows a gap"

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ...checkpoint import Checkpoint
+from ...naming.families import natural_key
 from ...storage import damaged
 from .. import limits, shards
-from ..candidate import Candidate
+from ..input_file import InputFile
 from ..tree import flatten
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return _weight_map(file.json) is not None
 
 
@@ -23,14 +24,14 @@ def _weight_map(index: Any) -> Any:
     return index if is_bare else index.get("weight_map")
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     homes = _weight_map(file.json)
     if not isinstance(homes, dict) or not all(isinstance(home, str) for home in homes.values()):
         raise damaged(file.label, '"weight_map" must give a file name for each tensor')
     limits.SHARDS.check(len(set(homes.values())), file.label)
     parts = {
         name: shards.read_shard(file.folder, name, file.options, file.label)
-        for name in sorted(set(homes.values()), key=shards.natural_order)
+        for name in sorted(set(homes.values()), key=natural_key)
     }
     for name, home in homes.items():
         if name not in parts[home] and name not in parts[home].metadata:

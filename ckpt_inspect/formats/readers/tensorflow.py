@@ -17,13 +17,13 @@ import numpy as np
 from ...checkpoint import Checkpoint, Tensor
 from ...dtypes import Array, Shape
 from ...errors import CheckpointError
+from ...naming.families import natural_key
 from ...storage import ByteSource, damaged
 from .. import limits
-from ..candidate import Candidate
-from ..cursor import Cursor
-from ..protobuf import Message
+from ..containers.cursor import Cursor
+from ..containers.protobuf import Message
+from ..input_file import InputFile
 from ..regions import UNSUPPORTED, Region, derived_tensor, listed_tensor, raw_tensor
-from ..shards import natural_order
 from ..tensorflow import names, table
 
 SUFFIXES = (".index",)
@@ -42,11 +42,11 @@ _OLD_VARINT_FIELDS = {"int64": 10, "bool": 11, "float16": 13, "bfloat16": 13}
 Place = tuple[slice, ...]
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return table.is_table(file.source) or _pointed_prefix(file) is not None
 
 
-def _pointed_prefix(file: Candidate) -> str | None:
+def _pointed_prefix(file: InputFile) -> str | None:
     """Data files have no mark of their own, so these alone go by their names."""
     folder, slash, name = file.name.rpartition("/")
     if companion := _COMPANION.fullmatch(file.name):
@@ -60,7 +60,7 @@ def _pointed_prefix(file: Candidate) -> str | None:
     return None
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     prefix, index = file.name.removesuffix(".index"), file.source
     if not table.is_table(index):
         prefix = _pointed_prefix(file) or ""
@@ -79,7 +79,7 @@ def read(file: Candidate) -> Checkpoint:
     return file.checkpoint(tensors, "tensorflow", "tensorflow", metadata)
 
 
-def _companion(file: Candidate, name: str) -> ByteSource:
+def _companion(file: InputFile, name: str) -> ByteSource:
     source = file.companion(name)
     if source is None:
         raise CheckpointError(
@@ -100,7 +100,7 @@ def _shape(shape: Message, name: str, label: str) -> Shape:
 class _Bundle:
     def __init__(
         self,
-        file: Candidate,
+        file: InputFile,
         prefix: str,
         shards: int,
         cursor: Cursor,
@@ -124,7 +124,7 @@ class _Bundle:
         graph = strings.pop(names.GRAPH_KEY, None)
         readable = names.readable([*(tensor.name for tensor in tensors), *strings], graph)
         if graph:
-            tensors.sort(key=lambda tensor: natural_order(tensor.name))
+            tensors.sort(key=lambda tensor: natural_key(tensor.name))
         return [replace(tensor, name=readable[tensor.name]) for tensor in tensors], {
             readable[name]: text.read_header().decode(errors="replace")
             for name, text in strings.items()

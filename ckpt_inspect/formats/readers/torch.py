@@ -10,8 +10,8 @@ from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
 from .. import limits
-from ..candidate import Candidate
-from ..cursor import Cursor, stream
+from ..containers.cursor import Cursor, stream
+from ..input_file import InputFile
 from ..pickles import machine
 from ..pickles.machine import Call, Global, Persistent
 from ..pickles.torch_objects import LEGACY_MAGIC, TorchObjects, load_legacy, storage_dtype
@@ -21,23 +21,23 @@ from ..tree import flatten
 SUFFIXES = (".pth", ".pt", ".bin", ".pth.tar", ".th")
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: InputFile) -> bool:
     return bool(_is_legacy(file) or _is_tar(file) or _pickle_member(file))
 
 
-def _is_legacy(file: Candidate) -> bool:
+def _is_legacy(file: InputFile) -> bool:
     return file.head[:1] == b"\x80" and LEGACY_MAGIC in file.head[:24]
 
 
-def _is_tar(file: Candidate) -> bool:
+def _is_tar(file: InputFile) -> bool:
     return file.head[257:262] == b"ustar" and b"sys_info\0" in file.head
 
 
-def _pickle_member(file: Candidate) -> str | None:
+def _pickle_member(file: InputFile) -> str | None:
     return next((name for name in file.members if name.partition("/")[2] == "data.pkl"), None)
 
 
-def read(file: Candidate) -> Checkpoint:
+def read(file: InputFile) -> Checkpoint:
     if member := _pickle_member(file):
         return _read_zip(file, member.removesuffix("data.pkl"))
     root, storages = load_legacy(file.whole) if _is_legacy(file) else _load_tar(file)
@@ -45,7 +45,7 @@ def read(file: Candidate) -> Checkpoint:
     return _checkpoint(file, "torch legacy", *flatten(root, objects, file.label))
 
 
-def _read_zip(file: Candidate, folder: str) -> Checkpoint:
+def _read_zip(file: InputFile, folder: str) -> Checkpoint:
     members = file.zip.members
     order = folder + "byteorder"
     big_endian = order in members and file.zip.index(order).read_header() == b"big"
@@ -63,7 +63,7 @@ def _read_zip(file: Candidate, folder: str) -> Checkpoint:
     return _checkpoint(file, "torchscript", tensors or contents("constants")[0], metadata)
 
 
-def _checkpoint(file: Candidate, format: str, tensors: Any, metadata: Any) -> Checkpoint:
+def _checkpoint(file: InputFile, format: str, tensors: Any, metadata: Any) -> Checkpoint:
     if metadata and not tensors:
         raise CheckpointError(
             f"{file.label} was saved by torch but holds no tensors, only {next(iter(metadata))!r} "
@@ -72,7 +72,7 @@ def _checkpoint(file: Candidate, format: str, tensors: Any, metadata: Any) -> Ch
     return file.checkpoint(tensors, format, "torch", metadata)
 
 
-def _load_tar(file: Candidate) -> tuple[Any, dict[str, Region]]:
+def _load_tar(file: InputFile) -> tuple[Any, dict[str, Region]]:
     """torch 0.1, in which the first torchvision models are still handed round."""
     import tarfile
 

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 from ...errors import CheckpointError
-from ..candidate import Folder
 from ..folders import LocalFolder
+from ..input_file import Folder
 from .web import WebFolder
 
 _HUB_PAGE = re.compile(

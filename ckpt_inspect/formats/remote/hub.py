@@ -15,8 +15,8 @@ import huggingface_hub as hub
 
 from ...errors import CheckpointError
 from ...storage import ByteSource, LocalFile
-from ..candidate import Folder
 from ..folders import LocalFolder, confine_name
+from ..input_file import Folder
 from .ranged import Probe
 
 # Helpers that the package documents, but does not mark as exported.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ...errors import CheckpointError
 from ...storage import ByteSource, LocalFile, read_bytes
 from .. import limits
-from ..candidate import HEAD_BYTES
+from ..input_file import HEAD_BYTES
 from ..readers.safetensors import starts_like_safetensors
 from .requesting import StatusError, UnreachableError, content_range, get, shown, version_of
 

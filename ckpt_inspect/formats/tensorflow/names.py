@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from ..protobuf import Message
+from ..containers.protobuf import Message
 from ..regions import Region
 
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"

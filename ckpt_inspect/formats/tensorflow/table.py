@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...errors import CheckpointError
 from ...storage import ByteSource, Checksum, Extent, damaged, read_bytes
 from .. import limits
-from ..cursor import Cursor
+from ..containers.cursor import Cursor
 from ..regions import Region
 
 _MAGIC = bytes.fromhex("57fb808b247547db")

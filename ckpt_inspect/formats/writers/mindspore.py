@@ -10,7 +10,7 @@ import numpy as np
 
 from ...checkpoint import Tensor
 from ...dtypes import Shape, numpy_dtype
-from .layout import Contents, Crc32, Part, Values, Writer
+from ..writer import Contents, Crc32, Part, Values, Writer
 
 # Protobuf cannot hold a field of 2 GiB, so MindSpore cuts tensors into records of this size.
 RECORD_BYTES = 512 << 20
@@ -22,7 +22,7 @@ _TYPES = {
 }
 
 
-def with_crc(parts: list[Part]) -> list[Part]:
+def _with_crc(parts: list[Part]) -> list[Part]:
     """Add the trailer that `load_checkpoint(crc_check=True)` looks for."""
     return [*parts, b"crc_num" + bytes(6), Crc32(range(len(parts)), "big")]
 
@@ -72,4 +72,12 @@ def _cannot_hold(tensor: Tensor) -> str | None:
     return "it is empty, and MindSpore would read it as a scalar" if tensor.shape == (0,) else None
 
 
-WRITER = Writer((".ckpt",), _TYPES, _lay_out, cannot_hold=_cannot_hold)
+WRITER = Writer(
+    (".ckpt",),
+    _TYPES,
+    _lay_out,
+    default_for=("mindspore",),
+    cannot_hold=_cannot_hold,
+    with_crc=_with_crc,
+    encrypts=True,
+)

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...checkpoint import Tensor
 from ...dtypes import numpy_dtype
-from .layout import Contents, Part, Values, Writer
-from .zips import archive
+from ..containers.zip_writing import archive
+from ..writer import Contents, Part, Values, Writer
 
 # The types of ml_dtypes would come back as anonymous bytes.
 _DTYPES = (
@@ -38,4 +38,4 @@ def _plain(value: Any) -> bytes:
     return stream.getvalue()
 
 
-WRITER = Writer((".npz",), _DTYPES, _lay_out)
+WRITER = Writer((".npz",), _DTYPES, _lay_out, default_for=("tensorflow",))

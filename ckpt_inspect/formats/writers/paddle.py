@@ -7,8 +7,8 @@ import struct
 
 from ...checkpoint import Tensor
 from ...dtypes import numpy_dtype
-from .layout import Contents, Part, Values, Writer
-from .pickles import call, items, named, pickled
+from ..pickles.opcodes import call, items, named, pickled
+from ..writer import Contents, Part, Values, Writer
 
 _DTYPES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
@@ -38,4 +38,4 @@ def _dtype(tensor: Tensor) -> bytes:
     return call(named("numpy", "dtype"), code[1:], False, True) + state + pickle.BUILD
 
 
-WRITER = Writer((".pdparams",), _DTYPES, _lay_out)
+WRITER = Writer((".pdparams",), _DTYPES, _lay_out, default_for=("paddle",))

@@ -8,15 +8,10 @@ from typing import Any
 
 from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
-from .layout import Contents, Part, Values, Writer
+from ..readers.safetensors import DTYPES
+from ..writer import Contents, Part, Values, Writer
 
-_TYPES = {
-    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-    **{"bfloat16": "BF16", "bool": "BOOL", "complex64": "C64", "float8_e8m0fnu": "F8_E8M0"},
-    **{"float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
-}
+_TYPES = {dtype: code for code, dtype in DTYPES.items() if not dtype.endswith("fnuz")}
 _FRAMEWORKS = {"torch": "pt", "mindspore": "ms", "tensorflow": "tf", "flax": "flax", "paddle": "pd"}
 
 
@@ -48,4 +43,4 @@ def _aligned(contents: Contents) -> bool:
     return True
 
 
-WRITER = Writer((".safetensors",), _TYPES, _lay_out, has_header=True)
+WRITER = Writer((".safetensors",), _TYPES, _lay_out, default_for=("unknown",), has_header=True)

@@ -6,9 +6,9 @@ import math
 import pickle
 
 from ...checkpoint import Tensor
-from .layout import Contents, Part, Values, Writer
-from .pickles import call, items, named, pickled
-from .zips import archive
+from ..containers.zip_writing import archive
+from ..pickles.opcodes import call, items, named, pickled
+from ..writer import Contents, Part, Values, Writer
 
 _STORAGES = {
     **{"float32": "Float", "float64": "Double", "float16": "Half", "bfloat16": "BFloat16"},
@@ -49,4 +49,6 @@ def _rebuilt(tensor: Tensor, key: int) -> bytes:
     return call(rebuild, storage, 0, shape, strides, False, _ORDERED_DICT, *dtype)
 
 
-WRITER = Writer((".pth", ".pt", ".bin", ".pth.tar"), (*_STORAGES, *_UNTYPED), _lay_out)
+WRITER = Writer(
+    (".pth", ".pt", ".bin", ".pth.tar"), (*_STORAGES, *_UNTYPED), _lay_out, default_for=("torch",)
+)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint import Tensor
-from ..dtypes import NAMES, Array, numpy_dtype
-from ..errors import CheckpointError, require
-from ..storage import Computed, damaged
-from . import limits
+from ...checkpoint import Tensor
+from ...dtypes import NAMES, Array, numpy_dtype
+from ...errors import CheckpointError, require
+from ...storage import Computed, damaged
+from .. import limits
+from ..regions import Region, dense_tensor
 from .cursor import stream
-from .regions import Region, dense_tensor
 
 
 @contextmanager

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from ..checkpoint import Tensor
-from ..dtypes import Array, Shape, numpy_dtype
-from ..storage import damaged
-from . import limits
+from ...checkpoint import Tensor
+from ...dtypes import Array, Shape, numpy_dtype
+from ...storage import damaged
+from .. import limits
+from ..regions import InMemory, Region, derived_tensor, raw_tensor
 from .cursor import Cursor
-from .regions import InMemory, Region, derived_tensor, raw_tensor
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}

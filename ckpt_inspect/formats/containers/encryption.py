@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import CheckpointError
-from ..encryption import KEY_LENGTHS, MODES
+from .decryption import KEY_LENGTHS, MODES
 
 BLOCK_BYTES = 64 << 20
 _MAGICS = {cipher: magic for magic, cipher in MODES.items()}

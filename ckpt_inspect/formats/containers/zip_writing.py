@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 
-from .layout import Crc32, Part
+from ..writer import Crc32, Part
 
 # From here on sizes and offsets move to the Zip64 field.
 ZIP64_FROM = 0xFFFFFFFF

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from ..errors import CheckpointError
-from .candidate import Candidate
+from .input_file import InputFile
 
 _UNPACK = "Unpack it, and open the checkpoint inside."
-_MISTAKEN_DOWNLOADS = (
+_FAILED_DOWNLOADS = (
     (
         rb"version https://git-lfs",
         "a Git LFS pointer, not the weights. Fetch them with: git lfs pull",
@@ -19,7 +19,7 @@ _MISTAKEN_DOWNLOADS = (
         "the weights. Download the file again from its direct link.",
     ),
 )
-_OTHERS = (
+_OTHER_FORMATS = (
     (rb"\x1f\x8b", f"compressed with gzip. {_UNPACK}"),
     (rb"BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!", f"a compressed archive. {_UNPACK}"),
     (rb"(?s).{257}ustar", f"a tar archive. {_UNPACK}"),
@@ -34,16 +34,17 @@ _OTHERS = (
 )
 
 
-def refuse_known_stranger(file: Candidate) -> None:
+def refuse_failed_download(file: InputFile) -> None:
     if not file.source.size:
         raise CheckpointError(f"{file.label} is empty (0 bytes). Download or save it again.")
-    for pattern, what in _MISTAKEN_DOWNLOADS:
+    for pattern, what in _FAILED_DOWNLOADS:
         if re.match(pattern, file.head):
             raise CheckpointError(f"{file.label} is {what}")
 
 
-def unrecognised(file: Candidate) -> CheckpointError:
-    for pattern, what in _OTHERS:
+def explain(file: InputFile) -> CheckpointError:
+    """The error for a file that no reader recognises."""
+    for pattern, what in _OTHER_FORMATS:
         if re.match(pattern, file.head):
             return CheckpointError(f"{file.label} is {what}")
     if isinstance(file.json, dict) and "entries" in file.json:
@@ -62,6 +63,6 @@ def unrecognised(file: Candidate) -> CheckpointError:
     )
 
 
-def _start(file: Candidate) -> str:
+def _start(file: InputFile) -> str:
     # The content is never quoted: a key file given in the wrong place would reach the log.
     return " of text" if re.fullmatch(rb"[\t\n\r -~]+", file.head) else ""

@@ -6,9 +6,9 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..errors import CheckpointError
-from ..storage import CHUNK_BYTES, ByteSource, cut_short, damaged, read_bytes
-from . import limits
+from ...errors import CheckpointError
+from ...storage import CHUNK_BYTES, ByteSource, cut_short, damaged, read_bytes
+from .. import limits
 from .cursor import Cursor
 
 MODES = {0x7F3A5ED8: "AES-GCM", 0x7F3A5ED9: "AES-CBC", 0x7F3A5EDA: "SM4-CBC"}

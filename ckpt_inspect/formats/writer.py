@@ -1,4 +1,7 @@
-"""A file described as a list of parts, so that every offset is known before a value is read."""
+"""What a writer defines. It describes a file as a list of parts, and `conversion` writes them.
+
+The length of each part is known before any value is read, so threads can write in parallel.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...checkpoint import Tensor
+from ..checkpoint import Tensor
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,28 @@ class Contents:
 
 @dataclass(frozen=True)
 class Writer:
-    """`has_header` says that metadata is kept apart, where no loader takes it for a tensor."""
+    """An output format.
+
+    Attributes:
+        suffixes: The file endings that choose it, in lower case, with the usual one first.
+        dtypes: The dtypes that it can store.
+        lay_out: Gives the parts of one file, in order.
+        default_for: The frameworks whose files are written in this format unless the user chooses.
+        has_header: Metadata is stored apart from the tensors, so a strict load ignores it.
+        cannot_hold: Gives the reason why a tensor must be left out, or None.
+        with_crc: Adds the format's optional checksum to a file's parts.
+        encrypts: The format can be encrypted in MindSpore's way.
+    """
 
     suffixes: tuple[str, ...]
     dtypes: Collection[str]
     lay_out: Callable[[Contents], list[Part]]
+    default_for: tuple[str, ...] = ()
     has_header: bool = False
     cannot_hold: Callable[[Tensor], str | None] = lambda tensor: None
+    with_crc: Callable[[list[Part]], list[Part]] | None = None
+    encrypts: bool = False
+
+    @property
+    def suffix(self) -> str:
+        return self.suffixes[0]

@@ -6,8 +6,8 @@ import io
 import struct
 from typing import Any
 
-from ..storage import ByteSource, cut_short, damaged
-from . import limits
+from ...storage import ByteSource, cut_short, damaged
+from .. import limits
 
 _VARINT_SHIFTS = tuple(range(0, 64, 7))
 

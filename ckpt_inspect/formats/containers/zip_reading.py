@@ -9,11 +9,11 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..errors import CheckpointError
-from ..storage import ByteSource, Checksum, Extent, damaged, read_bytes
-from . import limits
+from ...errors import CheckpointError
+from ...storage import ByteSource, Checksum, Extent, damaged, read_bytes
+from .. import limits
+from ..regions import InMemory, Region
 from .cursor import stream
-from .regions import InMemory, Region
 
 _MAGIC = b"PK\x03\x04"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
