@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A reader has the installed package, and none of the repository's other folders.
+ONLY_THE_PACKAGE = "import sys; sys.modules.update(tests=None, benchmarks=None, notebooks=None)"
 
 
 def examples(page):
@@ -18,7 +20,7 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    (tmp_path / "examples.py").write_text("\n".join(examples(page)), "utf-8")
+    (tmp_path / "examples.py").write_text("\n".join([ONLY_THE_PACKAGE, *examples(page)]), "utf-8")
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     done = subprocess.run(
         [sys.executable, "examples.py"],

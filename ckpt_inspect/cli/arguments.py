@@ -194,9 +194,7 @@ def _extract(commands: Any) -> None:
 
 def _health(commands: Any) -> None:
     summary = "look for NaN, Inf, zeros, copies and damage"
-    parser = _command(
-        commands, "health", "inspecting", summary, "Exits with 1 on an error."
-    )
+    parser = _command(commands, "health", "inspecting", summary, "Exits with 1 on an error.")
     parser.add_argument("file", metavar="FILE")
     _flag(parser, "--json", "print the findings as JSON")
     _reading(parser)

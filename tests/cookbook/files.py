@@ -1,4 +1,4 @@
-"""Stand-ins for the files that the cookbook converts. `write()` puts them in this folder.
+"""Fuller versions of the cookbook's stand-in files. `write()` puts them in the current folder.
 
 Most sources are made from a MindSpore network's random weights by the source framework's naming
 and layout rules, so a right conversion gives those weights back.

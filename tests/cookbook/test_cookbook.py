@@ -1,4 +1,4 @@
-"""Runs each recipe of docs/cookbook.md, and loads what it writes with the real MindSpore."""
+"""Runs each recipe of docs/cookbook.md on its own stand-ins, and on small MindSpore networks."""
 
 import re
 from pathlib import Path
@@ -14,10 +14,23 @@ from tests.cookbook.files import trained
 from tests.inspection.builders import assert_same
 
 PAGE = (Path(__file__).parents[2] / "docs" / "cookbook.md").read_text("utf-8")
+SET_UP, *RECIPES = PAGE.split("\n## ")
+
+
+def run(text, **names):
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), names)
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda text: text.partition("\n")[0])
+def test_a_recipe_runs_alone_in_an_empty_folder(recipe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(SET_UP + recipe)
+    for path in re.findall(r'"(out/.*?)"', recipe):
+        assert len(ci.open(path))
 
 
 @pytest.fixture(scope="module")
-def kitchen(tmp_path_factory):
+def network_files(tmp_path_factory):
     ms.runtime.launch_blocking()  # its waiting threads would starve the other tests
     folder = tmp_path_factory.mktemp("cookbook")
     with pytest.MonkeyPatch.context() as patch:
@@ -27,13 +40,13 @@ def kitchen(tmp_path_factory):
 
 
 @pytest.fixture
-def cook(kitchen, monkeypatch):
-    def cook(heading):
-        (section,) = (text for text in PAGE.split("\n## ") if text.startswith(heading))
-        exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", section)), {"ci": ci})
+def run_recipe(network_files, monkeypatch):
+    def run_recipe(heading, **names):
+        (recipe,) = (text for text in RECIPES if text.startswith(heading))
+        run(re.sub(r"(?s)<details>.*?</details>", "", recipe), ci=ci, **names)
 
-    monkeypatch.chdir(kitchen)
-    return cook
+    monkeypatch.chdir(network_files)
+    return run_recipe
 
 
 def stored(path):
@@ -52,42 +65,42 @@ def under(prefix, weights):
     return {n.removeprefix(prefix): v for n, v in weights.items() if n.startswith(prefix)}
 
 
-def test_tensorflow_bert_and_back(cook):
-    cook("TensorFlow BERT")
+def test_tensorflow_bert_and_back(run_recipe):
+    run_recipe("TensorFlow BERT", source="bert_model.ckpt")
     assert_same(loaded(networks.bert(), "out/bert.ckpt"), trained(networks.bert()))
     assert_same(dict(np.load("out/bert_tensorflow.npz")), files.tensorflow_bert())
 
 
-def test_a_torch_cnn_gives_the_same_outputs(cook):
-    cook("A torch CNN")
+def test_a_torch_cnn_gives_the_same_outputs(run_recipe):
+    run_recipe("A torch CNN")
     loaded(net := networks.mobile(), "out/mobilenet.ckpt")
     expected = files.torch_mobile()(torch.from_numpy(files.IMAGES)).detach().numpy()
     np.testing.assert_allclose(net(ms.Tensor(files.IMAGES)).asnumpy(), expected, rtol=1e-4)
 
 
-def test_darknet(cook):
-    cook("Darknet")
+def test_darknet(run_recipe):
+    run_recipe("Darknet")
     weights = loaded(networks.yolo(), "out/yolo.ckpt")
     assert_same(under("backbone.", weights), trained(networks.darknet()))
     assert_same(under("head.", weights), under("head.", stored("untrained/yolo.ckpt")))
 
 
-def test_paddle_ernie_with_its_side_files(cook):
-    cook("Paddle ERNIE")
+def test_paddle_ernie_with_its_side_files(run_recipe):
+    run_recipe("Paddle ERNIE")
     assert_same(loaded(networks.bert(), "out/ernie.ckpt"), trained(networks.bert(), 1))
     for name in ("vocab.txt", "model_config.json"):
         assert Path("out", name).read_bytes() == Path("ernie", name).read_bytes()
 
 
-def test_a_folder_of_arrays(cook):
-    cook("A folder of")
+def test_a_folder_of_arrays(run_recipe):
+    run_recipe("A folder of")
     expected = trained(networks.gpt2())
     expected["lm_head.weight"] = expected["word_embedding.embedding_table"]
     assert_same(loaded(networks.gpt2(), "out/gpt2.ckpt"), expected)
 
 
-def test_a_classifier_into_a_detector(cook):
-    cook("A classifier into")
+def test_a_classifier_into_a_detector(run_recipe):
+    run_recipe("A classifier into")
     moves = {"^layer3": "roi_head.res5", "^layer": "backbone.layer"}
     moved = files.renamed(trained(networks.classifier()), moves)
     del moved["fc.weight"], moved["fc.bias"]
@@ -97,8 +110,8 @@ def test_a_classifier_into_a_detector(cook):
     assert_same(stored("out/backbone.ckpt"), {n: v.astype("float16") for n, v in moved.items()})
 
 
-def test_resizing(cook):
-    cook("A narrower or wider")
+def test_resizing(run_recipe):
+    run_recipe("A narrower or wider")
     wide = loaded(networks.classifier((4, 8, 12), 3), "out/wide.ckpt")
     for name, old in trained(networks.classifier()).items():
         tiled = np.tile(old, [2] * old.ndim)[tuple(map(slice, wide[name].shape))]
@@ -112,8 +125,8 @@ def test_resizing(cook):
     np.testing.assert_allclose(long[places], stretched, rtol=1e-6)
 
 
-def test_inference_weights(cook):
-    cook("A training checkpoint")
+def test_inference_weights(run_recipe):
+    run_recipe("A training checkpoint")
     model, average = (trained(networks.classifier(), seed) for seed in (2, 3))
     average |= {name: values for name, values in model.items() if "moving" in name}
     assert_same(loaded(networks.classifier(), "out/model.ckpt"), model)
@@ -121,8 +134,8 @@ def test_inference_weights(cook):
     assert_same(loaded(networks.conv_bn(4, 6), "out/layer2.ckpt"), under("layer2.", average))
 
 
-def test_mindspore_takes_the_step_that_torch_would_have_taken(cook):
-    cook("Resuming")
+def test_mindspore_takes_the_step_that_torch_would_have_taken(run_recipe):
+    run_recipe("Resuming")
     net, trainer = files.mindspore_trainer()
     loaded(trainer, "out/resume.ckpt", extra=("epoch_num", "step_num"))
     assert [stored("out/resume.ckpt")[name] for name in ("epoch_num", "step_num")] == [3, 5]
@@ -148,8 +161,8 @@ def test_slots_go_through_their_parameters_ops():
     assert_same({name: weights[name].asnumpy() for name in expected}, expected)
 
 
-def test_several_sources_and_ranks(cook):
-    cook("Several sources")
+def test_several_sources_and_ranks(run_recipe):
+    run_recipe("Several sources")
     body, head = (trained(networks.classifier(), seed) for seed in (0, 5))
     expected = body | {name: head[name] for name in ("fc.weight", "fc.bias")}
     assert_same(loaded(networks.classifier(), "out/mixed.ckpt"), expected)
