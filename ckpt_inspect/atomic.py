@@ -1,4 +1,4 @@
-"""Write a file whole or not at all, and clear away what a killed run left."""
+"""Write a file atomically, and remove the temporary files that a killed run left."""
 
 from __future__ import annotations
 
@@ -31,30 +31,24 @@ def cannot_write(path: Path, error: OSError) -> CheckpointError:
 
 
 def hidden_beside(path: Path, ending: str) -> Path:
-    """A name that belongs to `path`, and is short enough however long that one is."""
+    """A hidden file name next to `path`. A very long name is replaced by its hash."""
     name = os.fsencode(path.name)
     short = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
     return path.parent / f".{short}.{ending}"
 
 
 def try_lock(descriptor: int) -> bool | None:
-    """Lock a file until it is closed or the process dies. None where the disk has no locks."""
+    """Lock a file until it is closed. False if another holds it; None if the disk has no locks."""
+    from filelock import lock_descriptor
+
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
-    return True
+        return lock_descriptor(descriptor, blocking=False)
+    except OSError:
+        return None
 
 
 def publish(finished: Path, path: Path, *, replace: bool = True) -> None:
-    """Give a file that is already on disk its name. A replaced file hands down its permissions."""
+    """Move a finished file to `path`. It takes the permissions of a file that it replaces."""
     if replace:
         with suppress(OSError):
             shutil.copymode(path, finished)
@@ -75,7 +69,7 @@ def sync_file(path: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make renames survive a power cut. Windows and some network disks cannot."""
+    """Make renames survive a power cut, except on Windows and some network disks."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -1,29 +1,39 @@
-"""Read CSV as spreadsheets save it and people type it."""
+"""Read a CSV table whose cells are separated by commas, semicolons, tabs or bars."""
 
 from __future__ import annotations
 
 import csv
 import io
-from collections import Counter
+from collections.abc import Collection
 
 from .errors import CheckpointError
 
 Record = tuple[int, list[str]]
 _DELIMITERS = ",;\t|"
-_SAMPLE = 1 << 16
+_SAMPLE = 1 << 16  # below the csv module's limit on a cell, so any delimiter can be tried
 
 
-def records(text: str, label: str) -> list[Record]:
-    """Each row that holds something, as its line number and its trimmed cells.
+def records(text: str, label: str, headings: Collection[str]) -> list[Record]:
+    """The line number and the trimmed cells of each row that is not blank, header included.
 
-    The delimiter is the one that cuts the most rows into the same number of cells. Titles and
-    headers are rows like any other; Excel's `sep=;` line is not.
+    `headings` are the lower-case names that a column can have. The delimiter is the one in the
+    header, unless Excel's `sep=;` line gives it.
     """
     first, _, rest = text.partition("\n")
-    if len(first) == len("sep=;") and first.lower().startswith("sep="):
-        delimiter, text = first[-1], "\n" + rest
-    else:
-        delimiter = max(_DELIMITERS, key=lambda one: _regularity(text[:_SAMPLE], one))
+    if first[:-1].lower() == "sep=":
+        return _read("\n" + rest, first[-1], label)
+    samples = {one: [row for _, row in _read(text[:_SAMPLE], one, label)] for one in _DELIMITERS}
+    return _read(text, max(samples, key=lambda one: _fit(samples[one], headings)), label)
+
+
+def _fit(rows: list[list[str]], headings: Collection[str]) -> tuple[int, int, int]:
+    """Without a header, prefer the delimiter that all rows have, then the one that comes first."""
+    has_header = any(sum(cell.lower() in headings for cell in row) > 1 for row in rows)
+    in_every_row = all(sum(map(bool, row)) > 1 for row in rows)
+    return has_header, in_every_row, -len(rows[0][0]) if rows else 0
+
+
+def _read(text: str, delimiter: str, label: str) -> list[Record]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     found, line = [], 1
     try:
@@ -37,12 +47,3 @@ def records(text: str, label: str) -> list[Record]:
             f"{label}, line {line}: not a table ({error}). Look for a quote that is never closed."
         ) from error
     return found
-
-
-def _regularity(text: str, delimiter: str) -> tuple[int, int]:
-    try:
-        rows = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return 0, 0
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))

@@ -1,21 +1,13 @@
-"""Read the text files that people edit, whatever their editor did to them."""
+"""Decode and parse text files, with errors that give the line."""
 
 from __future__ import annotations
 
-import codecs
 import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from .errors import CheckpointError, unreadable
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path) -> str:
@@ -28,7 +20,7 @@ def read_text(path: Path) -> str:
 def decode(data: bytes, label: str) -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark; line ends become \\n."""
     try:
-        text = data.decode(_encoding(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise CheckpointError(
@@ -37,17 +29,8 @@ def decode(data: bytes, label: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
-
-
 def parse_json(text: str, label: str) -> Any:
-    """JSON, with the line of a mistake."""
+    """Parse JSON. A syntax error or a repeated key is a CheckpointError."""
     if not text.strip():
         raise CheckpointError(f"{label} is empty.")
     try:
@@ -62,7 +45,7 @@ def parse_json(text: str, label: str) -> Any:
 
 
 class _Fields(dict[str, Any]):
-    """A JSON object as written. Repeated keys are refused, since JSON would keep only the last."""
+    """A JSON object that refuses a repeated key, where `json` would keep the last value."""
 
     def __init__(self, pairs: list[tuple[str, Any]], label: str) -> None:
         super().__init__(pairs)

@@ -72,7 +72,7 @@ def _as_text(cell: str) -> str:
 
 def from_csv(text: str, label: str) -> Mapping:
     """Columns can come in any order and case. Other columns, and titles above, are passed over."""
-    columns, body = _below_header(records(text.removeprefix("\ufeff"), label), label)
+    columns, body = _below_header(records(text.removeprefix("\ufeff"), label, _NEEDED), label)
     rows: list[tuple[Any, int | None]] = []
     unused: dict[Tensor, str] = {}
     sides: dict[str, str] = {}
