@@ -25,6 +25,7 @@ def transformer(prefix=""):
 
 SHAPES = {
     "model": transformer(),
+    "subnormal": transformer(),
     "tenfold": {name: shape for i in range(10) for name, shape in transformer(f"m{i}.").items()},
     "square": {"weight": (24576, 32768)},
     "tall": {"weight": (786432, WIDTH)},
@@ -47,7 +48,8 @@ def entry(name, shape, change):
 
 def main(path):
     shapes = SHAPES[path.stem]
-    noise = np.random.default_rng(0).normal(0, 0.02, 1 << 20).astype(np.float32)
+    deviation = 1e-5 if path.stem == "subnormal" else 0.02  # subnormal in float16
+    noise = np.random.default_rng(0).normal(0, deviation, 1 << 20).astype(np.float32)
     arrays = {name: values(shape, noise) for name, shape in shapes.items()}
     for suffix in (".pth", ".ckpt", ".safetensors") if path.stem == "model" else (path.suffix,):
         ci.convert(arrays, None, path.with_suffix(suffix), progress=False)

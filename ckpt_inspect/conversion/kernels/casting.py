@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dtypes import Array, is_integer, numpy_dtype
 from ...errors import CheckpointError
-from .float16 import CHUNK, halve
+from .float16 import CHUNK, round_to_float16
 from .workspace import workspace
 
 _FLOAT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4}
@@ -81,9 +81,9 @@ class Cast:
             values = wide  # exact, and NumPy's loops for it are fast
         elif values.dtype.kind == "V":
             values = values.astype(np.int8)
-        halves = values.dtype == np.float32 and _FLOAT_BYTES.get(self.dtype) == 2
-        if halves and (errors := halve(values, out)) is not None:
-            return _halving_loss(values, out, errors)
+        has_kernel = values.dtype == np.float32 and self.dtype == "float16"
+        if has_kernel and (errors := round_to_float16(values, out)) is not None:
+            return _float16_loss(values, out, errors)
         np.copyto(out, values, casting="unsafe")
         compare = _to_integer if is_integer(self.dtype) else _to_float
         loss, outside = compare(values, out)
@@ -104,7 +104,7 @@ def needs_cast_op(have: str, want: str) -> str:
     )
 
 
-def _halving_loss(values: Array, out: Array, errors: Array) -> Loss:
+def _float16_loss(values: Array, out: Array, errors: Array) -> Loss:
     changed = int(np.count_nonzero(errors.view(np.uint32)))
     zeroed = out.size - int(np.count_nonzero(out.view(np.uint16) & np.uint16(0x7FFF)))
     if zeroed:

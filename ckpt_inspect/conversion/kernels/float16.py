@@ -1,4 +1,7 @@
-"""float32 to float16 or bfloat16, the casts that whole models take, in vectorised passes."""
+"""A vectorised cast from float32 to float16.
+
+NumPy's own cast is very slow for values that become subnormal; docs/converting.md has the figures.
+"""
 
 from __future__ import annotations
 
@@ -19,27 +22,14 @@ _DROPPED_BITS = np.uint32(13)
 _TO_ANCHOR = np.uint32((13 << 23) + (-(126 << 10) & 0xFFFF))
 
 
-def halve(values: Array, out: Array) -> Array | None:
-    """Round into `out` and return the errors; or None, if a value is not finite in the end."""
-    return _to_float16(values, out) if out.dtype == np.float16 else _to_bfloat16(values, out)
+def round_to_float16(values: Array, out: Array) -> Array | None:
+    """Round into `out` and return the absolute errors, or None if a result would not be finite.
 
-
-def _to_bfloat16(values: Array, out: Array) -> Array | None:
-    errors = workspace("errors", values.shape, np.float32)
-    np.copyto(out, values, casting="unsafe")
-    np.copyto(errors, out, casting="unsafe")
-    np.abs(np.subtract(errors, values, out=errors), out=errors)
-    return errors if np.isfinite(errors.max()) else None
-
-
-def _to_float16(values: Array, out: Array) -> Array | None:
-    """NumPy rounds to float16 one value at a time. Here the processor's adder does it.
-
-    Adding an anchor 2**13 times as large pushes out just the bits that float16 lacks, rounding to
-    even, and leaves the new mantissa in the low bits of the sum.
+    Adding an anchor 2**13 times as large makes the processor drop exactly the bits that float16
+    lacks, rounding to even. The new mantissa is then in the low bits of the sum.
     """
-    # With gaps: NumPy takes arrays that touch for overlapping, and then does not vectorise.
-    size, anchor, total, errors = workspace("halving", (4, CHUNK + 80), np.uint32)[:, : values.size]
+    # The rows are padded: NumPy treats adjacent arrays as overlapping, and does not vectorise.
+    size, anchor, total, errors = workspace("float16", (4, CHUNK + 80), np.uint32)[:, : values.size]
     bits, as_float = values.view(np.uint32), np.float32
     if np.bitwise_and(bits, _MAGNITUDE, out=size).max() >= _FIRST_OVERFLOW:
         return None
