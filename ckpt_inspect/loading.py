@@ -13,9 +13,9 @@ import numpy as np
 from .checkpoint import Checkpoint
 from .conversion.kernels.casting import Losses
 from .conversion.recipe import mapped, recipe_of
-from .dtypes import Array, dtype_name
+from .dtypes import Array
 from .errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
-from .frameworks import framework_of
+from .frameworks import target_adapter_for
 from .mapping import Entry, Mapping
 from .opening import open as open_checkpoint
 
@@ -54,7 +54,7 @@ def load_into(
     accept_review: bool = False,
     allow_unmapped: bool = False,
 ) -> Loaded:
-    """Fill a torch Module or a MindSpore Cell. If anything is wrong, the model is unchanged.
+    """Fill a live model from anything that `ci.open` takes. On any error, it is unchanged.
 
     Every tensor of the model needs an entry, and every entry a tensor of exactly that name.
     """
@@ -98,18 +98,17 @@ def as_mapping(mapping: object) -> Mapping:
 class Loader:
     """Writes entries into one model, in a way that can be undone.
 
-    With `borrow`, the model may share the source's memory: for a loan that is undone in the end.
+    With `borrow`, the model may share the source's memory. Use it only if the writes are undone.
     """
 
     def __init__(self, model: Any, source: Checkpoint, *, borrow: bool = False) -> None:
         self._borrow = borrow
         self.source = source
-        self.label = type(model).__name__
-        self.framework = framework_of(model)
-        self.slots = self.framework.slots(model)
+        self.adapter = target_adapter_for(model)
+        self.slots = self.adapter.slots
         self._names: dict[int, list[str]] = {}
-        for name, (tensor, _) in self.slots.items():
-            self._names.setdefault(id(tensor), []).append(name)
+        for name, slot in self.slots.items():
+            self._names.setdefault(id(slot.tensor), []).append(name)
 
     def tied(self, name: str) -> list[str]:
         """Every name of one tensor."""
@@ -126,11 +125,11 @@ class Loader:
             if name not in self.slots:
                 hint = nearest(name, self.slots) if suggest else ""
                 found[name] = f"the model has no tensor of this name.{hint}"
-            elif (shape := tuple(self.slots[name].tensor.shape)) != entry.shape:
+            elif (shape := self.slots[name].shape) != entry.shape:
                 found[name] = f"the entry is {list(entry.shape)}, but the model has {list(shape)}."
             elif problem := entry.problem(self.source, suggest=suggest):
                 found[name] = problem
-            elif not (self.slots[name].owners and self.framework.has_values(self.slots[name][0])):
+            elif not (self.slots[name].owners and self.slots[name].has_values):
                 found[name] = "the model has no memory for it. Build the model on a real device."
         for names in self._names.values():
             filled = [mapping[n] for n in names if n in mapping and n not in found]
@@ -143,7 +142,9 @@ class Loader:
 
     def refusal(self, problems: dict[str, str]) -> MappingError:
         lines = [f"{name}: {problem}" for name, problem in problems.items()]
-        return MappingError(f"{self.source.label} cannot be loaded into {self.label}:", lines)
+        return MappingError(
+            f"{self.source.label} cannot be loaded into {self.adapter.label}:", lines
+        )
 
     def write(
         self, entries: Iterable[Entry], undo: ExitStack, losses: Losses | None = None
@@ -152,11 +153,11 @@ class Loader:
         by_tensor = {id(self.slots[e.target].tensor): e for e in entries if e.is_filled}
         for entry in by_tensor.values():
             tensor, values = self.slots[entry.target].tensor, self.values(entry, losses)
-            undo.callback(self.framework.replace(tensor, values, borrow=self._borrow))
+            undo.callback(self.adapter.replace(tensor, values, borrow=self._borrow))
 
     def values(self, entry: Entry, losses: Losses | None = None) -> Array:
         """In the model's dtype, which can differ from the one that the mapping was made for."""
-        entry = replace(entry, dtype=dtype_name(self.slots[entry.target].tensor.dtype))
+        entry = replace(entry, dtype=self.slots[entry.target].dtype)
         tensor = mapped(self.source, Mapping([entry]))[entry.target]
         if recipe := recipe_of(tensor):
             arrays = [source.read() for source in recipe.sources]

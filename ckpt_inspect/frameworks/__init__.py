@@ -1,71 +1,107 @@
-"""Live models. A framework is looked at only if the user has imported it already."""
+"""Live models: one adapter for each framework, in one file of this package."""
 
 from __future__ import annotations
 
+import pkgutil
 import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ..checkpoint import Checkpoint, Tensor
-from ..dtypes import Array, dtype_name
+from ..dtypes import Array
 from ..errors import CheckpointError
 from ..storage import Computed
-from .protocol import Framework, Slot, Undo
+from .protocol import Adapter, Arguments, Module, TargetAdapter
 
-__all__ = ["Framework", "Slot", "Undo", "framework_of", "is_array", "live_checkpoint", "to_array"]
+__all__ = [
+    "Adapter",
+    "Arguments",
+    "Module",
+    "TargetAdapter",
+    "adapter_for",
+    "adapters",
+    "is_array",
+    "is_model",
+    "live_checkpoint",
+    "target_adapter_for",
+    "to_array",
+]
 
-_FILES = {"torch": "pytorch", "mindspore": "mindspore"}
+
+@cache
+def adapters() -> dict[str, type[Adapter]]:
+    """Every adapter in this package, by its framework's name. No framework is imported."""
+    files = (import_module(f".{file.name}", __name__) for file in pkgutil.iter_modules(__path__))
+    return {
+        found.name: found
+        for file in files
+        for found in vars(file).values()
+        if isinstance(found, type) and Adapter in found.__mro__ and "name" in vars(found)
+    }
 
 
-def _imported() -> Iterator[Framework]:
-    for package, file in _FILES.items():
-        if sys.modules.get(package) is not None:
-            module = sys.modules.get(f"{__name__}.{file}") or import_module(f".{file}", __name__)
-            yield cast(Framework, module)
+def _in_use() -> Iterator[type[Adapter]]:
+    """No object can belong to a framework that the user has not imported."""
+    return (kind for kind in adapters().values() if sys.modules.get(kind.package) is not None)
 
 
-def framework_of(model: object) -> Framework:
-    for framework in _imported():
-        if framework.is_model(model):
-            return framework
+def is_model(thing: object) -> bool:
+    return any(kind.is_model(thing) for kind in _in_use())
+
+
+def adapter_for(model: object, argument: str = "model") -> Adapter:
+    """`argument` is the name of the caller's parameter, for the error."""
+    for kind in _in_use():
+        if kind.is_model(model):
+            return kind(model)
+    known = " or ".join(kind.model_kind for kind in adapters().values())
     raise CheckpointError(
-        f"A live model is needed here (a torch Module or a MindSpore Cell), "
-        f"not a {type(model).__name__}."
+        f"`{argument}` must be a live model ({known}), not a {type(model).__name__}."
     )
 
 
+def target_adapter_for(model: object, argument: str = "model") -> TargetAdapter:
+    adapter = adapter_for(model, argument)
+    if not isinstance(adapter, TargetAdapter):
+        raise CheckpointError(
+            f"`{argument}` is {adapter.model_kind}, whose weights cannot be changed. "
+            "It can only be a source."
+        )
+    return adapter
+
+
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or any(f.is_tensor(value) for f in _imported())
+    return isinstance(value, np.ndarray) or any(kind.is_tensor(value) for kind in _in_use())
 
 
 def to_array(value: Any) -> Array:
     """A tensor of any framework as a NumPy array, which may share the tensor's memory."""
-    for framework in _imported():
-        if framework.is_tensor(value):
-            return framework.to_array(value)
+    for kind in _in_use():
+        if kind.is_tensor(value):
+            return kind.to_array(value)
     return np.asarray(value)
 
 
 def live_checkpoint(model: object) -> Checkpoint | None:
     """A model's tensors, read when asked for. None if it is not a live model."""
-    framework = next((f for f in _imported() if f.is_model(model)), None)
-    if framework is None:
+    if not is_model(model):
         return None
+    adapter = adapter_for(model)
     tensors = (
         Tensor(
             name,
-            tuple(tensor.shape),
-            dtype_name(tensor.dtype),
-            Computed(partial(_copy_of, tensor)) if framework.has_values(tensor) else None,
+            slot.shape,
+            slot.dtype,
+            Computed(partial(_copy_of, type(adapter), slot.tensor)) if slot.has_values else None,
         )
-        for name, (tensor, _) in framework.slots(model).items()
+        for name, slot in adapter.slots.items()
     )
-    return Checkpoint(tensors, label=type(model).__name__, framework=framework.NAME, format="live")
+    return Checkpoint(tensors, label=adapter.label, framework=adapter.name, format="live")
 
 
-def _copy_of(tensor: Any) -> Array:
-    return np.array(to_array(tensor), order="C")
+def _copy_of(kind: type[Adapter], tensor: Any) -> Array:
+    return np.array(kind.to_array(tensor), order="C")

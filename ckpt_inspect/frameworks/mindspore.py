@@ -3,100 +3,115 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import mindspore as ms
 import numpy as np
 
-from ..dtypes import Array, numpy_dtype
-from .protocol import Slot, Undo
+from ..dtypes import Array, dtype_name, numpy_dtype
+from .module_tree import ModuleTreeAdapter
+from .protocol import Observer, Slot, Undo
 
-NAME = "mindspore"
-FORWARD = "construct"
 STRIP = 64  # columns of a transposed matrix to copy at once, so that they stay in the cache
 
 
-def is_model(thing: object) -> bool:
-    return isinstance(thing, ms.nn.Cell)
+class MindSpore(ModuleTreeAdapter):
+    name = package = "mindspore"
+    model_kind = "a MindSpore Cell"
+    forward = "construct"
+    eval_call = "set_train(False)"
+    gelu_layer_approximate = (False, True)
 
+    @classmethod
+    def is_model(cls, thing: object) -> bool:
+        return isinstance(thing, cls.library().nn.Cell)
 
-def is_tensor(thing: object) -> bool:
-    return isinstance(thing, ms.Tensor)
+    @classmethod
+    def is_tensor(cls, thing: object) -> bool:
+        return isinstance(thing, cls.library().Tensor)
 
+    @classmethod
+    def to_array(cls, tensor: Any) -> Array:
+        array = tensor.asnumpy()
+        # MindSpore registers a bfloat16 of its own with NumPy.
+        is_bfloat16 = tensor.dtype == cls.library().bfloat16
+        return array.view(numpy_dtype("bfloat16")) if is_bfloat16 else array
 
-def has_values(tensor: Any) -> bool:
-    return not tensor.is_meta
+    def to_tensor(self, array: Array, *, borrow: bool = False) -> Any:
+        ms = self.library()
+        if array.dtype.name == "bfloat16":
+            return ms.Tensor(np.asarray(array, np.float32, order="C"), ms.bfloat16)
+        if array.ndim < 2 or not array.size:
+            return ms.Tensor(np.asarray(array, order="C"))
+        if borrow and array.flags.c_contiguous:
+            return ms.Tensor.from_numpy(array)
+        copy = np.empty(array.shape, array.dtype)
+        step = STRIP if array.ndim == 2 and not array.flags.c_contiguous else array.shape[1]
+        for start in range(0, array.shape[1], step):
+            copy[:, start : start + step] = array[:, start : start + step]
+        return ms.Tensor.from_numpy(copy)
 
+    def named_modules(self) -> Iterable[tuple[str, Any]]:
+        return self.model.cells_and_names()
 
-def is_trainable(tensor: Any) -> bool:
-    return isinstance(tensor, ms.Parameter) and bool(tensor.requires_grad)
+    def read_slots(self) -> dict[str, Slot]:
+        """Checkpoints hold a parameter's own name, which need not be its attribute path."""
+        ms, model = self.library(), self.model
+        owners: dict[int, list[str]] = {}
+        for path, cell in self.modules.items():
+            for _, tensor in (
+                *cell.parameters_and_names(expand=False),
+                *cell.named_buffers(recurse=False),
+            ):
+                owners.setdefault(id(tensor), []).append(path)
+        by_path = dict(model.parameters_and_names())
+        tensors = {parameter.name: parameter for parameter in by_path.values()}
+        if len(tensors) < len(by_path):  # MindSpore renames them like this on the first call
+            tensors = by_path
+        saved = model.state_dict()
+        tensors |= {name: buffer for name, buffer in model.named_buffers() if name in saved}
+        return {
+            name: Slot(
+                tensor,
+                tuple(tensor.shape),
+                dtype_name(tensor.dtype),
+                tuple(owners[id(tensor)]),
+                is_trainable=isinstance(tensor, ms.Parameter) and bool(tensor.requires_grad),
+                has_values=not tensor.is_meta,
+            )
+            for name, tensor in tensors.items()
+        }
 
+    def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
+        ms, assign = self.library(), tensor.assign_value
+        if isinstance(tensor, ms.Parameter):
+            tensor.init_data()
+            assign = tensor.set_data
+        old = ms.Tensor(tensor)
+        assign(self.to_tensor(array, borrow=borrow))
+        return lambda: assign(old)
 
-def to_array(tensor: Any) -> Array:
-    array = tensor.asnumpy()
-    # MindSpore registers a bfloat16 of its own with NumPy.
-    return array.view(numpy_dtype("bfloat16")) if tensor.dtype == ms.bfloat16 else array
+    def watch(self, module: Any, path: str, observer: Observer) -> Iterator[Undo]:
+        yield module.register_forward_pre_hook(
+            lambda _, args, kwargs: observer.start(path, (args, kwargs)), with_kwargs=True
+        ).remove
+        yield module.register_forward_hook(
+            lambda _, args, output: observer.end(path, output)
+        ).remove
 
-
-def to_tensor(array: Array, model: Any = None, *, borrow: bool = False) -> Any:
-    if array.dtype.name == "bfloat16":
-        return ms.Tensor(np.asarray(array, np.float32, order="C"), ms.bfloat16)
-    if array.ndim < 2 or not array.size:
-        return ms.Tensor(np.asarray(array, order="C"))
-    if borrow and array.flags.c_contiguous:
-        return ms.Tensor.from_numpy(array)
-    copy = np.empty(array.shape, array.dtype)
-    step = STRIP if array.ndim == 2 and not array.flags.c_contiguous else array.shape[1]
-    for start in range(0, array.shape[1], step):
-        copy[:, start : start + step] = array[:, start : start + step]
-    return ms.Tensor.from_numpy(copy)
-
-
-def modules(model: Any) -> dict[str, Any]:
-    return dict(model.cells_and_names())
-
-
-def slots(model: Any) -> dict[str, Slot]:
-    """Checkpoints hold a parameter's own name, which need not be its attribute path."""
-    owners: dict[int, list[str]] = {}
-    for path, cell in model.cells_and_names():
-        for _, tensor in (
-            *cell.parameters_and_names(expand=False),
-            *cell.named_buffers(recurse=False),
-        ):
-            owners.setdefault(id(tensor), []).append(path)
-    by_path = dict(model.parameters_and_names())
-    tensors = {parameter.name: parameter for parameter in by_path.values()}
-    if len(tensors) < len(by_path):  # MindSpore renames them like this on the first call
-        tensors = by_path
-    saved = model.state_dict()
-    tensors |= {name: buffer for name, buffer in model.named_buffers() if name in saved}
-    return {name: Slot(tensor, tuple(owners[id(tensor)])) for name, tensor in tensors.items()}
-
-
-def replace(tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
-    assign = tensor.assign_value
-    if isinstance(tensor, ms.Parameter):
-        tensor.init_data()
-        assign = tensor.set_data
-    old = ms.Tensor(tensor)
-    assign(to_tensor(array, borrow=borrow))
-    return lambda: assign(old)
-
-
-@contextmanager
-def running() -> Iterator[None]:
-    """Hooks see nothing inside a compiled graph, so graph mode and `jit` are both turned off."""
-    with ExitStack() as undo:
-        undo.callback(ms.set_rng_state, ms.get_rng_state())
-        if (mode := ms.get_context("mode")) != ms.PYNATIVE_MODE:
-            undo.callback(ms.set_context, mode=mode)
-            ms.set_context(mode=ms.PYNATIVE_MODE)
-        if "MS_JIT" in os.environ:
-            undo.callback(os.environ.update, MS_JIT=os.environ["MS_JIT"])
-        else:
-            undo.callback(os.environ.pop, "MS_JIT")
-        os.environ["MS_JIT"] = "0"
-        yield
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hooks see nothing inside a compiled graph, so graph mode and `jit` are turned off."""
+        ms = self.library()
+        with ExitStack() as undo:
+            undo.callback(ms.set_rng_state, ms.get_rng_state())
+            if (mode := ms.get_context("mode")) != ms.PYNATIVE_MODE:
+                undo.callback(ms.set_context, mode=mode)
+                ms.set_context(mode=ms.PYNATIVE_MODE)
+            if "MS_JIT" in os.environ:
+                undo.callback(os.environ.update, MS_JIT=os.environ["MS_JIT"])
+            else:
+                undo.callback(os.environ.pop, "MS_JIT")
+            os.environ["MS_JIT"] = "0"
+            yield

@@ -1,54 +1,144 @@
-"""What a framework must offer for its live models to be read, filled and run."""
+"""What an adapter must offer: `Adapter` for a source, `TargetAdapter` for a target too."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from ..dtypes import Array
+import numpy as np
 
-Undo = Callable[[], None]
+from ..dtypes import Array, Shape
+
+Undo = Callable[[], object]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Slot(NamedTuple):
-    """A tensor of a model, and the paths of the modules that hold it: several, if it is tied."""
+    """One weight of a model. Tied names share one `tensor`, which then has several `owners`."""
 
     tensor: Any
-    owners: tuple[str, ...]
+    shape: Shape
+    dtype: str
+    owners: tuple[str, ...]  # paths of the modules that hold it
+    is_trainable: bool = True
+    has_values: bool = True
 
 
-class Framework(Protocol):
-    """One file of this package. Its modules take forward hooks the way torch's do."""
+@dataclass(frozen=True)
+class Module:
+    """A layer, container or graph node. `standard` says that the framework defines its class."""
 
-    NAME: str
-    FORWARD: str
+    kind: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    standard: bool = False
 
-    def is_model(self, thing: object) -> bool: ...
+    @property
+    def is_training(self) -> bool:
+        return bool(self.settings.get("use_batch_statistics", self.settings.get("training")))
 
-    def is_tensor(self, thing: object) -> bool: ...
 
-    def has_values(self, tensor: Any) -> bool: ...
+class Observer(Protocol):
+    """Is told of each module call, in order of execution. Calls may nest."""
 
-    def is_trainable(self, tensor: Any) -> bool: ...
+    def start(self, path: str, arguments: Arguments) -> None: ...
 
-    def to_array(self, tensor: Any) -> Array:
-        """The values, without a copy where that is possible."""
+    def end(self, path: str, output: Any) -> Any:
+        """Returns None, or a value that the run should use instead of `output` if it can."""
 
-    def to_tensor(self, array: Array, model: Any) -> Any:
+
+class Adapter(ABC):
+    """Reads and records one live model. A subclass in this package that sets `name` is found.
+
+    Its file must import without the framework, so it reaches the framework through `library()`.
+    """
+
+    name: ClassVar[str]  # as in `Checkpoint.framework`
+    package: ClassVar[str]  # the adapter is consulted only once the user has imported this
+    model_kind: ClassVar[str]  # for error messages: "a torch Module"
+
+    # How the framework spells the fixes that `verify` advises.
+    eval_call: ClassVar[str] = "eval()"
+    gelu_layer_approximate: ClassVar[tuple[object, object]] = ("none", "tanh")  # exact, tanh
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.label = type(model).__name__
+
+    @classmethod
+    def library(cls) -> Any:
+        return import_module(cls.package)
+
+    @classmethod
+    @abstractmethod
+    def is_model(cls, thing: object) -> bool: ...
+
+    @classmethod
+    def is_tensor(cls, thing: object) -> bool:
+        return isinstance(thing, np.ndarray)
+
+    @classmethod
+    def to_array(cls, tensor: Any) -> Array:
+        """The values of an activation or of a slot's tensor, without a copy if possible."""
+        return np.asarray(tensor)
+
+    def to_tensor(self, array: Array) -> Any:
         """A copy of the values, on the model's device."""
+        return np.array(array, order="C")
 
-    def modules(self, model: Any) -> dict[str, Any]:
-        """Each module once, by attribute path. The model's own path is empty."""
+    @cached_property
+    def slots(self) -> dict[str, Slot]:
+        return self.read_slots()
 
-    def slots(self, model: Any) -> dict[str, Slot]:
-        """The tensors, under the names that the framework saves them with."""
+    @abstractmethod
+    def read_slots(self) -> dict[str, Slot]:
+        """The weights, under the names that the framework saves them with."""
 
+    @abstractmethod
+    def describe(self) -> dict[str, Module]:
+        """Every module that `record` can report, by path. The model's own path is empty."""
+
+    @abstractmethod
+    def record(self, arguments: Arguments, observer: Observer) -> Any:
+        """Run the model and return its output. Report every call but the model's own.
+
+        A framework without hooks may report the calls after the run.
+        """
+
+    def accepts(self, arguments: Arguments) -> bool:
+        """Whether the model's inputs have these positions and names."""
+        return True
+
+    def running(self) -> AbstractContextManager[object]:
+        """Eager execution without gradients. Global modes and random state are restored after."""
+        return nullcontext()
+
+    def is_training(self) -> bool:
+        """Whether any module is in train mode."""
+        return False
+
+    def evaluating(self) -> AbstractContextManager[object]:
+        """Every module in eval mode. Each gets its own mode back after."""
+        return nullcontext()
+
+
+class TargetAdapter(Adapter):
+    """Also changes the model's weights and runs part of it again, as loading and repair need."""
+
+    @abstractmethod
     def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
-        """Give a tensor new values of its own shape and dtype. The old memory is not written.
+        """Give a slot's tensor new values of its shape and dtype, without writing its old memory.
 
         With `borrow`, the tensor may use the array's memory instead of a copy.
         """
 
-    def running(self) -> AbstractContextManager[None]:
-        """Eager execution without gradients; modes and random state are put back afterwards."""
+    @abstractmethod
+    def replay(self, path: str, arguments: Arguments, observer: Observer, watched: str) -> Any:
+        """Run the module at `path` and return its output. Report the calls of `watched`.
+
+        The observer ends the run early by raising, and that exception must pass through.
+        """

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..dtypes import Array, dtype_name, numpy_dtype
 from ..errors import CheckpointError
-from .protocol import Slot, Undo
-
-NAME = "torch"
-FORWARD = "forward"
+from .module_tree import ModuleTreeAdapter
+from .protocol import Observer, Slot, Undo
 
 # torch and NumPy share no bfloat16 or float8, so those cross as integers of the same width.
 _CARRIERS = {1: "uint8", 2: "int16"}
@@ -25,92 +22,108 @@ def _needs_carrier(dtype: str) -> bool:
     return dtype.startswith(("bfloat", "float8"))
 
 
-def is_model(thing: object) -> bool:
-    return isinstance(thing, torch.nn.Module)
+class Torch(ModuleTreeAdapter):
+    name = package = "torch"
+    model_kind = "a torch Module"
+    forward = "forward"
 
+    @classmethod
+    def is_model(cls, thing: object) -> bool:
+        return isinstance(thing, cls.library().nn.Module)
 
-def is_tensor(thing: object) -> bool:
-    return isinstance(thing, torch.Tensor)
+    @classmethod
+    def is_tensor(cls, thing: object) -> bool:
+        return isinstance(thing, cls.library().Tensor)
 
+    @classmethod
+    def to_array(cls, tensor: Any) -> Array:
+        torch = cls.library()
+        if tensor.is_meta:
+            raise CheckpointError(
+                "A tensor on the meta device has no values. Load the model first."
+            )
+        tensor = tensor.detach()
+        if tensor.is_nested:
+            tensor = tensor.to_padded_tensor(0.0)
+        elif tensor.is_quantized:
+            tensor = tensor.dequantize()
+        elif tensor.layout != torch.strided:
+            tensor = tensor.to_dense()
+        tensor, dtype = tensor.cpu().resolve_conj().resolve_neg(), dtype_name(tensor.dtype)
+        if _needs_carrier(dtype):
+            carrier = getattr(torch, _CARRIERS[tensor.element_size()])
+            return tensor.view(carrier).numpy().view(numpy_dtype(dtype))
+        return tensor.numpy()
 
-def has_values(tensor: Any) -> bool:
-    return not tensor.is_meta
+    def to_tensor(self, array: Array) -> Any:
+        first = next(chain(self.model.parameters(), self.model.buffers()), None)
+        device = "cpu" if first is None else first.device
+        contiguous = self.library().contiguous_format
+        return self._shared(array).to(device, copy=True, memory_format=contiguous)
 
+    def _shared(self, array: Array) -> Any:
+        torch = self.library()
+        if not array.flags.writeable or any(stride < 0 for stride in array.strides):
+            array = np.array(array, order="C")
+        if _needs_carrier(array.dtype.name):
+            carried = torch.from_numpy(array.view(_CARRIERS[array.itemsize]))
+            return carried.view(getattr(torch, array.dtype.name))
+        return torch.from_numpy(array)
 
-def is_trainable(tensor: Any) -> bool:
-    return isinstance(tensor, torch.nn.Parameter)
+    def named_modules(self) -> Iterable[tuple[str, Any]]:
+        return self.model.named_modules()
 
+    def read_slots(self) -> dict[str, Slot]:
+        nn = self.library().nn
+        owners: dict[int, list[str]] = {}
+        for path, module in self.modules.items():
+            for tensor in chain(module.parameters(recurse=False), module.buffers(recurse=False)):
+                if nn.parameter.is_lazy(tensor):
+                    raise CheckpointError(
+                        f"{path or 'The model'} is a lazy module without shapes. "
+                        "Run the model once."
+                    )
+                owners.setdefault(id(tensor), []).append(path)
+        return {
+            name: Slot(
+                tensor,
+                tuple(tensor.shape),
+                dtype_name(tensor.dtype),
+                tuple(owners.get(id(tensor), ())),
+                is_trainable=isinstance(tensor, nn.Parameter),
+                has_values=not tensor.is_meta,
+            )
+            for name, tensor in self.model.state_dict(keep_vars=True).items()
+            if self.is_tensor(tensor)
+        }
 
-def to_array(tensor: Any) -> Array:
-    if tensor.is_meta:
-        raise CheckpointError("A tensor on the meta device has no values. Load the model first.")
-    tensor = tensor.detach()
-    if tensor.is_nested:
-        tensor = tensor.to_padded_tensor(0.0)
-    elif tensor.is_quantized:
-        tensor = tensor.dequantize()
-    elif tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    tensor, dtype = tensor.cpu().resolve_conj().resolve_neg(), dtype_name(tensor.dtype)
-    if _needs_carrier(dtype):
-        carrier = getattr(torch, _CARRIERS[tensor.element_size()])
-        return tensor.view(carrier).numpy().view(numpy_dtype(dtype))
-    return tensor.numpy()
+    def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
+        old, new = tensor.data, self._shared(array)
+        fits = borrow and old.is_cpu and old.stride() == new.stride()
+        tensor.data = new if fits else self.library().empty_like(old).copy_(new)
+        return lambda: setattr(tensor, "data", old)
 
+    def watch(self, module: Any, path: str, observer: Observer) -> Iterator[Undo]:
+        with suppress(RuntimeError):  # TorchScript takes no hooks, so only its parent is recorded
+            yield module.register_forward_pre_hook(
+                lambda _, args, kwargs: observer.start(path, (args, kwargs)), with_kwargs=True
+            ).remove
+            yield module.register_forward_hook(
+                lambda _, args, output: observer.end(path, output)
+            ).remove
 
-def _shared(array: Array) -> Any:
-    if not array.flags.writeable or any(stride < 0 for stride in array.strides):
-        array = np.array(array, order="C")
-    if _needs_carrier(array.dtype.name):
-        carried = torch.from_numpy(array.view(_CARRIERS[array.itemsize]))
-        return carried.view(getattr(torch, array.dtype.name))
-    return torch.from_numpy(array)
-
-
-def to_tensor(array: Array, model: Any) -> Any:
-    first = next(chain(model.parameters(), model.buffers()), None)
-    device = "cpu" if first is None else first.device
-    return _shared(array).to(device, copy=True, memory_format=torch.contiguous_format)
-
-
-def modules(model: Any) -> dict[str, Any]:
-    return dict(model.named_modules())
-
-
-def slots(model: Any) -> dict[str, Slot]:
-    owners: dict[int, list[str]] = {}
-    for path, module in model.named_modules():
-        for tensor in chain(module.parameters(recurse=False), module.buffers(recurse=False)):
-            if torch.nn.parameter.is_lazy(tensor):
-                raise CheckpointError(
-                    f"{path or 'The model'} is a lazy module without shapes. Run the model once."
-                )
-            owners.setdefault(id(tensor), []).append(path)
-    return {
-        name: Slot(tensor, tuple(owners.get(id(tensor), ())))
-        for name, tensor in model.state_dict(keep_vars=True).items()
-        if is_tensor(tensor)
-    }
-
-
-def replace(tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
-    old, new = tensor.data, _shared(array)
-    fits = borrow and old.is_cpu and old.stride() == new.stride()
-    tensor.data = new if fits else torch.empty_like(old).copy_(new)
-    return lambda: setattr(tensor, "data", old)
-
-
-@contextmanager
-def running() -> Iterator[None]:
-    # The fast path of the transformer layers passes ragged tensors, or skips their children.
-    attention = getattr(torch.backends, "mha", None)
-    was_fast = attention and attention.get_fastpath_enabled()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    try:
-        if attention:
-            attention.set_fastpath_enabled(False)
-        with torch.no_grad(), torch.random.fork_rng(list(devices)):
-            yield
-    finally:
-        if attention:
-            attention.set_fastpath_enabled(was_fast)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        torch = self.library()
+        # The fast path of the transformer layers passes ragged tensors, or skips their children.
+        attention = getattr(torch.backends, "mha", None)
+        was_fast = attention and attention.get_fastpath_enabled()
+        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+        try:
+            if attention:
+                attention.set_fastpath_enabled(False)
+            with torch.no_grad(), torch.random.fork_rng(list(devices)):
+                yield
+        finally:
+            if attention:
+                attention.set_fastpath_enabled(was_fast)

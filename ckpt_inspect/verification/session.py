@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 from ..checkpoint import Checkpoint, Tensor
 from ..errors import CheckpointError
-from ..frameworks import to_array
+from ..frameworks import Adapter, to_array
 from ..loading import Loader
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
@@ -32,27 +32,26 @@ from .reporting.result import Result
 from .reporting.table import compared
 
 
-def _frozen(runner: Runner) -> Checkpoint:
-    """The source's memory as it is now: it can share tensors with the target, which we fill."""
-    live = open_checkpoint(runner.model)
+def _weights_now(adapter: Adapter) -> Checkpoint:
+    """The source's present arrays, which stay valid even if it shares tensors with the target."""
     tensors = (
-        Tensor(t.name, t.shape, t.dtype, Computed(partial(to_array, to_array(slot.tensor))))
-        for t, slot in zip(live.values(), runner.slots.values(), strict=True)
+        Tensor(name, s.shape, s.dtype, Computed(partial(to_array, adapter.to_array(s.tensor))))
+        for name, s in adapter.slots.items()
     )
-    return Checkpoint(tensors, label=live.label, framework=live.framework)
+    return Checkpoint(tensors, label=adapter.label, framework=adapter.name)
 
 
 class Session:
     def __init__(self, source: Runner, target: Runner, repair_seconds: float) -> None:
         self.source, self.target, self.repair_seconds = source, target, repair_seconds
-        self.source_trace = source.run().whole()
-        self.loader = Loader(target.model, _frozen(source), borrow=True)
+        self.source_trace = source.run().finished()
+        self.loader = Loader(target.adapter.model, _weights_now(source.adapter), borrow=True)
         self.notes: list[str] = []
         self.own_values = ExitStack()
 
     def result(self, given: Mapping | None) -> Result:
         if given is None:
-            given = proposal(self.source_trace, self.target.run().whole())
+            given = proposal(self.source_trace, self.target.run().finished())
         self.mapping, problems = self._usable(given)
         start = self.mapping
         with self.own_values:
@@ -81,7 +80,7 @@ class Session:
         if 2 * len(problems) > len(mapping) or any("no memory" in p for p in problems.values()):
             raise self.loader.refusal(problems)
         self.notes += [f"{name}: {problem}" for name, problem in problems.items()]
-        target = open_checkpoint(self.target.model)
+        target = open_checkpoint(self.target.adapter.model)
         absent = set(self.loader.missing(mapping))
         usable = mapping.with_source(self.loader.source)
         if problems or absent:
@@ -116,7 +115,7 @@ class Session:
         self.run: Run = self.target.run()
         # A target that fails once under way has diverged; one that fails at once has bad inputs.
         if not self.run.failure or not any(call.outputs for call in self.run.trace.calls):
-            self.run.whole()
+            self.run.finished()
         self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
         if self.reference.noise is None and self.comparison.could_be_rounding:
             self.reference.measure_noise(self.source.run(self.reference.precision.rounding).trace)
@@ -212,10 +211,10 @@ class Session:
     def _train_mode(self, explanation: Explanation) -> Divergence | None:
         """Blame train mode only if this divergence is gone in eval mode."""
         sides = {"target": self.target, "source": self.source}
-        training = [side for side, runner in sides.items() if runner.training]
+        training = [side for side, runner in sides.items() if runner.adapter.is_training()]
         if not training:
             return None
-        with self.source.evaluating(), self.target.evaluating():
+        with self.source.adapter.evaluating(), self.target.adapter.evaluating():
             calm = {side: sides[side].run().trace for side in training}
         traces = {"source": self.source_trace, "target": self.run.trace}
         changed = [side for side in training if not _same_run(calm[side], traces[side])]
@@ -237,14 +236,14 @@ class Session:
         return Divergence(path, cause, fault="code")
 
     def _is_trainable(self, name: str) -> bool:
-        return self.loader.framework.is_trainable(self.loader.slots[name].tensor)
+        return self.loader.slots[name].is_trainable
 
     def _is_used(self, name: str) -> bool:
         """Whether other values in a tensor change what the target returns."""
         values = self.loader.values(self.mapping[name])
         with ExitStack() as undo:
             tensor = self.loader.slots[name].tensor
-            undo.callback(self.loader.framework.replace(tensor, (1 - values).astype(values.dtype)))
+            undo.callback(self.loader.adapter.replace(tensor, (1 - values).astype(values.dtype)))
             return not _same_run(self.target.run().trace, self.run.trace)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CheckpointError
+from ..frameworks import adapter_for, target_adapter_for
 from ..loading import as_mapping
 from ..mapping import Mapping
 from .comparing.comparison import Comparison
@@ -40,11 +41,9 @@ def verify(
     with the order of execution as evidence. Both models are left as they were.
     """
     mapping = None if mapping is None else as_mapping(mapping)
-    source = Runner(source_model, inputs, kwargs)
-    if target_inputs is None:
-        target = Runner(target_model, inputs, kwargs)
-    else:
-        target = Runner(target_model, target_inputs)
+    source = Runner(adapter_for(source_model, "source_model"), inputs, kwargs)
+    given = (inputs, kwargs) if target_inputs is None else (target_inputs, None)
+    target = Runner(target_adapter_for(target_model, "target_model"), *given)
     with np.errstate(all="ignore"):  # masks and broken ports hold infinities
         return Session(source, target, repair_seconds).result(mapping)
 

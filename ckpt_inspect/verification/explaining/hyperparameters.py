@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..recording.calls import Module
+from ...frameworks import Module
 
 EPSILON = "epsilon"
 AXIS_ORDER = "axis order"  # may differ if the input does too, so it is compared only on request

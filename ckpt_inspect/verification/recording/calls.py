@@ -1,4 +1,4 @@
-"""The parts of a trace: modules, their weights, and their calls."""
+"""The parts of a trace: weights, module calls, and the points where calls start and end."""
 
 from __future__ import annotations
 
@@ -12,19 +12,6 @@ from ...errors import CheckpointError
 from ...frameworks import to_array
 
 Side = Literal["input", "output"]
-
-
-@dataclass(frozen=True)
-class Module:
-    """`settings` are its plain attributes; `standard` says that the framework defines its class."""
-
-    kind: str = ""
-    settings: abc.Mapping[str, Any] = field(default_factory=dict)
-    standard: bool = False
-
-    @property
-    def is_training(self) -> bool:
-        return bool(self.settings.get("use_batch_statistics", self.settings.get("training")))
 
 
 class Weight(NamedTuple):

@@ -1,4 +1,4 @@
-"""Arrays inside tuples, lists, dicts and dataclasses."""
+"""Pytrees: arrays nested inside tuples, lists, dicts and dataclasses."""
 
 from __future__ import annotations
 
@@ -27,19 +27,19 @@ def leaves(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
         yield from leaves(item, f"{place}.{key}" if place else str(key))
 
 
-def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Plain containers made anew, with `change` applied to everything else inside them."""
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested dicts, lists and tuples, with `change` applied to each other item."""
     if type(value) is dict:
-        return {key: rebuilt(item, change) for key, item in value.items()}
+        return {key: map_leaves(item, change) for key, item in value.items()}
     if type(value) in (tuple, list):
-        return type(value)(rebuilt(item, change) for item in value)
+        return type(value)(map_leaves(item, change) for item in value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*(rebuilt(item, change) for item in value))
+        return type(value)(*(map_leaves(item, change) for item in value))
     return change(value)
 
 
-def detached(value: Any, depth: int = 4) -> Any:
-    """An object such as a key-value cache as it is now: copied, but sharing its tensors."""
+def snapshot(value: Any, depth: int = 4) -> Any:
+    """A copy of a mutable object, such as a key-value cache, that shares its tensors."""
     if not depth or is_array(value) or callable(value) or isinstance(value, enum.Enum):
         return value
     if not isinstance(getattr(value, "__dict__", None), dict):
@@ -49,5 +49,5 @@ def detached(value: Any, depth: int = 4) -> Any:
     except (TypeError, copy.Error):
         return value
     if twin is not value:
-        vars(twin).update(rebuilt(vars(value), lambda item: detached(item, depth - 1)))
+        vars(twin).update(map_leaves(vars(value), lambda item: snapshot(item, depth - 1)))
     return twin

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ...checkpoint import Checkpoint, Tensor
-from .calls import Call, Module, Point, Weight, calls_from_arrays
+from ...frameworks import Module
+from .calls import Call, Point, Weight, calls_from_arrays
 from .trace_file import Contents, read_trace, write_trace
 
 

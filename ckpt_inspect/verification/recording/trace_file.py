@@ -14,8 +14,9 @@ import numpy as np
 from ...atomic import replacing
 from ...dtypes import Array, numpy_dtype
 from ...errors import CheckpointError
+from ...frameworks import Module
 from ...text import parse_json
-from .calls import Call, Module, Weight, calls_from_arrays
+from .calls import Call, Weight, calls_from_arrays
 
 FORMAT, VERSION = "ckpt-inspect-trace", 1
 INDEX = "__trace__"

@@ -1,0 +1,88 @@
+"""Recording and replay for models that are trees of callable modules."""
+
+from __future__ import annotations
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any, ClassVar
+
+from .protocol import Arguments, Module, Observer, TargetAdapter, Undo
+
+LONGEST_SETTING = 8  # integers in a tuple such as a kernel size
+
+
+class ModuleTreeAdapter(TargetAdapter):
+    """A subclass lists the modules and says how to watch one: by hooks, or by wrapping its call."""
+
+    forward: ClassVar[str]  # the method whose parameters are the model's inputs
+
+    @abstractmethod
+    def named_modules(self) -> Iterable[tuple[str, Any]]:
+        """Each module once, with its path. The model's own path is empty."""
+
+    @abstractmethod
+    def watch(self, module: Any, path: str, observer: Observer) -> Iterator[Undo]:
+        """Have the module report its calls to the observer, and yield what removes each hook."""
+
+    @cached_property
+    def modules(self) -> dict[str, Any]:
+        return dict(self.named_modules())
+
+    def record(self, arguments: Arguments, observer: Observer) -> Any:
+        return self._call("", arguments, observer, filter(None, self.modules))
+
+    def replay(self, path: str, arguments: Arguments, observer: Observer, watched: str) -> Any:
+        return self._call(path, arguments, observer, [watched])
+
+    def _call(
+        self, path: str, arguments: Arguments, observer: Observer, watched: Iterable[str]
+    ) -> Any:
+        with ExitStack() as hooks:
+            for name in watched:
+                for remove in self.watch(self.modules[name], name, observer):
+                    hooks.callback(remove)
+            return self.modules[path](*arguments[0], **arguments[1])
+
+    def describe(self) -> dict[str, Module]:
+        return {
+            path: Module(
+                type(module).__name__,
+                {k: v for k, v in self.settings(module).items() if _is_plain(v)},
+                standard=type(module).__module__.partition(".")[0] == self.package,
+            )
+            for path, module in self.modules.items()
+        }
+
+    def settings(self, module: Any) -> dict[str, Any]:
+        """The arguments that a module was built with, such as `eps` and `stride`."""
+        return {name: value for name, value in vars(module).items() if not name.startswith("_")}
+
+    def accepts(self, arguments: Arguments) -> bool:
+        try:
+            inspect.signature(getattr(self.model, self.forward)).bind(*arguments[0], **arguments[1])
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    def is_training(self) -> bool:
+        return bool(self._in_training())
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for module in self._in_training():
+                undo.callback(setattr, module, "training", True)
+                module.training = False
+            yield
+
+    def _in_training(self) -> list[Any]:
+        return [module for module in self.modules.values() if getattr(module, "training", False)]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return len(value) <= LONGEST_SETTING and all(type(item) is int for item in value)
+    return type(value) in (bool, int, float, str)
