@@ -1,10 +1,11 @@
-"""What the stages pass to each other: layers, and the side that they belong to."""
+"""What the stages pass to each other: layers, sides and pairs of layers."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import Literal
 
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import Shape
@@ -13,10 +14,13 @@ from ..naming.parts import Part
 from . import vocabulary, words
 from .words import Path
 
+OrientedBy = Literal["bias", "heads", "width", "partner"]
+KERNELS = frozenset({"dense", "conv"})
+
 
 @lru_cache(maxsize=1 << 16)
 def _family(*parts: Hashable) -> Hashable:
-    """One object for all members, so that comparing them is quick."""
+    """Intern a family's key, so that hashing and comparing it are quick."""
     return frozenset([parts])  # a frozenset remembers its hash
 
 
@@ -35,10 +39,10 @@ class Rows:
 
 @dataclass(eq=False, slots=True)
 class Layer:
-    """Tensors that work together, by param: weight, bias, mean, variance.
+    """The tensors of one module, by parameter: weight, bias, mean, variance.
 
     `kind` is dense, conv, table, vector or other. Transposing the main tensor by `axes` and
-    reshaping it gives `whole`, the common form: outputs first, then inputs, then the kernel.
+    reshaping it gives `whole`, the canonical shape: outputs, then inputs, then the window.
     """
 
     path: Path
@@ -54,8 +58,8 @@ class Layer:
     block: int | None = None  # which block it is, of those that its tensors hold along a first axis
     repeats: int = 1  # how many layers it stands for
     twin: Layer | None = field(default=None, repr=False)  # the other kernel of a recurrent cell
-    roles: frozenset[str] = frozenset()
-    oriented_by: str = ""  # what showed which axis holds a dense layer's outputs, if anything
+    roles: frozenset[str] = frozenset()  # what it does in its block: is_q, is_down, norm_2
+    oriented_by: OrientedBy | None = None  # what showed which axis holds a dense layer's outputs
     doubt: str = ""
     # Read from the path. `family` is equal for the same layer of every repeated block.
     templates: Path = field(init=False, repr=False)
@@ -91,7 +95,7 @@ class Layer:
 
     @property
     def shape(self) -> Shape:
-        """The common form of this layer, or of this piece."""
+        """The canonical shape of this layer, or of this piece."""
         if self.rows is None:
             return self.whole
         return (self.rows.stop - self.rows.start, *self.whole[1:])
@@ -125,12 +129,17 @@ class Layer:
         return next(param for param, tensor in self.tensors.items() if tensor.name == name)
 
     def has(self, *wanted: str) -> bool:
+        """Whether any of these is among its concepts or its roles."""
         return not (self.concepts.isdisjoint(wanted) and self.roles.isdisjoint(wanted))
 
 
 @dataclass(eq=False)
 class Side:
-    """The source or the target. `in_run_order` says that the order of `layers` is the author's."""
+    """The source or the target.
+
+    `in_run_order`: `layers` are in the order of definition or execution, not sorted by name.
+    `was_run`: the user gave that order.
+    """
 
     checkpoint: Checkpoint
     parts: dict[str, Part]

@@ -10,6 +10,7 @@ from typing import Any
 from ..checkpoint import Checkpoint
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
+from . import vocabulary
 from .assign.pins import Pins
 from .emit import training_state
 from .emit.candidates import CandidateFinder
@@ -95,7 +96,7 @@ def _by_target(entries: Iterable[Entry]) -> dict[str, Entry]:
 
 
 def _as_weights(settled: dict[str, Entry], source: Side) -> list[Entry]:
-    """A choice of an average says as much about the layers as a choice of the weight would."""
+    """Replace each average or slot by its weight, since only weights are paired."""
     owners = {name: part.owner for name, part in source.parts.items() if part.owner}
     return [
         replace(e, sources=tuple(owners.get(n, n) for n in e.sources)) for e in settled.values()
@@ -110,7 +111,7 @@ def _pair(target: Side, source: Side, pins: Pins, settled: dict[str, Entry]) -> 
     if len(open_layers) == len(target.layers):
         target.layers = remaining.layers
     target.in_run_order = remaining.in_run_order
-    if target.framework == "paddle":  # it saves a recurrent layer's tensors under two names
+    if target.framework in vocabulary.SAVES_RECURRENT_TWICE:
         paired = {pair.target for pair in pairs}
         again = [
             replace(side, layers=[x for x in side.layers if x.twin and x not in paired])

@@ -1,4 +1,6 @@
-"""The field's words and each framework's habits. Data only, and nothing about any one model."""
+"""The field's words and each framework's conventions, as data.
+
+A new synonym, parameter name or naming rule is an edit here and nowhere else."""
 
 from __future__ import annotations
 
@@ -20,11 +22,36 @@ PARAMS = _table(
     mean="running_mean moving_mean rolling_mean _mean mean w_1",
     variance="running_var moving_variance moving_var rolling_variance _variance variance var w_2",
 )
-# Roles that also end a longer name, as in `in_proj_weight`. The longest come first.
+# Parameter names that also end a longer name, as in `in_proj_weight`. The longest come first.
 PARAM_ENDINGS = (
     *("running_mean", "moving_mean", "running_var", "moving_variance", "weights", "weight"),
     *("kernel", "bias", "scale", "offset", "gamma", "beta", "mean", "variance", "w", "b"),
 )
+# torch's recurrent parameters, such as `weight_ih_l0_reverse`: parameter, kernel, layer, direction.
+RECURRENT_PARAM = r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?"
+# A kernel that an ONNX export has numbered instead of named.
+GRAPH_KERNEL = r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})"
+# What Keras 3 means by vars/0, vars/1, ..., from which of them are matrices (m) and vectors (v).
+POSITIONAL_PARAMS = {
+    "m": ("kernel",),
+    "mv": ("kernel", "bias"),
+    "v": ("gamma",),
+    "vv": ("gamma", "beta"),
+    "vvv": ("beta", "moving_mean", "moving_variance"),
+    "vvvv": ("gamma", "beta", "moving_mean", "moving_variance"),
+}
+# A module that has one of these tensors can hold two kernels. The first row that applies renames
+# its tensors, so that the bias goes with the right kernel.
+EXPLICIT_NAMES = {
+    "recurrent_kernel": {"kernel": "ih_kernel", "recurrent_kernel": "hh_kernel", "bias": "ih_bias"},
+    "pointwise_kernel": {"bias": "pointwise_bias"},
+    "depthwise_kernel": {"bias": "depthwise_bias"},
+    "weight_orig": {"bias": "orig_bias", "weight_orig": "orig_weight"},
+    "weight_v": {"bias": "direction_bias", "weight_v": "direction_weight"},
+}
+KERNEL_ENDINGS = _words("weight weights kernel w 0 matmul")  # the last word of a kernel's name
+MAIN_PARAMS = _words("weight kernel kernel:0 gamma w")  # renaming one renames its whole layer
+NEUTRAL_VALUES = {"bias": 0, "mean": 0, "weight": 1, "variance": 1}  # a layer then changes nothing
 # Parts of a path that say how a tensor was stored, not where it is in the model.
 STORAGE_PARTS = _words(
     "params batch_stats base_layer modules_to_save default module _orig_mod attributes "
@@ -35,6 +62,11 @@ STORAGE_PARTS = _words(
 CHANNELS_LAST = _words("tensorflow keras flax")
 INPUTS_FIRST = CHANNELS_LAST | {"paddle"}  # a dense kernel is [in, out]
 OUTPUTS_FIRST = _words("torch mindspore darknet gguf onnx")
+# Kernel names that fix the layout in every framework.
+INPUTS_FIRST_ENDINGS = ("kernel", "matmul")
+OUTPUTS_FIRST_STARTS = ("weight_ih", "weight_hh")
+FLIPS_DECONV = _words("flax")  # stores a transposed convolution's window flipped
+SAVES_RECURRENT_TWICE = _words("paddle")  # each recurrent tensor, under two names
 # The order of a batch norm's tensors, for files without names.
 NORM_ORDERS = {
     "mindspore": ("mean", "variance", "weight", "bias"),
@@ -50,6 +82,8 @@ GATES = {
 }
 OTHER_GATES = {4: ("igfo", "iofg", "ifog"), 3: ("zrn", "rzn")}
 
+# After a number, these go on with the same word: `dense_4_h_to_h` is one segment.
+AFTER_NUMBER_IN_WORD = r"h_to|h$"
 # Several words that mean one thing, rewritten before the words are looked up.
 PHRASES = (
     (r"(layer|batch|group|instance|rms)_?norm(alization)?(_[123]_d)?", "norm"),
@@ -163,7 +197,47 @@ MARKED = _words("cross backward aux shared expert relative")
 # Layers that exist for pretraining or one task, and seldom move to a layer of another name.
 TASK_BOUND = _words("nsp mlm aux prelogits")
 
-# Where a part of a model usually runs, for files that are sorted by name. Others count as 50.
+# Groups of concepts and roles that the rules ask about.
+QKV = ("is_q", "is_k", "is_v")
+MAKES_QKV = _words("is_q is_k is_v is_qkv kv")
+MAKES_QK = _words("is_q is_k is_qkv")  # rotary position embeddings act on their outputs
+ATTENTION_KERNELS = MAKES_QKV | {"is_o"}
+READS_HIDDEN_STATE = _words("is_q is_k is_v is_qkv is_up is_gate is_router gateup")
+WRITES_HIDDEN_STATE = _words("is_o is_down")
+NEVER_FUSED = WRITES_HIDDEN_STATE | {"is_head"}
+PLAIN_KERNEL = _words("dense conv proj")  # says nothing of the role; its module's name does
+OUTPUT_PROJECTION = _words("proj dense outward")  # in an attention module, unless it also has:
+OTHER_PROJECTION = _words("inward relative position gate kv embed")
+FEED_FORWARD_PARTS = _words("gate up down")
+HEAD_NORM = _words("q k v kv")  # a norm with such a name acts inside the attention
+TABLE = _words("embed word position relative")  # an embedding table, unless it also has:
+NOT_TABLE = _words("proj dense patch")
+POSITIONS = _words("position relative")
+NOT_TOKENS = POSITIONS | {"segment"}
+MAY_BE_TIED = _words("head outward decoder embed shared")  # to the token embedding
+RESHAPED_EMBEDDING = _words("patch position embed")  # authors store these in different shapes
+LAYER_TYPE = _words("norm conv dense")  # does not tell `bn_a` and `conv_a` from `bn_b` and `conv_b`
+TRANSPOSED_CONV = _words("deconv upsample")
+BEFORE_PIXEL_SHUFFLE = _words("upsample upscale")
+RAW_WEIGHT = _words("orig direction")  # stored before pruning or weight normalisation
+
+# Naming rules of single lineages.
+QKV_NAMES = _words("c_attn")  # GPT-2: the fused q, k and v of an attention module
+# The roles of numbered feed-forward kernels, in the order of their numbers.
+NUMBERED_FEED_FORWARD = {"w": ("is_gate", "is_down", "is_up")}  # LLaMA: w1, w2, w3
+NUMBERED_UP = ("is_gate", "is_up")  # T5: wi_0, wi_1
+NUMBERED_ATTENTION = (*QKV, "is_o")  # dense1 to dense3, or to dense4
+POSITION_PADDING = 2  # fairseq (BART, RoBERTa, OPT): unused rows at the start of a position table
+GATE_KERNEL = "([ih])([ifgorzn])"  # Flax cells: one dense layer for each input and gate, as `hf`
+
+# When a transformer block runs a norm: by its sublayer, and half a step before or after that.
+NORM_STAGES = {"cross": 3, "attention": 1, "ffn": 5}
+FIRST_NORM_STAGE, LAST_NORM_STAGE = 0, 6
+BEFORE = _words("pre inward")
+AFTER = _words("post outward")
+
+# Where a part of a model usually runs, for files that are sorted by name.
+RUNS_ANYWHERE = 50
 RUN_ORDER = {
     **{"clstoken": 5, "stem": 10, "patch": 10, "word": 10, "position": 11, "segment": 12},
     **{"embed": 13, "time": 14, "pre": 20, "inward": 20, "encoder": 30, "forward": 30},
@@ -175,6 +249,17 @@ RUN_ORDER_IN_BLOCK = {"se": 47, "gate": 39, "gateup": 39, "up": 40, "depthwise":
 SHORTCUT_PLACES = (58, 25)  # a downsampling layer ends a stage, or starts it
 # The order in which a fused layer holds its parts.
 FUSED_ORDER = ("is_q", "is_k", "is_v", "is_gate", "is_up", *(f"gate_{g}" for g in "ifgorzn"))
-FUSED_WORDS = _words("qkv kv qk gateup is_qkv")
+FUSED_PARTS = {
+    "is_qkv": QKV,
+    "qk": ("is_q", "is_k"),
+    "kv": ("is_k", "is_v"),
+    "gateup": ("is_gate", "is_up"),
+}
+FUSED_WORDS = frozenset({"qkv", *FUSED_PARTS})
 # Fused attention layers with these names hold q, k and v as three blocks. Others may interleave.
 BLOCKWISE_QKV = _words("c_attn in_proj to_qkv to_kv attn_qkv")
+BLOCKWISE_QKV_IN_VISION = _words("qkv kv")
+
+# The column titles of a rename table.
+SOURCE_COLUMNS = _words("source sources from old src") | {"source name", "old name"}
+TARGET_COLUMNS = _words("target to new dst") | {"target name", "new name"}

@@ -11,9 +11,9 @@ from . import vocabulary
 
 Path = tuple[str, ...]
 
-_AFTER_NUMBER = re.compile(r"(?<=[0-9])_(?=[A-Za-z0-9])(?!h_to|h$)")
+_AFTER_NUMBER = re.compile(rf"(?<=[0-9])_(?=[A-Za-z0-9])(?!{vocabulary.AFTER_NUMBER_IN_WORD})")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W\d_A-Za-z]+")
-# A kernel size (3x3) or a rank (conv2d) is part of a word. A letter after a number counts on.
+# A kernel size (3x3) or a rank (conv2d) is part of a word. `5b` is the two numbers 5 and 2.
 _NUMBER = re.compile(
     r"(?<![0-9])(?<![0-9]x)([0-9]{1,9})(?![0-9]|x[0-9]|h)(?!(?<=[vml][123])[dD])([a-w]$)?"
 )
@@ -54,6 +54,7 @@ def template(segment: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def concepts(segment: str) -> tuple[str, ...]:
+    """The segment's words, each synonym replaced by the vocabulary's word for it."""
     text = "_".join(_WORD.findall(_NUMBER.sub(r"\1", segment))).lower()
     for pattern, word in _PHRASES:
         text = pattern.sub(word, text)
@@ -64,7 +65,7 @@ def concepts(segment: str) -> tuple[str, ...]:
     return (*found, *re.findall(r"[0-9]+x[0-9]+", segment))
 
 
-class Reading(NamedTuple):
+class ParsedPath(NamedTuple):
     """A path apart from its numbers. The own name is the last segment that has a word in it."""
 
     templates: Path
@@ -73,13 +74,13 @@ class Reading(NamedTuple):
     own_concepts: frozenset[str]
 
 
-def read(path: Path) -> Reading:
+def read(path: Path) -> ParsedPath:
     return _read(tuple(["0" if segment.isdigit() else segment for segment in path]))
 
 
 @lru_cache(maxsize=1 << 14)
-def _read(path: Path) -> Reading:
+def _read(path: Path) -> ParsedPath:
     templates, found = tuple(map(template, path)), [concepts(segment) for segment in path]
     own_name = next(filter(None, reversed(templates)), "")
     own_concepts = frozenset(next(filter(None, reversed(found)), ()))
-    return Reading(templates, frozenset().union(*found), own_name, own_concepts)
+    return ParsedPath(templates, frozenset().union(*found), own_name, own_concepts)

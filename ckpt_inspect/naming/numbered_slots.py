@@ -1,4 +1,4 @@
-"""torch's optimizers number their parameters instead of naming them."""
+"""Find the parameter of each slot in a torch optimizer's state, which numbers them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def numbered_slots(
 ) -> Iterator[tuple[str, str, str]]:
     """Each slot such as `optimizer.state.3.exp_avg`, its owner and its last word.
 
-    Only an order of the weights in which every shape agrees is believed.
+    Owners are given only if exactly one order of the weights agrees in every shape.
     """
     optimizers: dict[str, dict[int, list[re.Match[str]]]] = {}
     for match in filter(None, map(_NUMBERED.fullmatch, tensors)):
@@ -41,7 +41,7 @@ def numbered_slots(
 
 
 def _orders(weights: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """A whole model or one of its networks; in one group, or in two for weight decay."""
+    """Likely orders of parameters: of the model or a submodule, also split for weight decay."""
     untied: dict[object, Tensor] = {}
     for tensor in weights:
         if is_float(tensor.dtype) and not tensor.name.endswith(_BUFFERS):

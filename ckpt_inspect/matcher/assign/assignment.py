@@ -1,4 +1,7 @@
-"""Pair the layers globally. Each round learns from the last what this pair of models does."""
+"""Pair the layers by one global assignment.
+
+A first score comes from names, shapes and order. Each round then takes a soft assignment of the
+scores, and rewards pairs whose neighbours and repeats are paired likewise."""
 
 from __future__ import annotations
 
@@ -52,13 +55,13 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
     fit = np.where(pinned.given, 1, similarity.fit(targets, sources)).astype(np.float32)
     names, repeats = similarity.NameSimilarity(targets, sources), Repeats(targets, sources)
     namesakes = similarity.same_path(targets, sources)
-    if _is_resized(namesakes, fit):  # then a layer of the right size is still the wrong layer
+    if _is_resized(namesakes, fit):  # a layer of another name fits only by chance
         is_taken = namesakes.any(1)[:, None] | namesakes.any(0)
         fit[is_taken & ~namesakes & ~pinned.kinds] = 0
     same_path = namesakes & (fit > 0)
     twins = same_path.sum() / max(min((fit > 0).any(0).sum(), (fit > 0).any(1).sum()), 1)
-    same_path &= twins > 0.3
-    moved = (pinned.places & (fit > 0)).any(1)  # what a person says of a block overrules its number
+    same_path &= twins > settings.LEAST_SAME_PATHS
+    moved = (pinned.places & (fit > 0)).any(1)  # a pinned block overrules equal numbers
     same_path[moved] &= pinned.places[moved]
     repeats.overrule(moved, pinned.places)
     prior = (
@@ -66,15 +69,17 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
         + settings.SAME_PATH * min(twins, 1) ** 2 * same_path
         + settings.NUMBER * repeats.agreement
         + settings.FIT * fit
-        + settings.PINNED * (1 * pinned.kinds + pinned.places + 2 * pinned.given)
+        + settings.PINNED * (settings.PINNED_PAIR * pinned.given + pinned.kinds + pinned.places)
         - settings.CONFLICT * (names.conflict & ~same_path)
         - settings.OTHER_TASK * ~similarity.equal(targets, sources, _is_task_bound)
         - settings.NEARNESS * _squared_distance(targets, sources)
     ).astype(np.float32)
     is_counted = np.logical_or.outer(*([x.in_series for x in side] for side in (targets, sources)))
-    prior += np.where(is_counted, settings.ORDER_IN_SERIES, settings.ORDER) * _order(
-        targets, sources, np.where(fit > 0, prior.clip(0.5) / 4, 0)
+    reward = np.where(
+        fit > 0, prior.clip(settings.LEAST_ALIGNED_SCORE) / settings.SCORE_PER_REWARD, 0
     )
+    order = _order(targets, sources, reward)
+    prior += np.where(is_counted, settings.ORDER_IN_SERIES, settings.ORDER) * order
     prior[fit == 0] = -np.inf
 
     near = [_neighbour_weights(side) for side in (target, source)]
@@ -92,7 +97,7 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
             scores[1:, 1:] += settings.STEP * soft[:-1, :-1]
             scores[:-1, :-1] += settings.STEP * soft[1:, 1:]
     rows, columns = _best_pairs(scores)
-    for _ in range(settings.MOST_STRAY_ROUNDS):
+    for _ in range(settings.MOST_TASK_ROUNDS):
         strays = _lone_task_layers(targets, sources, rows, columns) & ~pinned.given[rows, columns]
         if not strays.any():
             break
@@ -117,6 +122,7 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
 
 
 def _is_resized(namesakes: Array, fit: Array) -> bool:
+    """Whether the two sides are one architecture at two widths."""
     count, resized = namesakes.sum(), (namesakes & (fit == 0)).sum()
     is_one_to_one = count == namesakes.any(0).sum() == namesakes.any(1).sum()
     is_whole = count >= settings.MOSTLY * min(fit.shape)
@@ -129,7 +135,7 @@ def _is_resized(namesakes: Array, fit: Array) -> bool:
 def _in_repeat_order(
     targets: Layers, sources: Layers, rows: Array, columns: Array, free: Array, scores: Array
 ) -> Array:
-    """Repeats of one layer keep their order, unless much speaks against it."""
+    """Put the partners of one layer's repeats in order, if that loses little score."""
     groups: dict[Hashable, list[int]] = {}
     for index in np.flatnonzero(free):
         pair = (targets[rows[index]], sources[columns[index]])
@@ -138,13 +144,13 @@ def _in_repeat_order(
     for members in groups.values():
         now, in_order = columns[members], np.sort(columns[members])
         loss = scores[rows[members], now].sum() - scores[rows[members], in_order].sum()
-        if loss <= settings.UNCROSSING_LOSS * np.count_nonzero(now != in_order):
+        if loss <= settings.REORDERING_LOSS * np.count_nonzero(now != in_order):
             columns[members] = in_order
     return columns
 
 
 def _squared_distance(targets: Layers, sources: Layers) -> Array:
-    """Grows with the square of the distance, so that among equals the order is kept."""
+    """A cost on the difference of positions, so that pairs of equal score keep their order."""
     longest = max(len(targets), len(sources), 1)
     return np.subtract.outer(np.arange(len(targets)), np.arange(len(sources))) ** 2 / longest**2
 
@@ -158,7 +164,7 @@ def _order(targets: Layers, sources: Layers, reward: Array) -> Array:
 
 
 def ancestors(layers: Layers) -> list[Array]:
-    """For each depth, a number for each layer's ancestor; a layer that ends sooner has its own."""
+    """For each depth, an id of each layer's module. A shorter path gets an id of its own."""
     deepest = max((len(layer.path) for layer in layers), default=0)
     return [
         codes(x.path[:depth] if depth <= len(x.path) else i for i, x in enumerate(layers))[0]
@@ -167,18 +173,19 @@ def ancestors(layers: Layers) -> list[Array]:
 
 
 def _neighbour_weights(side: Side) -> Array:
-    """How much each other layer belongs to a layer's surroundings. Each row has length 1."""
+    """How near each two layers are, in the module tree and in order. Rows have unit length."""
     count = len(side.layers)
     near = np.zeros((count, count), np.float32)
     last = np.full(count, count)
     for level in ancestors(side.layers):
         sizes = np.bincount(level)[level]
-        weight = np.where(sizes < last, 1 / np.maximum(sizes - 1, 1) ** 1.5, 0).astype(np.float32)
+        falloff = np.maximum(sizes - 1, 1) ** settings.MODULE_FALLOFF
+        weight = np.where(sizes < last, 1 / falloff, 0).astype(np.float32)
         near += np.equal.outer(level, level) * weight[:, None]
         last = sizes
     steps = np.arange(count)
-    for distance, share in ((1, 0.3), (2, 0.1), (3, 0.05)):
-        share *= 1 if side.in_run_order else 0.3
+    for distance, share in enumerate(settings.NEIGHBOURS, start=1):
+        share *= 1 if side.in_run_order else settings.GUESSED_ORDER
         near[steps[:-distance], steps[distance:]] += share
         near[steps[distance:], steps[:-distance]] += share
     np.fill_diagonal(near, 0)
@@ -194,7 +201,7 @@ def _kinds(layers: Layers) -> list[Array]:
 
 
 def _renaming(soft: Array, row_kinds: Array, column_kinds: Array) -> Array:
-    """How often the other layers of this kind go to that kind."""
+    """For each pair, the share of other layers of its two kinds that are paired together."""
     rows, columns = (np.eye(k.max() + 1, dtype=np.float32)[k] for k in (row_kinds, column_kinds))
     by_row, by_column = soft @ columns, rows.T @ soft
     together = (rows.T @ by_row)[np.ix_(row_kinds, column_kinds)]
@@ -204,14 +211,14 @@ def _renaming(soft: Array, row_kinds: Array, column_kinds: Array) -> Array:
 
 
 def _soft_assignment(scores: Array, temperature: float) -> Array:
-    """Scores as shares that add up to at most 1 for every layer (Sinkhorn's balancing)."""
+    """Probabilities that add up to at most 1 in each row and column (Sinkhorn's algorithm)."""
     odds = np.exp(((scores - settings.LEAST_SCORE) / temperature).astype(np.float64).clip(max=200))
     by_column = np.ones(odds.shape[1])
-    for _ in range(settings.BALANCING_STEPS):
+    for _ in range(settings.SINKHORN_STEPS):
         by_row = 1 / (1 + odds @ by_column)
         by_column = 1 / (1 + by_row @ odds)
     soft = odds * by_row[:, None] * by_column
-    return np.where(soft > 1e-4, soft, 0).astype(np.float32)
+    return np.where(soft > settings.LEAST_PROBABILITY, soft, 0).astype(np.float32)
 
 
 def _best_pairs(scores: Array) -> tuple[Array, Array]:
@@ -228,7 +235,7 @@ def _is_task_bound(layer: Layer) -> bool:
 
 
 def _lone_task_layers(targets: Layers, sources: Layers, rows: Array, columns: Array) -> Array:
-    """One layer of a pretraining head fits another task's by chance, if its fellows stay behind."""
+    """Pairs of a pretraining head's layer with an ordinary one, if half that head is unpaired."""
     strays = np.zeros(len(rows), bool)
     ours, theirs = (np.array([*map(_is_task_bound, x)], bool) for x in (targets, sources))
     for bound, chosen, partners in ((ours, rows, theirs[columns]), (theirs, columns, ours[rows])):

@@ -1,14 +1,13 @@
-"""Find the kernel whose outputs each batch norm normalises. The two then move together."""
+"""Find the kernel that each batch norm follows, so that the two are paired consistently."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ...dtypes import Array
-from ..layer import Layer, Side
+from .. import vocabulary
+from ..layer import KERNELS, Layer, Side
 from ..words import Path
-
-_UNTELLING = {"norm", "conv", "dense"}
 
 
 def kernels_of_norms(side: Side) -> Array:
@@ -16,13 +15,13 @@ def kernels_of_norms(side: Side) -> Array:
     layers = side.layers
     beside: dict[Path, list[int]] = {}
     for index, layer in enumerate(layers):
-        if layer.kind in ("conv", "dense"):
+        if layer.kind in KERNELS:
             beside.setdefault(layer.path[:-1], []).append(index)
             beside.setdefault(layer.path, []).append(index)
     norms = [index for index, layer in enumerate(layers) if "mean" in layer.tensors]
     named = {i: _by_name(layers[i], layers, beside.get(layers[i].path[:-1], [])) for i in norms}
     named |= _by_series(layers, norms)
-    # Where a norm has its kernel's input width, norms come first, and names point the other way.
+    # In a pre-activation model `bn1` comes before `conv1`, so the names mislead.
     come_first = any(
         layers[kernel].shape[1] == layers[norm].shape[0] != layers[kernel].shape[0]
         for norm, kernel in named.items()
@@ -47,7 +46,7 @@ def _by_name(norm: Layer, layers: list[Layer], siblings: list[int]) -> int:
 
 
 def _by_series(layers: list[Layer], norms: list[int]) -> dict[int, int]:
-    """Norms and kernels that are counted through the model go together if every width agrees."""
+    """Give `batch_normalization_7` the kernel `conv2d_7`, if all such pairs agree in width."""
     counted = [index for index in norms if layers[index].in_series]
     series: dict[Path, dict[tuple[int, ...], int]] = {}
     for index, layer in enumerate(layers):
@@ -61,7 +60,7 @@ def _by_series(layers: list[Layer], norms: list[int]) -> dict[int, int]:
 
 
 def _label_in_module(layer: Layer) -> object:
-    return layer.numbers, layer.own_concepts - _UNTELLING
+    return layer.numbers, layer.own_concepts - vocabulary.LAYER_TYPE
 
 
 def _by_order(norm: int, layers: list[Layer]) -> int:

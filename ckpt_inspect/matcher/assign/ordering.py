@@ -1,4 +1,4 @@
-"""Put each side's layers in the order in which they most likely run."""
+"""Put each side's layers in their likely order of execution, and align the two sequences."""
 
 from __future__ import annotations
 
@@ -15,8 +15,6 @@ from ...naming.families import natural_key
 from .. import settings, vocabulary, words
 from ..layer import Layer, Side
 
-_ANYWHERE = 50
-
 
 def put_in_order(source: Side, target: Side) -> None:
     """Of the file's order and the order of the names, take those that line up best."""
@@ -30,7 +28,7 @@ def put_in_order(source: Side, target: Side) -> None:
         for kept in sequences(choice[0][0], choice[1][0])[1:]:
             part = same[np.ix_(*kept)]
             total += float(best_alignments(part).max(initial=0))
-        return total + sum(in_run_order for _, in_run_order in choice) * 0.5
+        return total + sum(in_run_order for _, in_run_order in choice) * settings.FILE_ORDER_BONUS
 
     choices = list(product(*options))
     best = choices[0] if len(choices) == 1 else max(choices, key=agreement)
@@ -50,8 +48,9 @@ def _orders(side: Side) -> list[tuple[list[Layer], bool]]:
 
 
 def _is_sorted(side: Side) -> bool:
-    """A few falls are allowed, since some formats sort by dtype first."""
-    names = [name for name in side.checkpoint if side.parts[name].kind == "weights"][:2000]
+    """Whether the file is sorted by name, or nearly: some formats sort by dtype first."""
+    names = [name for name in side.checkpoint if side.parts[name].kind == "weights"]
+    del names[settings.SORTED_SAMPLE :]
     keys: tuple[Callable[[str], Any], ...] = (str, natural_key, re.compile("[./]").split)
     falls = min(sum(a > b for a, b in pairwise(map(key, names))) for key in keys)
     last: dict[Hashable, tuple[int, ...]] = {}
@@ -67,7 +66,7 @@ def _is_sorted(side: Side) -> bool:
 def _run_key(layer: Layer, shortcut: int) -> tuple[Any, ...]:
     key = [(_stages(s, shortcut), words.numbers(s) or (0,), s) for s in layer.path]
     if layer.rows and not layer.stacked:
-        key[-1] = ((_ANYWHERE,), (layer.rows.start,), "")
+        key[-1] = ((vocabulary.RUNS_ANYWHERE,), (layer.rows.start,), "")
     if key and layer.kind == "vector":  # a norm runs after the kernel of its number
         key[-1] = (*key[-1][:2], "~" + key[-1][2])
     return tuple(key)
@@ -83,11 +82,12 @@ def _stages(segment: str, shortcut: int) -> tuple[int, ...]:
         if inner := [order[concept] for concept in found if concept in order]:
             return tuple(inner)
     order = {**vocabulary.RUN_ORDER, "shortcut": shortcut}
-    return tuple(order[concept] for concept in found if concept in order) or (_ANYWHERE,)
+    stages = tuple(order[concept] for concept in found if concept in order)
+    return stages or (vocabulary.RUNS_ANYWHERE,)
 
 
 def sequences(rows: Sequence[Layer], columns: Sequence[Layer]) -> list[tuple[Array, Array]]:
-    """All layers, then each sort by itself: authors list norms, above all, in different places."""
+    """The indices of all layers, then those of each type: authors list norms in varied places."""
     ours, theirs = (np.array([*map(_layer_type, side)]) for side in (rows, columns))
     sorts = [(np.flatnonzero(ours == sort), np.flatnonzero(theirs == sort)) for sort in range(4)]
     return [(np.arange(len(rows)), np.arange(len(columns))), *sorts]
@@ -101,7 +101,7 @@ def _layer_type(layer: Layer) -> int:
 
 
 def best_alignments(reward: Array) -> Array:
-    """For each pair, the most that an order-keeping alignment ending in it can collect."""
+    """For each pair, the highest reward of a monotonic alignment that ends in it."""
     ending = np.full(reward.shape, -np.inf, np.float32)
     before = np.zeros(reward.shape[1] + 1, np.float32)
     last = np.full(reward.shape[1] + 1, -np.inf, np.float32)
@@ -115,7 +115,7 @@ def best_alignments(reward: Array) -> Array:
 
 
 def on_best_alignment(reward: Array) -> Array:
-    """1 for a pair on a best alignment, falling with what an alignment through it loses."""
+    """1 for a pair on a best alignment; less, the worse the best alignment through it is."""
     through = best_alignments(reward) + best_alignments(reward[::-1, ::-1])[::-1, ::-1] - reward
     best = through.max(initial=0)
-    return 1 / (1 + (best - through) / 2)
+    return 1 / (1 + (best - through) / settings.ALIGNMENT_SLACK)

@@ -17,18 +17,18 @@ from .similarity import Layers, codes
 
 @dataclass
 class Pins:
-    """Pairs of a target and a source layer that are given."""
+    """The user's pairs of target and source layer, and which target matrices are transposed."""
 
     given: list[tuple[Layer, Layer]]
     transposed: dict[Layer, bool] = field(default_factory=dict)
 
 
 class PinEvidence(NamedTuple):
-    """What given pairs say of every pair of layers."""
+    """Boolean matrices over target and source layers."""
 
-    given: Array
+    given: Array  # the pair itself is pinned
     kinds: Array  # the same two kinds of layer are a given pair
-    places: Array  # so are their two blocks, or two blocks that lie as far apart
+    places: Array  # their blocks are, or their indices follow the same linear rule
 
 
 def pin_evidence(targets: Layers, sources: Layers, pins: Pins) -> PinEvidence:
@@ -66,7 +66,7 @@ def _block(layer: Layer) -> Hashable:
 
 
 def _shifted(targets: Layers, sources: Layers, cells: Sequence[tuple[int, int]]) -> Array:
-    """Pairs on the line through the given ones: shifted, reversed, or every second block."""
+    """Pairs whose indices follow the pinned ones' linear rule: shifted, reversed or strided."""
     result = np.zeros((len(targets), len(sources)), bool)
     (ours, counts), (theirs, their_counts) = ranks(targets), ranks(sources)
     series = [codes(map(_series, side))[0] for side in (targets, sources)]

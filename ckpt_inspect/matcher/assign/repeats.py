@@ -12,7 +12,7 @@ from .similarity import Layers, codes
 
 
 class Repeats:
-    """Two series of one length pair in order. Otherwise their numbers say what is missing."""
+    """Series of equal length agree by rank. Series of unequal length agree by block index."""
 
     def __init__(self, targets: Layers, sources: Layers) -> None:
         (ours, counts), (theirs, their_counts) = ranks(targets), ranks(sources)
@@ -69,5 +69,5 @@ def _indices(layers: Layers) -> tuple[list[Index], list[frozenset[Index]]]:
 
 
 def _is_part(part: frozenset[Index], whole: frozenset[Index]) -> bool:
-    """Blocks 1 to 6 could be the first six of 0 to 11 as well, so they do not count."""
+    """A subset that shares an end. Blocks 1 to 6 of 0 to 11 may be 0 to 5, counted from 1."""
     return part <= whole and (min(part) == min(whole) or max(part) == max(whole) != ())

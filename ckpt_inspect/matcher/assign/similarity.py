@@ -1,7 +1,6 @@
-"""What the names and the shapes say about each pair of layers, before any pair is chosen.
+"""The similarity of names and the fit of shapes, for every pair of layers.
 
-Every matrix has a row for each target layer and a column for each source layer.
-"""
+Every matrix has a row for each target layer and a column for each source layer."""
 
 from __future__ import annotations
 
@@ -14,12 +13,10 @@ import numpy as np
 from ...dtypes import Array
 from ...ops.fitting import squeezed
 from .. import settings, vocabulary
-from ..layer import Layer
+from ..layer import KERNELS, Layer
 from ..words import Path
 
 Layers = Sequence[Layer]
-_SHORTEST_STEM = 3
-_STEM = 5
 
 
 def codes(*sides: Iterable[Hashable]) -> list[Array]:
@@ -33,7 +30,11 @@ def equal(targets: Layers, sources: Layers, key: Callable[[Layer], Hashable]) ->
 
 
 class NameSimilarity:
-    """`similarity` ranks pairs. `shared` adds up the words in common, to weigh rivals."""
+    """Compares paths as bags of words.
+
+    `similarity` is a cosine that weights rare words more. `shared` is the plain weight of the words
+    in common, by which rivals are ruled out. `conflict` marks words that exclude each other.
+    """
 
     def __init__(self, targets: Layers, sources: Layers) -> None:
         stems = _stems(targets, sources)
@@ -50,7 +51,8 @@ class NameSimilarity:
             for row, bag in enumerate(side):
                 held[-1][row, [column[word] for word in bag if word in column]] = 1
             share = {True: 1, False: settings.ONE_SIDED_WORD}
-            lengths.append([0.3 + sum(weight[w] * share[w in column] for w in b) for b in side])
+            totals = (sum(weight[w] * share[w in column] for w in bag) for bag in side)
+            lengths.append([settings.NAME_SMOOTHING + total for total in totals])
         rarity = np.array([weight[word] for word in words], np.float32)
         scale = np.sqrt(np.outer(lengths[0], lengths[1]), dtype=np.float32)
         self.similarity = (held[0] * rarity) @ held[1].T / scale
@@ -79,17 +81,17 @@ def _word_weight(word: str) -> float:
 
 
 def _stems(targets: Layers, sources: Layers) -> dict[str, str]:
-    """Words that one side shortens or bends: `off` and `offset`, `guidance` and `guided`."""
+    """Map abbreviated or inflected words to the other side's: `off` to `offset`."""
     known = vocabulary.KNOWN | vocabulary.GENERIC
     ours, theirs = ({c for x in side for c in x.concepts} - known for side in (targets, sources))
     by_start: dict[str, list[str]] = {}
     for word in sorted(theirs - ours):
-        if len(word) >= _SHORTEST_STEM and word.isalpha():
-            by_start.setdefault(word[:_SHORTEST_STEM], []).append(word)
+        if len(word) >= settings.SHORTEST_STEM and word.isalpha():
+            by_start.setdefault(word[: settings.SHORTEST_STEM], []).append(word)
     stems = {}
     for word in sorted(ours - theirs):
-        for other in by_start.get(word[:_SHORTEST_STEM], []):
-            if word.startswith(other[:_STEM]) or other.startswith(word[:_STEM]):
+        for other in by_start.get(word[: settings.SHORTEST_STEM], []):
+            if word.startswith(other[: settings.STEM]) or other.startswith(word[: settings.STEM]):
                 stems[word] = other
     return stems
 
@@ -144,43 +146,41 @@ def fit_of(target: Layer, source: Layer) -> float:
         return 0
     if {"bias"} in (ours, theirs) and len(ours | theirs) > 1 and "mean" in ours | theirs:
         return 0
-    params = 0.7 + 0.3 * len(ours & theirs) / len(ours | theirs)
+    result = 1 - settings.FIT_MISSING_PARAMS * len(ours ^ theirs) / len(ours | theirs)
     if ("mean" in ours) != ("mean" in theirs) or not ours & theirs:
-        params = 0.4
+        result = settings.FIT_OTHER_PARAMS
     kinds = {target.kind, source.kind}
-    if kinds == {"vector"} and len(target.main.shape) != len(source.main.shape):
-        params *= 0.7
-    elif kinds == {"vector"} and any(
-        len(x.tensors) == 1 and not x.has("norm") for x in (target, source)
-    ):
-        params *= 1 if len(ours) == len(theirs) else 0.7  # a bare scale is seldom a norm
-    if "vector" in kinds and kinds & {"dense", "conv", "table"}:
-        return 0.3 * (len(ours | theirs) == 1)
-    kind = 1 if len(kinds) == 1 or "other" in kinds else 0.9 if kinds == {"dense", "conv"} else 0.7
-    return params * kind * _layout_fit(target, source)
+    if kinds == {"vector"}:
+        has_bare_scale = any(len(x.tensors) == 1 and not x.has("norm") for x in (target, source))
+        if len(target.main.shape) != len(source.main.shape) or (
+            has_bare_scale and len(ours) != len(theirs)
+        ):
+            result *= settings.FIT_OTHER_VECTOR
+    elif "vector" in kinds and "other" not in kinds:
+        return settings.FIT_VECTOR_AS_KERNEL * (len(ours | theirs) == 1)
+    elif len(kinds) > 1 and "other" not in kinds:
+        result *= settings.FIT_DENSE_AS_CONV if kinds == KERNELS else settings.FIT_OTHER_KIND
+    return result * _layout_fit(target, source)
 
 
 def _layout_fit(target: Layer, source: Layer) -> float:
     ours, theirs = target.shape, source.shape
-    kernels = {target.kind, source.kind} <= {"dense", "conv"}
-    if not kernels:
-        return 1 if squeezed(ours) == squeezed(theirs) else 0.6
+    if not {target.kind, source.kind} <= KERNELS:
+        return 1 if squeezed(ours) == squeezed(theirs) else settings.FIT_PERMUTED
     if len(ours) == len(theirs) and ours[2:] != theirs[2:]:
         return 0
     if squeezed(ours[2:]) != squeezed(theirs[2:]):
-        return 0.3 if squeezed(ours) == squeezed(theirs) else 0
+        return settings.FIT_OTHER_WINDOW if squeezed(ours) == squeezed(theirs) else 0
     if ours[:2] == theirs[:2] or (1 in ours[:2] and len(ours) > 2):
         return 1
     if target.kind == source.kind == "conv":
-        return 0.5 * (_upsamples(target) or _upsamples(source))
-    fixed = [
-        x.kind == "conv" or x.oriented_by in ("its bias", "its heads") for x in (target, source)
-    ]
-    return 0 if all(fixed) else 0.5
+        return settings.FIT_TRANSPOSED * (_upsamples(target) or _upsamples(source))
+    fixed = (x.kind == "conv" or x.oriented_by in ("bias", "heads") for x in (target, source))
+    return 0 if all(fixed) else settings.FIT_TRANSPOSED
 
 
 def _upsamples(layer: Layer) -> bool:
-    return layer.kind == "conv" and layer.has("deconv", "upsample")
+    return layer.kind == "conv" and layer.has(*vocabulary.TRANSPOSED_CONV)
 
 
 def same_path(targets: Layers, sources: Layers) -> Array:

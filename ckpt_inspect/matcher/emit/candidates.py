@@ -1,4 +1,4 @@
-"""Answer later ambiguities about a proposed pair: what else could fill a target, and how."""
+"""Rank the other ways to fill a target: other layouts, other sources, resizing and fills."""
 
 from __future__ import annotations
 
@@ -10,16 +10,13 @@ from ...mapping import Candidate, Entry
 from ...ops import Op, Ops
 from ...ops.fitting import fits
 from ...ops.recipes import TRANSPOSE, resizes
-from .. import settings
+from .. import settings, vocabulary
 from ..assign import similarity
 from ..layer import Layer, Pair, Side
 from .ambiguities import Ambiguities
 from .answers import answered, interleaved
 from .layer_ops import way_between
 from .unpaired import overlap
-
-_MOST_RANKED = 300
-_NEUTRAL = {"bias": 0, "mean": 0, "weight": 1, "variance": 1}
 
 
 class CandidateFinder:
@@ -43,15 +40,14 @@ class CandidateFinder:
         return {pair.source: pair.target for pairs in self._pairs.values() for pair in pairs}
 
     def candidates(self, entry: Entry) -> list[Candidate]:
-        known = ((entry, 1.0), (self._by_names[entry.target], 0.96))
+        known = ((entry, 1.0), (self._by_names[entry.target], settings.BY_NAMES))
         found = [Candidate(e.sources, e.ops, e.why, score) for e, score in known if e.is_filled]
         if entry.target in self._layers[0]:
             layer = self._layers[0][entry.target][0].origin
             param = layer.param_of(entry.target)
             found += self._variants(layer, param, entry)
-            found += sorted(self._others(layer, param), key=lambda c: -c.score)[
-                : settings.CANDIDATES
-            ]
+            others = sorted(self._others(layer, param), key=lambda way: -way.score)
+            found += others[: settings.OTHER_SOURCES]
             if not entry.is_filled:
                 found += self._made_to_fit(layer, param, entry)
         source = self._source.checkpoint
@@ -87,22 +83,26 @@ class CandidateFinder:
         if pairs and question and param in question.params:
             for place, (label, answer) in enumerate(question.answers.items()):
                 if way := answered(pairs, param, answer):
-                    yield replace(way, why=f"The same source, {label}.", score=0.9 - 0.01 * place)
+                    score = settings.LAYOUT - settings.LAYOUT_STEP * place
+                    yield replace(way, why=f"The same source, {label}.", score=score)
         cut = [x for pair in pairs or () for x in (pair.target, pair.source) if x.rows]
         if pairs and cut and not cut[0].stacked:
             for label, answer in interleaved(min(x.shape[0] for x in cut)).items():
-                if cut[0].has("is_q", "is_k", "is_v") and (way := answered(pairs, param, answer)):
-                    yield replace(way, why=f"The same source, {label}.", score=0.45)
+                if cut[0].has(*vocabulary.QKV) and (way := answered(pairs, param, answer)):
+                    yield replace(
+                        way, why=f"The same source, {label}.", score=settings.UNLIKELY_LAYOUT
+                    )
         if entry.sources and len(entry.shape) == 2 and entry.shape[0] == entry.shape[1]:
             is_transposed = entry.ops[-1:] == (TRANSPOSE,)
             ops = entry.ops[:-1] if is_transposed else (*entry.ops, TRANSPOSE)
             why = f"The same source, {'not ' * is_transposed}transposed."
             is_doubted = any(pair.layout_doubt for pair in pairs or ())
-            yield Candidate(entry.sources, ops, why, 0.92 if is_doubted else 0.5)
+            score = settings.DOUBTED_TRANSPOSE if is_doubted else settings.TRANSPOSE
+            yield Candidate(entry.sources, ops, why, score)
         averages = self._source.averages
         if entry.sources and all(name in averages for name in entry.sources):
             names = tuple(averages[name] for name in entry.sources)
-            yield Candidate(names, entry.ops, "Its moving average.", 0.95)
+            yield Candidate(names, entry.ops, "Its moving average.", settings.MOVING_AVERAGE)
 
     def _others(self, layer: Layer, param: str) -> Iterator[Candidate]:
         pairs = list(self._pairs.get(layer, ()))
@@ -110,7 +110,8 @@ class CandidateFinder:
             *first, one, last = pairs
             swapped = [*first, Pair(one.target, last.source), Pair(last.target, one.source)]
             if len(pairs) <= 3 and (way := way_between(swapped, param)):
-                yield replace(way, why="The last two parts the other way round.", score=0.6)
+                why = "The last two parts the other way round."
+                yield replace(way, why=why, score=settings.SWAPPED_PARTS)
             return
         fitting = [
             x
@@ -119,17 +120,18 @@ class CandidateFinder:
         ]
         partner = pairs[0].source if pairs else layer
         fitting.sort(key=lambda other: -overlap(layer, other) - _nearness(partner, other))
-        for other in fitting[: 3 * settings.CANDIDATES]:
+        for other in fitting[: settings.OTHER_SOURCES_TRIED]:
             if way := way_between([Pair(layer, other)], param):
                 likely = (overlap(layer, other) + _nearness(partner, other)) / 2
                 taker = self._taken.get(other)
                 use = (
                     f"it now fills {taker.label}" if taker and taker is not layer else "it is free"
                 )
-                names = "the names are alike" if overlap(layer, other) > 0.5 else "the names differ"
-                score = (
-                    0.8 * similarity.fit_of(layer, other) * (0.7 * likely + (0.1 if taker else 0.3))
-                )
+                is_alike = overlap(layer, other) > settings.ALIKE_OVERLAP
+                names = "the names are alike" if is_alike else "the names differ"
+                free = settings.OTHER_SOURCE_TAKEN if taker else settings.OTHER_SOURCE_FREE
+                score = settings.OTHER_SOURCE * similarity.fit_of(layer, other)
+                score *= settings.OTHER_SOURCE_NAME * likely + free
                 yield replace(
                     way, why=f"The shape fits, {names}, and {use}.", score=round(score, 3)
                 )
@@ -137,11 +139,12 @@ class CandidateFinder:
     def _made_to_fit(self, layer: Layer, param: str, entry: Entry) -> Iterator[Candidate]:
         if (
             layer in self._pairs
-            and param in _NEUTRAL
+            and param in vocabulary.NEUTRAL_VALUES
             and (param != "weight" or layer.kind == "vector")
         ):
-            fill = Op("fill", value=_NEUTRAL[param], shape=entry.shape)
-            yield Candidate((), (fill,), "The value at which it changes nothing.", 0.85)
+            fill = Op("fill", value=vocabulary.NEUTRAL_VALUES[param], shape=entry.shape)
+            why = "The value at which it changes nothing."
+            yield Candidate((), (fill,), why, settings.NEUTRAL_FILL)
             return
         spare = [
             x
@@ -151,11 +154,11 @@ class CandidateFinder:
             and x.kind == layer.kind
             and x.rows is None
         ]
-        spare = [x for x in spare[:_MOST_RANKED] if len(x.shape) == len(layer.shape)]
-        shared = lambda x: sum(a == b for a, b in zip(x.shape, layer.shape, strict=True))  # noqa: E731
-        for place, other in enumerate(
-            sorted(spare, key=lambda x: -overlap(layer, x) - 0.3 * shared(x))[:2]
-        ):
+        spare = [x for x in spare[: settings.MOST_RESIZABLE] if len(x.shape) == len(layer.shape)]
+        spare.sort(key=lambda x: -overlap(layer, x) - settings.RESIZED_AXIS * _equal_axes(layer, x))
+        for place, other in enumerate(spare[: settings.RESIZED_SOURCES]):
+            score = settings.RESIZED + settings.RESIZED_NAME * overlap(layer, other) ** 2
+            score -= settings.RESIZED_STEP * place
             tensor, turn = (
                 other.tensors[param],
                 _transpose(other, layer) if param == "weight" else (),
@@ -163,12 +166,11 @@ class CandidateFinder:
             have = tuple(tensor.shape[a] for a in turn[0]["axes"]) if turn else tensor.shape
             for recipe in resizes(have, entry.shape):
                 why = f"{other.label} has another size: {recipe.label}. This changes the values."
-                yield Candidate(
-                    (tensor.name,),
-                    (*turn, *recipe.ops),
-                    why,
-                    0.2 + 0.65 * overlap(layer, other) ** 2 - 0.1 * place,
-                )
+                yield Candidate((tensor.name,), (*turn, *recipe.ops), why, score)
+
+
+def _equal_axes(one: Layer, other: Layer) -> int:
+    return sum(a == b for a, b in zip(one.shape, other.shape, strict=True))
 
 
 def _transpose(source: Layer, target: Layer) -> Ops:
@@ -180,6 +182,7 @@ def _transpose(source: Layer, target: Layer) -> Ops:
 
 
 def _nearness(one: Layer, other: Layer) -> float:
+    """The share of the first path that is a prefix of the second."""
     shared = next(
         (i for i, (a, b) in enumerate(zip(one.path, other.path, strict=False)) if a != b),
         len(one.path),

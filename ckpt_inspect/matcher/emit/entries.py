@@ -28,7 +28,7 @@ def entry_for(tensor: Tensor, way: Candidate, why: str, doubt: str = "") -> Entr
 
 
 def _by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
-    """The pairs of each target layer whose pieces all have one, in the order of the pieces."""
+    """Each target layer whose pieces are all paired, with its pairs in the order of the rows."""
     found: dict[Layer, list[Pair]] = {}
     for pair in sorted(pairs, key=lambda pair: pair.target.first_row):
         found.setdefault(pair.target.origin, []).append(pair)
@@ -40,7 +40,7 @@ def _by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
 
 
 def _rejoined(pairs: list[Pair]) -> list[Pair]:
-    """Pieces that make up a whole source, in its own order, are that source."""
+    """Merge consecutive pieces that cover one source layer in order, so that it is not cut."""
     if len(pairs) == 1:
         return pairs
     result = []
@@ -77,7 +77,7 @@ class EntryWriter:
             yield from self._entries(pieces)
 
     def _learn(self, pairs: Sequence[Pair], settled: Mapping[str, Entry]) -> None:
-        """A confirmed entry answers its question for every layer that asks the same."""
+        """Record the layout that a settled entry uses, for all layers with the same ambiguity."""
         tensors = pairs[0].target.tensors
         known = [(param, settled[t.name]) for param, t in tensors.items() if t.name in settled]
         question = self.ambiguities.about(pairs) if known else None
@@ -125,7 +125,7 @@ class EntryWriter:
             yield entry_for(tensor, Candidate(sources, ops), why, doubt)
 
     def _ways(self, pairs: Sequence[Pair]) -> tuple[Ambiguity | None, dict[str, Ops | None]]:
-        """Worked out once for all repeats of a layer."""
+        """The layer's ambiguity, and the ops for each parameter. Cached for its repeats."""
         key = tuple(
             (x.family, x.axes, x.rows, x.block, x.main.shape, len(x.tensors))
             for p in pairs

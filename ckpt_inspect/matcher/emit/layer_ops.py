@@ -13,9 +13,7 @@ from ...ops.fitting import fits, plain_fits
 from ...ops.inverse import undone
 from ...ops.recipes import TRANSPOSE
 from ...ops.simplify import simplified
-from ..layer import Layer, Pair
-
-_KERNELS = ("dense", "conv")
+from ..layer import KERNELS, Layer, Pair
 
 
 def source_tensor(pair: Pair, param: str) -> Tensor | None:
@@ -25,7 +23,10 @@ def source_tensor(pair: Pair, param: str) -> Tensor | None:
 
 
 def way_between(pairs: Sequence[Pair], param: str, groups: int = 1) -> Candidate | None:
-    """`pairs` are the pieces of one target layer. With `groups`, fused parts take turns."""
+    """The sources and ops for one parameter of a target layer, whose pieces are `pairs`.
+
+    With `groups`, the fused side interleaves its parts in that many groups, such as heads.
+    """
     way = _way_in_block(pairs, param, groups)
     blocks = {pair.source.block for pair in pairs}
     if way is None or len(blocks) > 1:
@@ -48,9 +49,7 @@ def _way_in_block(pairs: Sequence[Pair], param: str, groups: int) -> Candidate |
     names, shapes = tuple(t.name for t in tensors), [t.shape for t in tensors]
     is_whole = pairs[0].target.rows is None and pairs[0].source.rows is None
     is_kernel = wanted is target.main and target.kind != "vector"
-    if is_whole and not (
-        is_kernel and target.kind in _KERNELS and pairs[0].source.kind in _KERNELS
-    ):
+    if is_whole and not (is_kernel and target.kind in KERNELS and pairs[0].source.kind in KERNELS):
         ops = _plain(pairs[0], shapes[0], wanted.shape)
         return None if ops is None else Candidate(names, ops)
     if not is_kernel and (
@@ -72,7 +71,7 @@ def _way_in_block(pairs: Sequence[Pair], param: str, groups: int) -> Candidate |
 
 
 def from_canonical(layer: Layer) -> Ops:
-    """From a layer's common form to the way its main tensor is stored."""
+    """From a layer's canonical shape to the way its main tensor is stored."""
     forth = (Op("transpose", axes=layer.axes), Op("reshape", shape=layer.whole))
     return undone(layer.main.shape, forth)
 
@@ -90,7 +89,7 @@ def _plain(pair: Pair, have: Shape, want: Shape) -> Ops | None:
 
 
 def is_bare_square(pair: Pair) -> bool:
-    """A matrix outside any layer is applied as `x @ matrix`, so its inputs come first."""
+    """A square dense kernel paired with a bare matrix, which is applied as `x @ matrix`."""
     shape = pair.target.main.shape
     is_square = len(shape) == 2 and shape[0] == shape[1] > 1
     return is_square and {pair.target.kind, pair.source.kind} == {"dense", "other"}
@@ -127,7 +126,7 @@ def _rows(source: Layer, rest: Shape, groups: int) -> Ops:
 def _joined(
     shapes: list[Shape], leading: list[Ops], closing: Ops, target: Layer, groups: int
 ) -> Ops | None:
-    """Ops before a join act on every source, so the pieces must all need the same ones."""
+    """Concatenate or stack the pieces. None unless all need the same ops before the join."""
     shortened = [simplified(shape, ops) for shape, ops in zip(shapes, leading, strict=True)]
     if len(set(shortened)) > 1:  # parts of unequal size differ in their first axis alone
         shortened = [

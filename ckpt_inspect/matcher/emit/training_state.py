@@ -1,4 +1,4 @@
-"""Tensors that are not weights: counters, masks, optimizer slots and moving averages."""
+"""Entries for counters, masks, optimizer slots and moving averages."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ REASONS = {
 }
 _ASK_FOR_COPY = (
     "The source also holds a moving average of it, often the better weights. "
-    "Settle one entry, and the others follow."
+    "Confirm one entry and propose again: the others then take the same copy."
 )
 
 
 def choose_raw_or_average(
     entries: dict[str, Entry], target: Side, source: Side, settled: Mapping[str, Entry]
 ) -> None:
-    """A source that holds the weights and their average needs a person to say which is meant."""
+    """Apply the user's choice between raw and averaged weights to all entries, or ask for it."""
     averages = source.averages
     if not averages or target.averages:
         return
@@ -51,7 +51,7 @@ def choose_raw_or_average(
 
 
 def state_entries(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator[Entry]:
-    """An entry for each target tensor that has none: it follows a weight, or it is kept."""
+    """An entry for each remaining target: mapped as its weight is, copied by name, or kept."""
     rest = [tensor for tensor in target.checkpoint.values() if tensor.name not in entries]
     if not rest:
         return

@@ -1,4 +1,4 @@
-"""Target weights that no pair of layers filled: tied copies, loose biases, new heads."""
+"""Entries for target weights without a partner: tied copies, loose biases and new heads."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from ...dtypes import Shape
 from ...mapping import Candidate, Entry
 from ...ops import Op
 from ...ops.fitting import plain_fits, squeezed
-from ..layer import Layer, Pair, Side
+from .. import settings, vocabulary
+from ..layer import KERNELS, Layer, Pair, Side
 from .entries import entry_for
 from .layer_ops import from_canonical
 
 NEW_HEAD = "A new head"
-_MOST_COMPARED = 200
-_POSITION_OFFSET = 2  # some tables keep two rows in front for padding
 
 
 def overlap(one: Layer, other: Layer) -> float:
@@ -68,7 +67,7 @@ class UnpairedTargets:
         if (
             param != "weight"
             or layer in self._partner
-            or not (layer.has("head", "outward", "decoder", "embed", "shared") or not layer.indices)
+            or not (layer.has(*vocabulary.MAY_BE_TIED) or not layer.indices)
         ):
             return None
         tables = [p for p in self._vocabularies if p.target.shape_class == layer.shape_class]
@@ -114,23 +113,24 @@ class UnpairedTargets:
         alone = len(layer.tensors) == 1
         fitting = [
             (overlap(layer, other), index)
-            for index, (other, bias) in enumerate(self._loose[:_MOST_COMPARED])
+            for index, (other, bias) in enumerate(self._loose[: settings.MOST_UNPAIRED])
             if bias.size == tensor.size and (alone or len(other.tensors) == 1)
         ]
-        likeness, index = max(fitting, key=lambda item: item[0], default=(0, 0))
-        if likeness < 0.3:
+        alike, index = max(fitting, key=lambda item: item[0], default=(0, 0))
+        if alike < settings.LOOSE_BIAS_OVERLAP:
             return None
         _, bias = self._loose.pop(index)
         ops = () if bias.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
         why = "The bias has this name and size, and stands apart from its kernel."
-        return entry_for(tensor, Candidate((bias.name,), ops), why, "" if likeness == 1 else why)
+        return entry_for(tensor, Candidate((bias.name,), ops), why, "" if alike == 1 else why)
 
     def _same_elements(self, layer: Layer, tensor: Tensor) -> Entry | None:
-        """A layer of a like name that holds these values in a form that no layout explains."""
-        if layer in self._partner or len(self._spare) > _MOST_COMPARED:
+        """An embedding of a similar name, with padding rows or in a shape that no layout gives."""
+        if layer in self._partner or len(self._spare) > settings.MOST_UNPAIRED:
             return None
-        for other in sorted(self._spare, key=lambda other: -overlap(layer, other))[:3]:
-            if not (layer.concepts & other.concepts & {"patch", "position", "embed"}):
+        ranked = sorted(self._spare, key=lambda other: -overlap(layer, other))
+        for other in ranked[: settings.RESHAPE_TRIES]:
+            if not (layer.concepts & other.concepts & vocabulary.RESHAPED_EMBEDDING):
                 continue
             ops = _reshaping_ops(layer, other)
             param = layer.param_of(tensor.name)
@@ -158,36 +158,37 @@ class UnpairedTargets:
                 return replace(entry, why=f"{partner.label} is its layer, but no ops make it fit.")
             lack = f"{partner.label} has no {param}"
             return replace(entry, why=f"{lack}. A fill that changes nothing is on offer.")
-        if layer.family not in self._namesakes or len(self._spare) < _MOST_COMPARED:
+        if layer.family not in self._namesakes or len(self._spare) < settings.MOST_UNPAIRED:
             self._namesakes[layer.family] = self._namesake(layer)
         other = self._namesakes[layer.family]
-        if other and layer.kind in ("dense", "conv") and self._is_head(layer, other):
+        if other and layer.kind in KERNELS and self._is_head(layer, other):
             sizes = f"it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}"
             return replace(entry, status="keep", why=f"{NEW_HEAD}: {sizes}.")
-        if other and overlap(layer, other) > 0.7:
+        if other and overlap(layer, other) > settings.SAME_NAME_OVERLAP:
             return replace(entry, why=f"{other.label} has its name but another size.")
         return replace(entry, why="No source layer that is left fits it.")
 
     def _namesake(self, layer: Layer) -> Layer | None:
-        """The spare layer that it most likely is, at another size."""
+        """The unused source layer that is most likely this layer at another size."""
         alike = [
             other
-            for other in self._spare[:_MOST_COMPARED]
+            for other in self._spare[: settings.MOST_UNPAIRED]
             if _differs_in_outputs(layer, other)
             or (other.kind == layer.kind and other.path[-1:] == layer.path[-1:])
         ]
         return max(alike, key=lambda other: overlap(layer, other), default=None)
 
     def _is_head(self, layer: Layer, other: Layer) -> bool:
-        """Nothing reads a head's outputs, and they are not a vocabulary."""
+        """Whether both are heads: no layer takes their outputs, and these are not tokens."""
         if any(
-            x.kind == "table" and x.shape[0] == layer.shape[0] > 16 for x in self._target.layers
+            x.kind == "table" and x.shape[0] == layer.shape[0] >= settings.SMALLEST_VOCABULARY
+            for x in self._target.layers
         ):
             return False
         return all(
             own.has("head")
             or not any(
-                x.kind in ("dense", "conv") and x.shape[1] == own.shape[0] and x.shape[1] > 4
+                x.kind in KERNELS and x.shape[1] == own.shape[0] > settings.MOST_IMAGE_CHANNELS
                 for x in side.layers
             )
             for own, side in ((layer, self._target), (other, self._source))
@@ -195,7 +196,7 @@ class UnpairedTargets:
 
 
 def _is_token_table(layer: Layer) -> bool:
-    return layer.kind == "table" and not layer.has("position", "segment", "relative")
+    return layer.kind == "table" and not layer.has(*vocabulary.NOT_TOKENS)
 
 
 def _differs_in_outputs(layer: Layer, other: Layer) -> bool:
@@ -207,11 +208,11 @@ def _differs_in_outputs(layer: Layer, other: Layer) -> bool:
 
 
 def _reshaping_ops(layer: Layer, other: Layer) -> tuple[Op, ...] | None:
-    have, want = other.main.shape, layer.main.shape
-    if len(have) == len(want) == 2 and have[1] == want[1] and have[0] - want[0] == _POSITION_OFFSET:
-        return (Op("slice", axis=0, start=_POSITION_OFFSET, stop=have[0]),)
+    have, want, padding = other.main.shape, layer.main.shape, vocabulary.POSITION_PADDING
+    if len(have) == len(want) == 2 and have == (want[0] + padding, want[1]):
+        return (Op("slice", axis=0, start=padding, stop=have[0]),)
     if other.main.size != layer.main.size:
         return None
-    if {layer.kind, other.kind} == {"dense", "conv"} and layer.shape[0] == other.shape[0]:
+    if {layer.kind, other.kind} == KERNELS and layer.shape[0] == other.shape[0]:
         return (Op("transpose", axes=other.axes), *from_canonical(layer))
     return (Op("reshape", shape=want),)

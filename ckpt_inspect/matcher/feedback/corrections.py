@@ -1,4 +1,4 @@
-"""Learn from what a person has settled: which layers pair, how indices shift, which ops apply."""
+"""Take the entries that the user settled from an earlier mapping, and pin their layers."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _is_a_persons(entry: Entry) -> bool:
 def outdated(
     start: CheckpointMapping, settled: Mapping[str, Entry], entries: Mapping[str, Entry]
 ) -> Iterator[Entry]:
-    """A new answer in the place of a confirmed one that no longer fits needs another look."""
+    """Mark for review each entry that replaces a confirmed one which no longer fits."""
     for old in start.entries:
         new = entries.get(old.target)
         if old.status == "confirmed" and old.target not in settled and new and new.is_filled:
@@ -57,7 +57,7 @@ def outdated(
 
 
 def pins_from(entries: Iterable[Entry], target: Side, source: Side) -> Pins:
-    """Kernels first, so that a stray bias does not decide for its layer."""
+    """The pairs of layers that these entries imply. A kernel's entry wins over its bias's."""
     ours, theirs = target.layers_by_tensor(), source.layers_by_tensor()
     pins, taken = Pins([]), set[Layer]()
     for entry in sorted(entries, key=lambda entry: -len(entry.shape)):

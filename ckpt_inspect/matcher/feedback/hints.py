@@ -1,4 +1,4 @@
-"""What people already know: renamings, and which source tensors to look at."""
+"""Check and apply `rename`, `include` and `exclude`."""
 
 from __future__ import annotations
 
@@ -17,13 +17,11 @@ from ...naming.patterns import Pattern, matching
 from ...ops.fitting import plain_fits
 from ...tables import records
 from ...text import read_text
+from .. import settings, vocabulary
 from ..emit.entries import entry_for
 
 Renames = Mapping[str, str] | str | os.PathLike[str]
 Patterns = str | Collection[str]
-_KERNEL_LEAVES = ("weight", "kernel", "kernel:0", "gamma", "w")
-_SOURCE_HEADS = {"source", "sources", "from", "old", "src", "source name", "old name"}
-_TARGET_HEADS = {"target", "to", "new", "dst", "target name", "new name"}
 
 
 def selected(source: Checkpoint, include: Patterns | None, exclude: Patterns | None) -> Checkpoint:
@@ -77,9 +75,11 @@ def aliases(source: Checkpoint, target: Checkpoint, rename: Renames | None) -> d
 
 
 def _with_their_layers(renamed: dict[str, str], source: Checkpoint) -> dict[str, str]:
-    """A bias that no rule names goes where its weight goes."""
+    """Extend the renaming of a weight to the other tensors of its module."""
     split = {name: (*split_leaf(name), split_leaf(new)[0]) for name, new in renamed.items()}
-    modules = {old: new for old, leaf, new in split.values() if old and leaf in _KERNEL_LEAVES}
+    modules = {
+        old: new for old, leaf, new in split.values() if old and leaf in vocabulary.MAIN_PARAMS
+    }
     beside = ((name, *split_leaf(name)) for name in source if name not in renamed)
     return renamed | {name: modules[old] + leaf for name, old, leaf in beside if old in modules}
 
@@ -137,11 +137,11 @@ def _read_table(path: Path) -> list[tuple[str, str, str]]:
         for line, cells in records(read_text(path), str(path), _SOURCE_HEADS | _TARGET_HEADS)
     ]
     columns = (0, 1)
-    for index, (_, cells) in enumerate(rows[:10]):
+    for index, (_, cells) in enumerate(rows[: settings.HEADER_ROWS]):
         heads = [cell.lower() for cell in cells]
         found = [
             [i for i, head in enumerate(heads) if head in known]
-            for known in (_SOURCE_HEADS, _TARGET_HEADS)
+            for known in (vocabulary.SOURCE_COLUMNS, vocabulary.TARGET_COLUMNS)
         ]
         if all(found):
             columns, rows = (found[0][0], found[1][0]), rows[index + 1 :]
@@ -161,7 +161,7 @@ def _read_table(path: Path) -> list[tuple[str, str, str]]:
 def exact_entries(
     aliases: Mapping[str, str], source: Checkpoint, target: Checkpoint
 ) -> dict[str, Entry]:
-    """Entries for renamings that name a target exactly. Paired layers know their layout better."""
+    """Entries for renamings that name a target exactly. A paired layer's ops replace these."""
     found = {}
     for old, new in aliases.items():
         if new in target and (ways := plain_fits([source[old].shape], target[new].shape)):

@@ -1,4 +1,4 @@
-"""Hand a confirmed entry's ops on to its repeats, and its sources to those that have none."""
+"""Repeat a confirmed entry's ops and sources in the same layer of the other blocks."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def propagate(
         unsettled = [sibling for sibling in siblings if sibling.target not in settled]
         for example, *others in by_kind.values() if unsettled else ():
             if any(other.shape == example.shape and other.ops != example.ops for other in others):
-                continue  # the person treats them differently, so there is no rule
+                continue  # the confirmed entries disagree, so there is no rule
             example = replace(example, status="sure", why=f"It follows {example.target}.")
             repeated = (
                 repeat(example, siblings, source, source_families) if len(by_kind) == 1 else ()

@@ -1,4 +1,4 @@
-"""How layers lie to each other: in the tree of their names, and in the order of the two sides."""
+"""Which layers are adjacent: in a side's module tree, and in the order of both sides."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Adjacency:
         self.depth = np.zeros(square, np.int8)  # of their closest common ancestor
         self.numbered = np.zeros(square, bool)  # their paths part at a number
         together = np.ones(square, bool)
-        for depth, level in enumerate(ancestors(layers)[:100]):
+        for depth, level in enumerate(ancestors(layers)[: settings.DEEPEST_PATH]):
             (stems,) = codes(x.templates[depth : depth + 1] or i for i, x in enumerate(layers))
             same = np.equal.outer(level, level)
             self.numbered |= together & ~same & np.equal.outer(stems, stems)
@@ -36,7 +36,7 @@ class Adjacency:
         self.in_one_block = (self.depth >= parent[:, None] - 1) & has_outer_number[:, None]
         self.ordered = self.numbered | side.in_run_order
         if _is_a_list(layers):
-            # It may have been sorted before it lost its names, unless every layer bears it out.
+            # The file may have been sorted before it lost its names: trust only a full agreement.
             self.ordered = np.full(square, keeps_order)
             self.numbered[:] = False
         kernels = np.cumsum([x.kind != "vector" for x in layers])
@@ -78,7 +78,7 @@ class OrderAgreement:
         )
         self.has_wrong_kernel = (ours >= 0) & (theirs >= 0) & (self.normalises < 0)
         is_batch_norm = np.array(["mean" in layer.tensors for layer in found.targets], bool)
-        # The order says nothing of a norm that only one side shows to follow this kernel.
+        # A batch norm with a known kernel follows that kernel, whatever the order.
         follows = np.where(is_batch_norm & ((ours >= 0) | (theirs >= 0)), self.normalises, follows)
         self.keeps_order = bool((np.diff(found.columns) > 0).all())
         self.continues = before >= 0

@@ -1,8 +1,8 @@
-"""Decide which pairs are sure. A score cannot: it feeds on its own guesses.
+"""Decide which pairs are sure.
 
-A pair is sure when something speaks for it and each rival of the same shape is ruled out: by the
-names, by the numbering, by an order that both sides keep, or by other pairs that are sure.
-"""
+The assignment's score is not used for this: it includes evidence from other pairs, which may be
+wrong too. A pair is sure when it has support of its own and each rival of the same shape is ruled
+out: by the names, by the numbering, by an order that both sides keep, or by pairs that are sure."""
 
 from __future__ import annotations
 
@@ -17,15 +17,13 @@ from ..assign.similarity import codes
 from ..layer import Layer, Pair
 from .rivals import Rivals
 
-_ANCHORS = 3
-
 
 def judge(found: Assignment) -> list[Pair]:
     if not len(found.rows):
         return []
     rivals = Rivals(found)
     given = found.chosen(found.pinned.given)
-    doubts = [_norm_doubt(found, index) for index in range(len(found.rows))]
+    doubts = [_norm_order_doubt(found, index) for index in range(len(found.rows))]
     for index in _out_of_order(found):
         doubts[index] = "Its repeats pair up out of order, so their numbers may be shifted."
     supported = _supported(found, rivals) & [not doubt for doubt in doubts]
@@ -53,12 +51,13 @@ def judge(found: Assignment) -> list[Pair]:
 
 
 def _supported(found: Assignment, rivals: Rivals) -> Array:
+    """The pairs with evidence besides their shape: names, position, or no layer left over."""
     named = found.chosen(found.names.similarity) >= settings.NAME_SUPPORT
     placed = rivals.steps.has_neighbour | (found.chosen(found.context) >= settings.CONTEXT_SUPPORT)
     nothing_else = not any(len(spare.layers) for spare in rivals.spares)
     least_fit = np.where(named, settings.FIT_SUPPORT_WITH_NAME, settings.FIT_SUPPORT)
     plain = ~found.chosen(found.names.conflict) & (found.chosen(found.fit) >= least_fit)
-    # In a model with parts that stay empty, a head may add_roles another task, whatever it follows.
+    # If the target has new convolutions, its head may serve another task: position is no support.
     empty = (found.target.layers[index] for index in rivals.spares[0].layers)
     if any(x.kind == "conv" and not x.has(*vocabulary.TASK_BOUND) for x in empty):
         placed &= [bool(layer.indices) or layer.kind != "dense" for layer in found.targets]
@@ -94,7 +93,7 @@ def _out_of_order(found: Assignment) -> Iterator[int]:
 
 
 def _may_be_shifted(found: Assignment, sure: Array) -> Array:
-    """Repeats that only keep their order move together if one of them belongs elsewhere."""
+    """Pairs that rest on order alone, while one of their repeats is in doubt."""
     repeats = found.repeats
     is_held = found.chosen(repeats.same_place | repeats.same_index | found.same_path)
     is_held |= found.chosen(found.context) >= settings.CONTEXT_SUPPORT
@@ -106,8 +105,11 @@ def _may_be_shifted(found: Assignment, sure: Array) -> Array:
     return in_doubt & ~is_held
 
 
-def _norm_doubt(found: Assignment, index: int) -> str:
-    """Norms numbered ahead of their block were written to run first; here they run after."""
+def _norm_order_doubt(found: Assignment, index: int) -> str:
+    """Doubt a post-norm block whose partner defines `norm1` first, as a pre-norm block would.
+
+    An implementation that serves both kinds may run `norm2` after the attention.
+    """
     pair = (found.targets[index], found.sources[index])
     if pair[0].has("numbered_norm") == pair[1].has("numbered_norm"):
         return ""
@@ -120,7 +122,7 @@ def _norm_doubt(found: Assignment, index: int) -> str:
     def block(layer: Layer, side: int) -> list[Layer]:
         return [other for other in sides[side].layers if _in_one_block(other, layer)]
 
-    runs_after = any(x.has("norm_1") and x.has("outward", "post") for x in block(named, 1 - first))
+    runs_after = any(x.has("norm_1") and x.has(*vocabulary.AFTER) for x in block(named, 1 - first))
     inside = [
         x for x in block(numbered, first) if x.path[: len(numbered.path) - 1] == numbered.path[:-1]
     ]
@@ -136,11 +138,11 @@ def _in_one_block(one: Layer, other: Layer) -> bool:
 
 
 def _rule_out_by_neighbours(found: Assignment, rivals: Rivals, index: int, sure: Array) -> None:
-    """A sure pair that lies closer to this one than to a rival, on both sides, rules it out."""
+    """Drop rivals that lie farther than this pair from a nearby sure pair, in the module tree."""
     ends = (found.rows, found.columns)
     depths = [places.depth for places in rivals.places]
     closeness = sum(depths[side][ends[side][index], ends[side]] for side in (0, 1))
-    for anchor in np.argsort(-np.where(sure, closeness, -1), kind="stable")[:_ANCHORS]:
+    for anchor in np.argsort(-np.where(sure, closeness, -1), kind="stable")[: settings.ANCHORS]:
         if not sure[anchor]:
             break
         to_anchor = [depths[side][ends[side][anchor]] for side in (0, 1)]
@@ -156,7 +158,7 @@ def _rule_out_by_neighbours(found: Assignment, rivals: Rivals, index: int, sure:
 
 
 def _rule_out_by_precedent(rivals: Rivals, kinds: list[Array], index: int, sure: Array) -> None:
-    """In another block these two kinds of layer are surely a pair, and never part."""
+    """Drop rivals of other kinds, if all sure pairs of these two kinds pair them together."""
     same = [kind == kind[index] for kind in kinds]
     if (sure & same[0] & same[1]).any() and not (sure & (same[0] != same[1])).any():
         rivals.swaps[index] &= same[0] | same[1]

@@ -1,4 +1,4 @@
-"""Settle which way round each dense layer is stored. A square one cannot show it."""
+"""Decide whether each dense kernel is [in, out] or [out, in]. A square shape does not show it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ..layer import Layer, Pair, Side
 from ..parse import canonical
 from ..parse.canonical import has_inputs_first, is_matrix, orient
 
-_STRENGTH = ("", "the model's width", "its bias")
+_STRENGTH: dict[str | None, int] = {"width": 1, "bias": 2}
 _UNCLEAR = "The matrix is square, and {} stores dense layers in {}, so it may need a transpose."
 
 
@@ -56,15 +56,12 @@ def _reconcile(pair: Pair) -> None:
     """The layer with the weaker evidence takes its orientation from its partner."""
     weak, strong = sorted(
         (pair.target, pair.source),
-        key=lambda x: (
-            x.rows is not None,
-            _STRENGTH.index(x.oriented_by) if x.oriented_by in _STRENGTH else 0,
-        ),
+        key=lambda x: (x.rows is not None, _STRENGTH.get(x.oriented_by, 0)),
     )
     if weak.rows is None and weak.shape != strong.shape:
-        orient(weak, not has_inputs_first(weak), "its partner")
-    weak.oriented_by = weak.oriented_by or "its partner"
-    strong.oriented_by = strong.oriented_by or "its partner"
+        orient(weak, not has_inputs_first(weak), "partner")
+    weak.oriented_by = weak.oriented_by or "partner"
+    strong.oriented_by = strong.oriented_by or "partner"
 
 
 class _KnownOrientations:

@@ -1,4 +1,4 @@
-"""Pair the layers of two sides, whatever their size, and whichever way they are numbered."""
+"""Run the assignment and judge its pairs. A very large model is first reduced to one block."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ def pair_layers(target: Side, source: Side, pins: Pins) -> list[Pair]:
 
 
 def _turn_reversed_series(found: Assignment) -> bool:
-    """Where a source's numbered blocks land in falling order, the unequal ones show it for all."""
+    """Reverse each source series whose blocks were paired mostly in falling order.
+
+    Blocks of unique shapes reveal the reversal, and the blocks of equal shape then follow them.
+    """
     layers = found.source.layers
     landed: dict[tuple[Path, str], dict[tuple[int, ...], list[int]]] = {}
     for row, column in zip(found.rows, found.columns, strict=True):
@@ -45,7 +48,7 @@ def _turn_reversed_series(found: Assignment) -> bool:
     for (start, stem), series in landed.items():
         places = [mean(series[number]) for number in sorted(series)]
         falls = [one > other for one, other in combinations(places, 2)]
-        if len(places) > 2 and sum(falls) > 0.6 * len(falls):
+        if len(places) > 2 and sum(falls) > settings.REVERSED_SHARE * len(falls):
             depth = len(start)
             slots = [
                 i
@@ -62,7 +65,7 @@ def _turn_reversed_series(found: Assignment) -> bool:
 
 
 def _pair_many(target: Side, source: Side, pins: Pins) -> list[Pair]:
-    """Match one layer for all its repeats, then hand the answer on by their numbers."""
+    """Pair one representative of each repeated layer, then its repeats by their indices."""
     pairs = [Pair(ours, theirs, "It follows your correction.") for ours, theirs in pins.given]
     done = {layer for pair in pins.given for layer in pair}
     groups = [

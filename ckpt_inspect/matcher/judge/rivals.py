@@ -1,4 +1,4 @@
-"""What else each chosen pair could have been, for all that names, numbers and order say."""
+"""Find each pair's rivals: other pairings that fit, and that names and order do not rule out."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .adjacency import Adjacency, OrderAgreement
 
 @dataclass
 class Spares:
-    """The layers of one side that have no partner. `open[pair, spare]`: it could step in."""
+    """The layers of one side that have no partner. `open[pair, spare]`: it is a rival."""
 
     layers: Array
     open: Array
@@ -33,9 +33,9 @@ class Rivals:
         ]
         self._name_evidence = (
             found.names.shared
-            + 2 * found.same_path
-            + 2 * found.pinned.kinds
-            + 1 * found.pinned.places
+            + settings.SAME_PATH_WORDS * found.same_path
+            + settings.PINNED_KIND_WORDS * found.pinned.kinds
+            + settings.PINNED_BLOCK_WORDS * found.pinned.places
             - settings.NAME_MARGIN * found.names.conflict
         )
         self._least_fit = settings.RIVAL_FIT * found.chosen(found.fit)[:, None]
@@ -106,7 +106,7 @@ class Rivals:
         is_repeated = np.array([bool(layer.indices) for layer in found.targets])[:, None]
         by_index = only_here(found.repeats.same_index) & numbered
         by_count = only_here(found.repeats.same_place) & is_repeated & ~numbered
-        # What lies past the end of all that the two sides share is another part of the model.
+        # Layers after the last paired kernel belong to another part of the model, such as a neck.
         is_kernel = np.array([layer.kind != "vector" for layer in found.targets])
         last = max(ours[steps.continues & is_kernel], default=len(layers))
         beyond = (
@@ -124,12 +124,12 @@ class Rivals:
 
 
 def _ruled_out(margin: Array, by_place: Array) -> Array:
-    """The names decide; where they say little either way, the place does."""
+    """A clear lead in the names rules a rival out. Position does, unless the names prefer it."""
     return (margin >= settings.NAME_MARGIN) | (by_place & (margin > -settings.NAME_MARGIN))
 
 
 def _least_distance(layer: Layer) -> int:
-    """Kernels of one shape that lie close together can be parallel, and listed in any order."""
+    """The distance from which order is evidence. Closer kernels can be parallel branches."""
     if layer.kind == "vector":
         return 0
     is_square = layer.shape[:1] == layer.shape[1:2]
@@ -140,5 +140,5 @@ def _least_distance(layer: Layer) -> int:
 
 
 def _may_be_branch(layer: Layer) -> bool:
-    """Two numbered dense layers that widen alike are a gate and its partner, in either order."""
+    """A numbered, non-square dense layer may be the gate or the up projection of its block."""
     return layer.kind == "dense" and layer.shape[0] != layer.shape[1] and bool(layer.own_numbers)

@@ -1,4 +1,4 @@
-"""Bring each layer to one common form, whatever way its framework stores it."""
+"""Find each layer's kind, and the axes that bring it to [outputs, inputs, *window]."""
 
 from __future__ import annotations
 
@@ -9,16 +9,12 @@ from collections.abc import Hashable
 from ...dtypes import Shape
 from ...ops.fitting import squeezed
 from .. import settings, vocabulary
-from ..layer import Layer, Side
+from ..layer import Layer, OrientedBy, Side
 from .nameless import NAMELESS
-
-_READS_THE_STREAM = ("is_q", "is_k", "is_v", "is_qkv", "is_up", "is_gate", "is_router", "gateup")
-_WRITES_THE_STREAM = ("is_o", "is_down")
-_ATTENTION = ("is_q", "is_k", "is_v", "is_qkv", "is_o", "kv")
-_LARGEST_USUAL_KERNEL = 32
 
 
 def canonicalize(side: Side) -> None:
+    """Set `kind`, `axes` and `whole`. Without evidence, a matrix gets the side's usual layout."""
     widths = Counter[int]()
     for layer in side.layers:
         if len(layer.main.shape) == 1 and layer.has("norm"):
@@ -54,28 +50,23 @@ def usual_inputs_first(side: Side) -> bool | None:
 
 def inputs_first_by_name(layer: Layer) -> bool | None:
     """Some names fix the layout in every framework."""
-    if layer.leaf.endswith(("kernel", "matmul")):
+    if layer.leaf.endswith(vocabulary.INPUTS_FIRST_ENDINGS):
         return True
-    return False if layer.leaf.startswith(("weight_ih", "weight_hh")) else None
+    return False if layer.leaf.startswith(vocabulary.OUTPUTS_FIRST_STARTS) else None
 
 
 def stores_channels_last(side: Side) -> bool:
+    """Each convolution votes by where its square window is. Unclear votes go by the framework."""
     votes = 0
     for layer in side.layers:
         shape = layer.main.shape
         if len(shape) == 4 and (shape[0] == shape[1]) != (shape[2] == shape[3]):
             size = shape[0] if shape[0] == shape[1] else shape[2]
             others = shape[2:] if shape[0] == shape[1] else shape[:2]
-            if size <= min(_LARGEST_USUAL_KERNEL, max(others)):
+            if size <= min(settings.LARGEST_KERNEL, max(others)):
                 votes += 1 if shape[0] == shape[1] else -1
-    return votes > 0 if abs(votes) > 1 or not _is_known(side) else _last_by_habit(side)
-
-
-def _is_known(side: Side) -> bool:
-    return usual_inputs_first(side) is not None
-
-
-def _last_by_habit(side: Side) -> bool:
+    if abs(votes) > 1 or usual_inputs_first(side) is None:
+        return votes > 0
     return side.framework in vocabulary.CHANNELS_LAST
 
 
@@ -85,8 +76,8 @@ def _assign(layer: Layer, width: int, channels_last: bool, widths: Counter[int])
     layer.axes, layer.whole = tuple(range(rank)), shape
     bias = layer.tensors.get("bias")
     if bias and rank > 2 and shape[0] != shape[-1] == bias.size not in shape[1:2] * (rank > 3):
-        channels_last = True  # whatever the framework's habit
-    is_kernel = layer.leaf.rpartition("_")[2] in ("weight", "weights", "kernel", "w", "0", "matmul")
+        channels_last = True  # the bias shows that the outputs come last
+    is_kernel = layer.leaf.rpartition("_")[2] in vocabulary.KERNEL_ENDINGS
     is_kernel = (
         is_kernel or "bias" in layer.tensors or layer.leaf == NAMELESS or layer.has("ih", "hh")
     )
@@ -108,7 +99,7 @@ def _assign(layer: Layer, width: int, channels_last: bool, widths: Counter[int])
         layer.kind = "dense"
         orient(layer, False)
         _orient_by_evidence(layer, width)
-    elif layer.has(*_ATTENTION) and _is_per_head(layer, channels_last):
+    elif layer.has(*vocabulary.ATTENTION_KERNELS) and _is_per_head(layer, channels_last):
         _merge_heads(layer, widths)
     else:
         _as_conv(layer, channels_last)
@@ -122,9 +113,9 @@ def _is_table(layer: Layer) -> bool:
     if "bias" in layer.tensors or layer.leaf == "matmul":
         return False
     own = layer.own_concepts
-    if own & {"proj", "dense", "patch"} or (layer.leaf == "kernel" and "embed" not in own):
+    if own & vocabulary.NOT_TABLE or (layer.leaf == "kernel" and "embed" not in own):
         return False
-    return bool(own & {"embed", "word", "position", "relative"}) or own == {"shared"}
+    return bool(own & vocabulary.TABLE) or own == {"shared"}
 
 
 def _is_per_head(layer: Layer, channels_last: bool) -> bool:
@@ -132,8 +123,10 @@ def _is_per_head(layer: Layer, channels_last: bool) -> bool:
     if layer.has("conv", "depthwise"):
         return False
     if channels_last:
-        return shape[0] > 1 and not (len(shape) == 4 and shape[0] == shape[1] < 8)
-    return len(shape) == 3 and min(shape[1:]) > 1 and shape[2] > 7
+        return shape[0] > 1 and not (
+            len(shape) == 4 and shape[0] == shape[1] < settings.SMALLEST_HEAD
+        )
+    return len(shape) == 3 and min(shape[1:]) > 1 and shape[2] >= settings.SMALLEST_HEAD
 
 
 def _merge_heads(layer: Layer, widths: Counter[int]) -> None:
@@ -144,7 +137,7 @@ def _merge_heads(layer: Layer, widths: Counter[int]) -> None:
     stream = max(ranked, key=lambda axis: widths[shape[axis]])
     heads = tuple(axis for axis in range(len(shape)) if axis != stream)
     merged = math.prod(shape[axis] for axis in heads)
-    layer.kind, layer.oriented_by = "dense", "its heads"
+    layer.kind, layer.oriented_by = "dense", "heads"
     layer.axes = (stream, *heads) if writes else (*heads, stream)
     layer.whole = (shape[stream], merged) if writes else (merged, shape[stream])
 
@@ -173,23 +166,23 @@ def _orient_by_evidence(layer: Layer, width: int) -> None:
     if first == second:
         return
     if outputs in (first, second):
-        orient(layer, outputs == second, "its bias")
-    elif width in (first, second) and layer.has(*_READS_THE_STREAM, *_WRITES_THE_STREAM):
-        reads = layer.has(*_READS_THE_STREAM)
-        if not layer.has("is_k", "is_v"):  # a cross-attention's keys read another stream
-            orient(layer, (first == width) == reads, "the model's width")
+        orient(layer, outputs == second, "bias")
+    elif width in (first, second) and not layer.has("is_k", "is_v"):  # may read another width
+        reads = layer.has(*vocabulary.READS_HIDDEN_STATE)
+        if reads or layer.has(*vocabulary.WRITES_HIDDEN_STATE):
+            orient(layer, (first == width) == reads, "width")
 
 
 def is_matrix(layer: Layer) -> bool:
     """Whether a dense layer could be stored either way round."""
-    return layer.kind == "dense" and layer.oriented_by != "its heads"
+    return layer.kind == "dense" and layer.oriented_by != "heads"
 
 
 def has_inputs_first(layer: Layer) -> bool:
     return layer.axes[-2] > layer.axes[-1]
 
 
-def orient(layer: Layer, inputs_first: bool, evidence: str = "") -> None:
+def orient(layer: Layer, inputs_first: bool, evidence: OrientedBy | None = None) -> None:
     shape: Shape = layer.main.shape
     *leading, first, second = range(len(shape))
     layer.axes = (*leading, second, first) if inputs_first else (*leading, first, second)

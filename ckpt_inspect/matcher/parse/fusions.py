@@ -9,18 +9,8 @@ from itertools import combinations
 
 from ...dtypes import Shape
 from .. import settings, vocabulary
-from ..layer import Layer, Rows, Side
+from ..layer import KERNELS, Layer, Rows, Side
 from ..words import Path
-
-_KINDS = ("dense", "conv")
-_MOST_SIBLINGS = 9
-_MOST_REPEATS = 300  # of one layer, that are searched for siblings
-_NAMED_PARTS = {
-    "is_qkv": ("is_q", "is_k", "is_v"),
-    "qk": ("is_q", "is_k"),
-    "kv": ("is_k", "is_v"),
-    "gateup": ("is_gate", "is_up"),
-}
 
 
 def cut_fused_layers(source: Side, target: Side) -> None:
@@ -73,12 +63,12 @@ def _cut_into_groups(layers: list[Layer], others: list[Layer]) -> list[Layer]:
 
 
 def _cut(layers: list[Layer], others: list[Layer]) -> list[Layer]:
-    """Cut only what this side has too many of, into what the other side has too many of."""
+    """Cut layers of a shape that this side has in surplus, into shapes that it lacks."""
     surplus = Counter(layer.shape_class for layer in layers)
     surplus.subtract(layer.shape_class for layer in others)
     families: dict[object, list[Layer]] = {}
     for layer in layers:
-        if layer.kind in _KINDS and not (layer.stacked and layer.rows is None):
+        if layer.kind in KERNELS and not (layer.stacked and layer.rows is None):
             families.setdefault((layer.family, layer.shape), []).append(layer)
     groups = _sibling_groups(others)
     alike: dict[Shape, list[Layer]] = {}
@@ -87,8 +77,8 @@ def _cut(layers: list[Layer], others: list[Layer]) -> list[Layer]:
 
     def likelihood(family: list[Layer]) -> tuple[bool, float]:
         twins = alike.get(family[0].shape_class, [])
-        likeness = max((_shared_words(family[0], twin) for twin in twins), default=0)
-        return not family[0].has(*vocabulary.FUSED_WORDS), likeness
+        shared = max((_shared_words(family[0], twin) for twin in twins), default=0)
+        return not family[0].has(*vocabulary.FUSED_WORDS), shared
 
     plans: dict[Layer, Sequence[Layer]] = {}
     for family in sorted(families.values(), key=likelihood):
@@ -121,14 +111,15 @@ def _sibling_groups(layers: Sequence[Layer]) -> list[list[Layer]]:
     seen = Counter[object]()
     for layer in layers:
         seen[layer.family] += 1
-        if layer.kind in _KINDS and seen[layer.family] <= _MOST_REPEATS:
+        if layer.kind in KERNELS and seen[layer.family] <= settings.MOST_FUSION_REPEATS:
             for depth in range(max(len(layer.path) - 2, 0), len(layer.path)):
                 found.setdefault((layer.path[:depth], _inputs(layer)), []).append(layer)
     groups: dict[object, list[Layer]] = {}
     for members in found.values():
-        # Without a tree to go by, neighbours in the file stand for siblings.
-        size = len(members) if len(members) <= _MOST_SIBLINGS else settings.MOST_FUSED_PARTS
-        for start in range(min(len(members) - size + 1, 60)):
+        # In a flat list of layers, neighbours in the file are taken as siblings.
+        is_small = len(members) <= settings.MOST_FUSION_SIBLINGS
+        size = len(members) if is_small else settings.MOST_FUSED_PARTS
+        for start in range(min(len(members) - size + 1, settings.MOST_FUSION_WINDOWS)):
             window = members[start : start + size]
             key = tuple((m.templates, m.shape, *sorted(m.roles)) for m in window)
             groups.setdefault(key, window)
@@ -142,19 +133,24 @@ def _inputs(layer: Layer) -> Shape:
 def _best_parts(
     fused: Layer, groups: list[list[Layer]], needed: tuple[Counter[Shape], int] | None
 ) -> Sequence[Layer]:
-    named = next((parts for word, parts in _NAMED_PARTS.items() if fused.has(word)), ())
+    """The siblings on the other side that most likely make up `fused`.
+
+    If its name does not say that it is fused, `needed` limits them to shapes in surplus there.
+    """
+    named = next((parts for word, parts in vocabulary.FUSED_PARTS.items() if fused.has(word)), ())
 
     def merit(parts: Sequence[Layer]) -> tuple[float, ...]:
         roles = tuple(_role(part) for part in parts)
-        is_usual = roles[:3] == _NAMED_PARTS["is_qkv"] or roles in _NAMED_PARTS.values()
-        is_odd = any(part.has("is_o", "is_down", "is_head") for part in parts)
-        likeness = sum(_shared_words(fused, part) for part in parts) / len(parts)
+        is_usual = roles[:3] == vocabulary.QKV or roles in vocabulary.FUSED_PARTS.values()
+        is_odd = any(part.has(*vocabulary.NEVER_FUSED) for part in parts)
+        shared = sum(_shared_words(fused, part) for part in parts) / len(parts)
         spread = max(p.position for p in parts) - min(p.position for p in parts)
         fits_name = not named or len(parts) == len(named)
-        return (roles == named, fits_name, is_usual, not is_odd, likeness, -spread)
+        return (roles == named, fits_name, is_usual, not is_odd, shared, -spread)
 
     ways = [parts for parts in _ways(fused, groups) if not needed or _are_spare(parts, *needed)]
-    ways = [parts for parts in ways if not all(p.has("is_o", "is_down") for p in parts[1:])]
+    writes = vocabulary.WRITES_HIDDEN_STATE
+    ways = [parts for parts in ways if not all(p.has(*writes) for p in parts[1:])]
     return max(ways, key=merit, default=())
 
 

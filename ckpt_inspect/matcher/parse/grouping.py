@@ -1,4 +1,4 @@
-"""Give each tensor a param, and group the tensors into layers."""
+"""Group tensors into layers, and find which parameter of its layer each one is."""
 
 from __future__ import annotations
 
@@ -21,22 +21,13 @@ Members = list[tuple[str, Tensor, int]]  # last name, tensor, place in the file
 
 _SEPARATOR = re.compile(r"[./]+")
 _OUTPUT = re.compile(r":[0-9]+$")
-_RECURRENT = re.compile(r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?")
+_RECURRENT = re.compile(vocabulary.RECURRENT_PARAM)
 _ENDING = re.compile(rf"(.+?)_({'|'.join(vocabulary.PARAM_ENDINGS)})")
-_GRAPH_NAME = re.compile(r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})")
-# What Keras 3 means by vars/0, vars/1, ..., from which of them are matrices (m) and vectors (v).
-_POSITIONAL = {
-    "m": ("kernel",),
-    "mv": ("kernel", "bias"),
-    "v": ("gamma",),
-    "vv": ("gamma", "beta"),
-    "vvv": ("beta", "moving_mean", "moving_variance"),
-    "vvvv": ("gamma", "beta", "moving_mean", "moving_variance"),
-}
+_GRAPH_NAME = re.compile(vocabulary.GRAPH_KERNEL)
 
 
 def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
-    """Layers in the order of their first tensor. A tensor of no known param is its own layer."""
+    """Layers in the order of their first tensor. A tensor of no known name is its own layer."""
     modules: dict[Path, Members] = {}
     for position, (name, tensor) in enumerate(tensors):
         *parts, leaf = _SEPARATOR.split(_OUTPUT.sub("", name) if ":" in name else name)
@@ -53,6 +44,7 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
 
 
 def _mark_series(layers: list[Layer]) -> None:
+    """Flag layers that are numbered through the whole model, such as `conv2d_57`."""
     numbered = [x for x in layers if len(x.own_numbers) == 1 and x.templates[-1]]
     lengths = Counter((layer.templates, layer.indices) for layer in numbered)
     for layer in numbered:
@@ -79,7 +71,7 @@ def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
 
 @lru_cache(maxsize=1 << 14)
 def _read_leaf(leaf: str) -> tuple[Path, str]:
-    """The part of the last name that still belongs to the path, and the param."""
+    """The part of the last name that still belongs to the path, and the parameter."""
     lower = leaf.lower()
     if lower in vocabulary.PARAMS:
         return (), vocabulary.PARAMS[lower]
@@ -94,7 +86,7 @@ def _named_by_position(members: Members) -> Members:
     members = sorted(members, key=lambda member: (len(member[0]), member[0]))
     ranks = [len(tensor.shape) for _, tensor, _ in members]
     form = "".join("m" if rank > 1 else "v" for rank in ranks)
-    leaves = _POSITIONAL.get(form, ())
+    leaves = vocabulary.POSITIONAL_PARAMS.get(form, ())
     if form.startswith("mm") and len(form) < 4:
         first, second = (tensor.shape for _, tensor, _ in members[:2])
         if ranks[:2] == [2, 2]:
@@ -111,17 +103,7 @@ def _named_by_position(members: Members) -> Members:
 def _with_explicit_names(members: Members) -> Members:
     """Where one module holds two kernels, name which of them its bias belongs to."""
     leaves = {leaf for leaf, _, _ in members}
-    renamed = {}
-    if "recurrent_kernel" in leaves:
-        renamed = {"kernel": "ih_kernel", "recurrent_kernel": "hh_kernel", "bias": "ih_bias"}
-    elif "pointwise_kernel" in leaves:
-        renamed = {"bias": "pointwise_bias"}
-    elif "depthwise_kernel" in leaves:
-        renamed = {"bias": "depthwise_bias"}
-    elif "weight_orig" in leaves:
-        renamed = {"bias": "orig_bias", "weight_orig": "orig_weight"}
-    elif "weight_v" in leaves:
-        renamed = {"bias": "direction_bias", "weight_v": "direction_weight"}
+    renamed = next((new for sign, new in vocabulary.EXPLICIT_NAMES.items() if sign in leaves), {})
     return [(renamed.get(leaf, leaf), tensor, at) for leaf, tensor, at in members]
 
 
@@ -149,7 +131,7 @@ def _with_plain_params(layer: Layer) -> Iterator[Layer]:
 
 
 def _with_graph_weights(layers: list[Layer]) -> list[Layer]:
-    """An exported graph keeps a dense layer's name only on its bias; the kernel gets a number."""
+    """Join each numbered kernel of an ONNX export to its bias, which kept the layer's name."""
     numbered = [
         (int(found[1]), layer)
         for layer in layers

@@ -1,4 +1,4 @@
-"""Group tensors whose names say nothing, by following the other side's layers."""
+"""Group tensors with names such as `arr_7` into layers, modelled on the other side's layers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...checkpoint import Tensor
 from ...ops.fitting import squeezed
-from .. import vocabulary
+from .. import settings, vocabulary
 from ..layer import Layer
 
 NAMELESS = "?"
@@ -23,11 +23,15 @@ def is_nameless(layers: Sequence[Layer], other: Sequence[Layer]) -> bool:
     known = sum(
         layer.leaf in vocabulary.PARAMS or "weight" not in layer.tensors for layer in layers
     )
-    return grouped(layers) == 0 and grouped(other) > 0.2 and known < len(layers) / 4
+    return (
+        grouped(layers) == 0
+        and grouped(other) > settings.NAMELESS_GROUPED
+        and known < settings.NAMELESS_KNOWN * len(layers)
+    )
 
 
 def regroup(layers: Sequence[Layer], framework: str, other: Sequence[Layer]) -> list[Layer]:
-    """Each kernel takes the next vector if its like has a bias; runs of vectors become norms."""
+    """A tensor takes the vectors after it, as many as a layer of its size has on the other side."""
     forms: dict[tuple[bool, int], Counter[frozenset[str]]] = {}
     for layer in other:
         forms.setdefault(_key(layer.main), Counter())[frozenset(layer.tensors)] += 1
@@ -38,7 +42,7 @@ def regroup(layers: Sequence[Layer], framework: str, other: Sequence[Layer]) -> 
         usual = forms.get(_key(first.main), Counter([frozenset({"weight"})])).most_common(1)[0][0]
         params = [r for r in (order if "mean" in usual else ("weight", "bias")) if r in usual]
         tensors = {params[0] if params else "weight": first.main}
-        for param, layer in zip(params[1:], layers[start + 1 : start + 4], strict=False):
+        for param, layer in zip(params[1:], layers[start + 1 : start + len(order)], strict=False):
             is_vector, size = _key(layer.main)
             if not is_vector or size not in first.main.shape:
                 break

@@ -1,28 +1,26 @@
-"""Undo what frameworks do to the numbers in a path, so that every number counts something."""
+"""Normalise the numbers in paths, so that each one is the index of a layer or a block."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import vocabulary, words
+from .. import settings, vocabulary, words
 from ..words import Path
-
-_SEARCHED = 3  # segments from the start
 
 
 def plain_paths(paths: Sequence[Path]) -> Sequence[Path]:
-    plain = _without_versions(_first_numbered(_unmangled(paths)))
+    plain = _without_versions(_first_numbered(_without_repeated_prefix(paths)))
     return plain if len(set(plain)) == len(set(paths)) else paths
 
 
-def _unmangled(paths: Sequence[Path]) -> list[Path]:
+def _without_repeated_prefix(paths: Sequence[Path]) -> list[Path]:
     """MindSpore can save block `2.x` as `0.inner.2.x`, where the first block is plain `0.x`."""
-    starts = {path[:depth] for path in paths for depth in range(1, _SEARCHED + 2)}
+    starts = {path[:depth] for path in paths for depth in range(1, settings.PREFIX_DEPTH + 2)}
     kinds = {tuple(map(words.template, path)) for path in paths}
 
     def plain(path: Path) -> Path:
-        first = path.index("0") if "0" in path[:_SEARCHED] else len(path)
-        for at in range(first + 2, min(first + 2 + _SEARCHED, len(path) - 1)):
+        first = path.index("0") if "0" in path[: settings.PREFIX_DEPTH] else len(path)
+        for at in range(first + 2, min(first + 2 + settings.PREFIX_DEPTH, len(path) - 1)):
             if path[at].isdigit() and (*path[:first], path[at]) not in starts:
                 shorter = path[:first] + path[at:]
                 if tuple(map(words.template, shorter)) in kinds:
@@ -49,9 +47,9 @@ def _first_numbered(paths: Sequence[Path]) -> list[Path]:
 
 
 def _without_versions(paths: Sequence[Path]) -> list[Path]:
-    """The number in a model's name counts nothing."""
+    """Drop a number that is part of the model's name, as in `resnet50`."""
     spellings: dict[str, set[str]] = {}
-    for segment in {segment for path in paths for segment in path[:_SEARCHED]}:
+    for segment in {segment for path in paths for segment in path[: settings.PREFIX_DEPTH]}:
         spellings.setdefault(words.template(segment), set()).add(segment)
     plain = {
         segment: stem

@@ -1,4 +1,4 @@
-"""One side counts from 0 and the other from 1: then equal names are the wrong pairs."""
+"""Shift block numbers where one side counts from 0 and the other from 1."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ def renumber(sources: Sequence[Layer], targets: Sequence[Layer]) -> None:
     for (parent, stem), members in ours.items():
         numbers, known = tuple(sorted(members)), forms.get(stem, {})
         shifted = [form for form in known if _is_shifted(numbers, form)]
-        # A bare index is too common a stem to go by, unless it is the only series of its length.
+        # Two bare indices are too common to be taken for a shifted series.
         if numbers not in known and len(shifted) == 1 and (stem or len(numbers) > 2):
             for old, new in zip(numbers, shifted[0], strict=True):
                 renamed[(*parent, members[old])] = known[shifted[0]][new]
         else:
             unmoved.add((parent, numbers))
-    # Kernels and their norms move together, or not at all.
+    # `conv1..3` and `bn1..3` of one module are both shifted, or neither is.
     for (parent, _), members in ours.items():
         if (parent, tuple(sorted(members))) in unmoved:
             for segment in members.values():

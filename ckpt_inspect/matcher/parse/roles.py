@@ -1,4 +1,4 @@
-"""Work out what a layer does from its name and its place: is_q, is_down, norm_2, in_decoder."""
+"""Find each layer's role from its name and its siblings: is_q, is_down, norm_2, in_decoder."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import re
 from collections.abc import Sequence
 
 from ...ops.fitting import squeezed
-from .. import settings, words
+from .. import settings, vocabulary, words
 from ..layer import Layer
 from ..words import Path
-
-_PROJECTIONS = {"proj", "dense", "outward"}
 
 
 def assign_roles(layers: Sequence[Layer]) -> None:
@@ -24,7 +22,7 @@ def assign_roles(layers: Sequence[Layer]) -> None:
         for layer in siblings:
             key = (layer.templates, layer.own_numbers, layer.main.shape, len(siblings))
             if key not in known:
-                is_flat = len(siblings) > settings.MOST_SIBLINGS  # then they are no block
+                is_flat = len(siblings) > settings.MOST_SIBLINGS
                 known[key] = _kernel_roles(layer, [layer] if is_flat else siblings)
             layer.add_roles(known[key])
     for layer in layers:
@@ -37,24 +35,25 @@ def assign_roles(layers: Sequence[Layer]) -> None:
 
 def _kernel_roles(layer: Layer, siblings: Sequence[Layer]) -> set[str]:
     own = layer.own_concepts
-    if own <= {"dense", "conv", "proj"} and len(layer.path) > 1 and len(siblings) == 1:
+    if own <= vocabulary.PLAIN_KERNEL and len(layer.path) > 1 and len(siblings) == 1:
         own = own | set(words.concepts(layer.path[-2]))  # `query.linear`, `intermediate.dense`
     if "norm" in own or len(squeezed(layer.main.shape)) > 4:
         return set()
-    if layer.has("recurrent") and (gate := re.fullmatch("([ih])([ifgorzn])", layer.own_name)):
-        return {f"{gate[1]}h", f"gate_{gate[2]}"}  # a cell with one dense layer for each gate
+    if layer.has("recurrent") and (gate := re.fullmatch(vocabulary.GATE_KERNEL, layer.own_name)):
+        return {f"{gate[1]}h", f"gate_{gate[2]}"}
     named = own & {"q", "k", "v"}
     attends = layer.has("attention") or any(s.own_concepts & {"q", "qkv"} for s in siblings)
     if len(named) == 1:
         return {f"is_{min(named)}"}
-    if "qkv" in own or layer.own_name == "c_attn" or (attends and own == {"inward", "proj"}):
-        return {"is_qkv"} if attends or "qkv" in own else set()
+    is_named_qkv = layer.own_name in vocabulary.QKV_NAMES
+    if "qkv" in own or (attends and (is_named_qkv or own == {"inward", "proj"})):
+        return {"is_qkv"}
     if layer.has("ffn", "expert") or own & {"up", "down"} or not attends:
         return _feed_forward_roles(layer, own, siblings)
     numbered = [s for s in siblings if s.own_name == layer.own_name and s.own_numbers]
     if len(numbered) in (3, 4):
-        return {f"is_{'qkvo'[_place(layer, numbered)]}"}
-    if own & _PROJECTIONS and not own & {"inward", "relative", "position", "gate", "kv", "embed"}:
+        return {vocabulary.NUMBERED_ATTENTION[_place(layer, numbered)]}
+    if own & vocabulary.OUTPUT_PROJECTION and not own & vocabulary.OTHER_PROJECTION:
         return {"is_o"}
     return set()
 
@@ -70,14 +69,15 @@ def _feed_forward_roles(layer: Layer, own: frozenset[str], siblings: Sequence[La
     numbered = [s for s in twins if s.own_name == layer.own_name and s.own_numbers]
     if "router" in own or ("gate" in own and len(twins) == 1 and layer.has("ffn")):
         return {"is_router"}
-    if layer.own_name == "w" and len(numbered) == 3:
-        first, _, third = sorted(numbered, key=lambda s: s.own_numbers)
-        if first.main.shape == third.main.shape:
-            return {("is_gate", "is_down", "is_up")[_place(layer, numbered)]}
+    roles = vocabulary.NUMBERED_FEED_FORWARD.get(layer.own_name)
+    if roles and len(numbered) == len(roles):
+        by_role = {roles[_place(sibling, numbered)]: sibling.main.shape for sibling in numbered}
+        if by_role.get("is_gate") == by_role.get("is_up"):
+            return {roles[_place(layer, numbered)]}
     if "up" in own and len(numbered) == 2 and len(twins) == 3:
-        return {("is_gate", "is_up")[_place(layer, numbered)]}
-    if len(own & {"gate", "up", "down"}) == 1:
-        return {f"is_{min(own & {'gate', 'up', 'down'})}"}
+        return {vocabulary.NUMBERED_UP[_place(layer, numbered)]}
+    if len(named := own & vocabulary.FEED_FORWARD_PARTS) == 1:
+        return {f"is_{min(named)}"}
     if layer.has("ffn") and "outward" in own:
         return {"is_down"}
     return set()
@@ -88,13 +88,13 @@ def _place(layer: Layer, numbered: Sequence[Layer]) -> int:
 
 
 def _number_norms(layers: Sequence[Layer]) -> None:
-    """Norms have many names, but each block runs its own in a known order."""
+    """Give a block's norms the roles norm_1, norm_2, ... in the order in which they run."""
     norms = [
         layer
         for layer in layers
         if len(layer.main.shape) == 1 and "mean" not in layer.tensors
         if layer.has("norm") or len(layer.tensors) == 2
-        if not layer.own_concepts & {"q", "k", "v", "kv"}
+        if not layer.own_concepts & vocabulary.HEAD_NORM
     ]
     below: dict[tuple[Path, int], list[Layer]] = {}
     for norm in norms:
@@ -118,7 +118,9 @@ def _ordinal(norm: Layer, block: list[Layer], depth: int) -> set[str]:
     if len(unnamed) == len(block) and len({other.templates[depth:] for other in block}) == 1:
         keys = {other: tuple(numbers[other]) for other in block}
     elif len(unnamed) == 2 and all(numbers.values()):
-        keys |= dict(zip(sorted(unnamed, key=numbers.__getitem__), ((1,), (5,)), strict=True))
+        first, second = sorted(unnamed, key=numbers.__getitem__)
+        keys[first] = (vocabulary.NORM_STAGES["attention"],)
+        keys[second] = (vocabulary.NORM_STAGES["ffn"],)
     if len(set(keys.values())) != len(block):
         return set()
     place = 1 + sum(key < keys[norm] for key in keys.values())
@@ -128,10 +130,10 @@ def _ordinal(norm: Layer, block: list[Layer], depth: int) -> set[str]:
 def _stage(path: Path) -> float | None:
     """When in a transformer block a norm of this name runs."""
     found = {concept for segment in path for concept in words.concepts(segment)}
-    shift = -0.5 if found & {"pre", "inward"} else 0.5 if found & {"post", "outward"} else 0
-    for concept, stage in (("cross", 3), ("attention", 1), ("ffn", 5)):
+    shift = -0.5 if found & vocabulary.BEFORE else 0.5 if found & vocabulary.AFTER else 0
+    for concept, stage in vocabulary.NORM_STAGES.items():
         if concept in found:
             return stage + shift
-    if found & {"pre", "inward"}:
-        return 0
-    return 6 if found & {"post", "outward", "final"} else None
+    if shift < 0:
+        return vocabulary.FIRST_NORM_STAGE
+    return vocabulary.LAST_NORM_STAGE if shift or "final" in found else None

@@ -1,4 +1,4 @@
-"""A scanned model stores each tensor once for all its blocks, along a first axis."""
+"""Unstack the blocks of a scanned model, which holds them along each tensor's first axis."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..words import Path
 
 
 def scanned_blocks(layers: Sequence[Layer]) -> dict[Path, int]:
-    """The widest modules in which a norm has two axes and every tensor starts with the first."""
+    """The outermost scanned modules, with their number of blocks. A norm of two axes shows one."""
     found: dict[Path, int] = {}
     for norm in layers:
         shape = norm.main.shape

@@ -1,4 +1,4 @@
-"""Read one checkpoint into a side: parts, layers, roles and layouts."""
+"""Parse both checkpoints into sides: their layers, with roles and canonical shapes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def read_sides(
     aliases: Mapping[str, str],
     order: tuple[Sequence[str], Sequence[str]] | None,
 ) -> tuple[Side, Side]:
-    """`aliases` are the names under which hints want some source tensors to be seen."""
+    """`aliases` are the new names that the user's renamings give to source tensors."""
     parts = [classify(target), classify(source)]
     both_adapt = all(any(p.kind == "adapter" for p in side.values()) for side in parts)
     matched = ("weights", "adapter") if both_adapt else ("weights",)

@@ -1,4 +1,4 @@
-"""Sums that stay the same however values are moved about, and that add up over parts."""
+"""Fingerprints of tensors: sums of hashed elements, so permutation-invariant and additive."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _CHUNK = 1 << 20
 
 
 def rounded(values: Array, dtype: str) -> Array:
-    """As the coarser of the two sides holds them, so that a cast copy is still recognised."""
+    """Round to the coarser side's dtype, so that a cast copy is still recognised."""
     with np.errstate(all="ignore"):
         return values.astype(numpy_dtype(dtype), copy=False).astype(np.float32, copy=False)
 
@@ -38,7 +38,7 @@ class Fingerprints:
         return total % 2**64 if varies else None
 
     def running(self, tensor: Tensor, axis: int) -> Array:
-        """Sums up to each place along the first or the last axis, from 0."""
+        """Prefix sums along the first or the last axis. A difference is a slice's fingerprint."""
         width = math.prod(tensor.shape[1:]) if axis == 0 else tensor.shape[-1]
         blocks = (
             self._hashed(c).reshape(-1, width)

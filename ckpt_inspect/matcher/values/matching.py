@@ -39,14 +39,12 @@ def _is_remote(side: Checkpoint) -> bool:
 def _probe(source: Checkpoint, target: Checkpoint) -> bool:
     prints = Fingerprints(_coarsest(source, target))
     by_size = _by_size(source)
-    small = [t for t in target.values() if is_comparable(t) and t.size in by_size and t.size >= 8]
+    small = [t for t in target.values() if is_comparable(t) and t.size in by_size]
+    small = [tensor for tensor in small if tensor.size >= settings.SMALLEST_PROBE]
     small.sort(key=lambda tensor: tensor.size)
-    whole, probes, budget = (
-        cache(lambda name: prints.whole(source[name])),
-        0,
-        settings.PROBED_ELEMENTS,
-    )
-    step = max(len(small) // (4 * settings.VALUE_PROBES), 1)
+    whole = cache(lambda name: prints.whole(source[name]))
+    probes, budget = 0, settings.PROBED_ELEMENTS
+    step = max(len(small) // settings.PROBE_CHOICES, 1)
     for tensor in small[::step]:
         budget -= tensor.size
         if probes == settings.VALUE_PROBES or budget < 0:
@@ -95,7 +93,7 @@ class ValueMatcher:
         self._whole = cache(lambda name: self._prints.whole(source[name]))
 
     def settle(self, entries: Sequence[Entry], variants: Variants) -> Iterator[Entry]:
-        """The entries as the values show them. `variants` gives the ways that the names allow."""
+        """Confirm or correct each entry by the values. `variants` gives its candidates."""
         found, missed = 0, []
         for entry in entries:
             tensor = self._target[entry.target]
@@ -110,7 +108,7 @@ class ValueMatcher:
                 yield _shown(entry, way)
             elif entry.sources:
                 missed.append(entry)
-        # Where most values differ, the target was trained on, and a difference means nothing.
+        # Where most values differ, the target was trained further, and a difference means nothing.
         for entry in missed if found > settings.SAME_VALUES_SHARE * (found + len(missed)) else ():
             why = f"The names lead here, but the target holds other values. {entry.why}"
             yield replace(entry, status="review", why=why)
