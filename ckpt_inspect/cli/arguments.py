@@ -33,8 +33,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if not argv or argv[0] not in commands.choices:
         parser.parse_args(argv)
         parser.exit(2, parser.format_help())
-    # Unlike a subparser, this lets an option stand between SOURCE and TARGET.
+    # Parsing with the command's own parser lets an option stand between SOURCE and TARGET.
     command = commands.choices[argv[0]]
+    if argv[0] in ("convert", "extract"):  # only these may spend time on importing the writers
+        _writing(command)
     if any(word.partition("=")[0] == "--key" for word in argv):  # argparse would repeat the key
         command.error(f"other users can see arguments. Use --key-file or ${KEY_VARIABLE}")
     if argv[0] != "lab":
@@ -95,7 +97,10 @@ def _hints(parser: Any) -> None:
 
 
 def _writing(parser: Any) -> None:
-    _output(parser, "OUT", "the format is its suffix: .ckpt, .pth, .safetensors, .pdparams, .npz")
+    from ..formats.containers.decryption import KEY_LENGTHS
+    from ..formats.registry import output_suffixes
+
+    _output(parser, "OUT", f"the format is its suffix: {', '.join(output_suffixes())}")
     group = parser.add_argument_group("output")
     add = group.add_argument
     add("--dtype", help="cast every float tensor, such as to float16")
@@ -104,8 +109,7 @@ def _writing(parser: Any) -> None:
     add("--set", metavar="KEY=VALUE", action="append", help="add a plain value: epoch_num=10")
     _flag(group, "--side-files", "copy the vocabulary and config that lie beside SOURCE")
     _flag(group, "--crc", "end a .ckpt with a checksum")
-    ciphers = ("AES-GCM", "AES-CBC", "SM4-CBC")
-    add("--encrypt", choices=ciphers, type=str.upper, help="encrypt a .ckpt with the key")
+    add("--encrypt", choices=KEY_LENGTHS, type=str.upper, help="encrypt a .ckpt with the key")
     add("--shard-size", metavar="SIZE", help="write shards of at most this size (5GB) and an index")
     add("--scheduler", metavar="ADDRESS", help="spread the shards over this Dask cluster")
     add("--save-mapping", metavar="MAPPING", help="keep the mapping, even if converting is refused")
@@ -141,12 +145,11 @@ def _convert(commands: Any) -> None:
     summary = "write a source's weights under a target's names and layouts"
     parser = _command(commands, "convert", "porting", summary, details)
     parser.add_argument("source", metavar="SOURCE", help="the checkpoint with the weights")
-    parser.add_argument("target", metavar="TARGET", nargs="?", help="gives kept tensors too")
+    parser.add_argument("target", metavar="TARGET", nargs="?", help="gives kept tensors' values")
     parser.add_argument("-m", "--mapping", metavar="MAPPING", help="a .json or .csv mapping")
     _flag(parser, "--accept-review", "use the guesses as they stand")
     _flag(parser, "--allow-unmapped", "leave out the targets that have no source")
     _hints(parser)
-    _writing(parser)
 
 
 def _diff(commands: Any) -> None:
@@ -189,7 +192,6 @@ def _extract(commands: Any) -> None:
     parser.add_argument("source", metavar="SOURCE")
     parser.add_argument("--part", choices=("model", "ema"), help="needed if the file holds both")
     parser.add_argument("--prefix", help="take only this sub-network, without the prefix")
-    _writing(parser)
 
 
 def _health(commands: Any) -> None:

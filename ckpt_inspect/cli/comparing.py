@@ -31,7 +31,7 @@ def diff(options: Namespace) -> None:
     if options.json:
         print_json(rows)
     else:
-        print_table((_cells(row) for row in rows if options.all or _is_news(row)), _HEADINGS)
+        print_table((_cells(row) for row in rows if options.all or _is_difference(row)), _HEADINGS)
         for key, old, new in metadata_changes(a, b) if mapping is None else ():
             print(f"metadata {printable(key)}: {shortened(old, 60)} -> {shortened(new, 60)}")
         print(summary + f" ({NO_VALUES})" * any(row.note == NO_VALUES for row in rows))
@@ -43,7 +43,7 @@ def diff(options: Namespace) -> None:
         raise CheckpointError(f"{a.label} and {b.label} are not the same: {summary}.")
 
 
-def _is_news(row: Change) -> bool:
+def _is_difference(row: Change) -> bool:
     return row.status != "same" and (row.status != "not compared" or row.note != NO_VALUES)
 
 

@@ -1,4 +1,4 @@
-"""From options to keys and open checkpoints. A key is never an argument, which `ps` would show."""
+"""Read the key and open the checkpoints. A key is never an argument, which `ps` would show."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from pathlib import Path
 from .. import opening
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
+from ..formats.containers.decryption import KEY_LENGTHS
 from .arguments import KEY_VARIABLE
 
-_KEY_LENGTHS = (16, 24, 32)
+_KEY_LENGTHS = {length for lengths in KEY_LENGTHS.values() for length in lengths}
 
 
 def key_from(options: Namespace) -> bytes | None:
@@ -31,13 +32,13 @@ def key_from(options: Namespace) -> bytes | None:
             return bytes.fromhex(key[4:].decode())
         except ValueError:
             raise CheckpointError("After 'hex:', a key has two digits for each byte.") from None
-    if len(key) not in _KEY_LENGTHS:  # an editor's line end is no part of it
+    if len(key) not in _KEY_LENGTHS:  # strip the newline that an editor adds
         key = key.removesuffix(b"\n")
     return (key if len(key) in _KEY_LENGTHS else key.removesuffix(b"\r")) or None
 
 
 def opened(name: str, options: Namespace, like: Checkpoint | None = None) -> Checkpoint:
-    """The first checkpoint of a command."""
+    """Open a command's first checkpoint, to which the reading options apply."""
     reading = {key: vars(options)[key] for key in ("framework", "cfg", "partial", "dequantize")}
     return opening.open(name, key=key_from(options), like=like, **reading)
 

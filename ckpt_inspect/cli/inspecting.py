@@ -1,9 +1,8 @@
-"""The commands that look at one checkpoint."""
+"""The commands that inspect one checkpoint."""
 
 from __future__ import annotations
 
 from argparse import Namespace
-from collections import Counter
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
@@ -34,7 +33,7 @@ def show(options: Namespace) -> None:
 
 
 def _print_summary(checkpoint: Checkpoint) -> None:
-    """Below the tensors, where it stays in view."""
+    """Printed last, so that a long list does not scroll it away."""
     print("\n" + printable(f"{checkpoint.label} ({origin(checkpoint)})"))
     print(f"{amount(checkpoint.values())}; {printable(dtype_counts(checkpoint))}".rstrip("; "))
     kinds = composition(checkpoint)
@@ -67,17 +66,17 @@ def _print_stats(checkpoint: Checkpoint) -> None:
 
 
 def health(options: Namespace) -> None:
-    from ..inspection.findings import SEVERITIES, Finding, findings
+    from ..inspection.health_check import Finding, findings, severity_counts
 
     checkpoint = opened(options.file, options)
     with progress_bar() as progress:
         found = findings(checkpoint, progress)
-    counts = Counter(finding.severity for finding in found)
+    severities = [finding.severity for finding in found]
     if options.json:
         print_json(found)
     else:
         print_table(found, Finding._fields)
-        verdict = ", ".join(plural(counts[kind], kind) for kind in SEVERITIES if counts[kind])
+        verdict = severity_counts(severities)
         print(f"{plural(len(checkpoint), 'tensor')} checked: {verdict or 'nothing found'}.")
-    if counts["error"]:
-        raise CheckpointError(f"{checkpoint.label} has {plural(counts['error'], 'error')}.")
+    if errors := severities.count("error"):
+        raise CheckpointError(f"{checkpoint.label} has {plural(errors, 'error')}.")

@@ -31,7 +31,7 @@ def lab(options: Namespace) -> int:
 
 
 def _located(name: str) -> str:
-    """A mistyped name is better refused here than found out in the notebook."""
+    """The absolute path or URL. A missing file is refused before JupyterLab starts."""
     if "://" in name:
         return name
     path = Path(name).expanduser().absolute()
@@ -42,7 +42,7 @@ def _located(name: str) -> str:
 
 
 def _saved(document: dict[str, Any]) -> Path:
-    """An earlier notebook that starts the same way is opened again. None is ever replaced."""
+    """Reuse a notebook that has the same code cells, or else save under a free name."""
     paths = (Path(f"ckpt-inspect{f'-{n}' * (n > 1)}.ipynb").absolute() for n in count(1))
     path = next(path for path in paths if not path.exists() or _holds(path, document))
     return path if path.exists() else write_text(path, json.dumps(document, indent=1) + "\n")

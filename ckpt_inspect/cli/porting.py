@@ -103,7 +103,7 @@ def _save(mapping: Mapping, name: str, options: Namespace, inputs: list[Path]) -
 
 
 def _loses_nothing(path: Path, mapping: Mapping) -> bool:
-    """Whether the file is empty, or a mapping of these targets with no decision that would go."""
+    """Whether the file is empty, or a mapping whose `confirmed` and `keep` entries all stay."""
     if not path.stat().st_size:
         return True
     try:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..render.units import printable
 
-WIDEST = 90  # one long name does not push every row out
+WIDEST = 90  # characters of padding at most, so that one long name does not widen every row
 
 
 def print_table(rows: Iterable[Sequence[object]], headings: Sequence[str] = ()) -> None:

@@ -1,4 +1,4 @@
-"""Run one command. Whatever goes wrong ends as a short message and an exit status."""
+"""Run one command. Any error becomes a short message and an exit status."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _plain_warnings() -> Iterator[None]:
         _fail(f"warning: {message}")
 
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # a library's, not the user's affair
+        warnings.simplefilter("ignore", DeprecationWarning)  # users cannot act on these
         warnings.showwarning = show
         yield
 

@@ -1,4 +1,4 @@
-"""Two checkpoints, tensor by tensor."""
+"""Compare two checkpoints tensor by tensor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..errors import CheckpointError
 from ..mapping import Mapping
 from .change import Change
 from .distance import distance
-from .scanning import Progress, held, reporting, same_bytes
+from .scanning import Progress, cached, reporting, same_bytes
 
 if TYPE_CHECKING:
     from .frames import Diff
@@ -29,7 +29,7 @@ def diff(a: Any, b: Any, mapping: Any = None, *, progress: Progress = None) -> D
 
     `status` is same, changed, retyped (equal values in another dtype), reshaped, missing (only in
     `a`), added (only in `b`) or not compared. With a mapping, or the path of one, `a` is put
-    through it first, and rows bear the target's names.
+    through it first, and rows have the target's names.
     """
     from .frames import Diff
 
@@ -74,7 +74,7 @@ def _compare(a: Tensor, b: Tensor | None) -> Change:
     try:
         if a.shape != b.shape:
             return row._replace(note=_explained(a, b))
-        return _measured(row, held(a), held(b))
+        return _measured(row, cached(a), cached(b))
     except CheckpointError as error:
         return row._replace(note=str(error))
 
@@ -101,7 +101,7 @@ def _measured(row: Change, a: Tensor, b: Tensor) -> Change:
 
 @np.errstate(all="ignore")
 def _explained(a: Tensor, b: Tensor) -> str:
-    """What one tensor is to the other, if that is simple."""
+    """How `b` derives from `a`: reshaped, transposed, reordered, rounded or cropped. Else ""."""
     if max(a.nbytes, b.nbytes) > EXPLAINED_BYTES or "complex" in a.dtype + b.dtype:
         return ""
     x, y = a.read(), b.read()

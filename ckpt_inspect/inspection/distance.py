@@ -14,7 +14,7 @@ from .scanning import pieces, sum_of_products, widened
 
 @dataclass
 class Distance:
-    """Sums over the places where both are finite. NaN facing NaN is no difference."""
+    """Sums over the places where both are finite. NaN in both at one place counts as equal."""
 
     differing: int = 0
     max_abs: float = 0.0

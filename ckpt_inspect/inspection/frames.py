@@ -26,7 +26,7 @@ class Diff(pd.DataFrame):
 
     def by_layer(self) -> pd.Series:
         """The largest relative difference among each layer's tensors, in file order."""
-        # Placed by their last tensor: safetensors files put all counters first.
+        # Layers are ordered by their last tensor, since safetensors files put all counters first.
         backwards = self.iloc[::-1]
         layers = np.array(_layers(backwards["name"]), object)
         return backwards["relative"].groupby(layers, sort=False).max().iloc[::-1]

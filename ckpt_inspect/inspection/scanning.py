@@ -1,18 +1,20 @@
-"""What every pass over a checkpoint's values shares."""
+"""Select tensors and read their values in bounded pieces, with progress."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..checkpoint import Checkpoint, Tensor
-from ..conversion.casting import Losses
+from ..conversion.kernels.casting import Losses
 from ..conversion.planning import view_of
 from ..conversion.recipe import recipe_of
 from ..dtypes import Array, numpy_dtype
 from ..errors import CheckpointError
+from ..frameworks import live_checkpoint
 from ..naming.patterns import matching
 from ..storage import Computed
 
@@ -25,7 +27,7 @@ Patterns = str | Sequence[str] | None
 
 
 def pieces(tensor: Tensor) -> Iterator[Array]:
-    """The flat values. Tensors of one size are cut at the same places."""
+    """The flattened values in pieces. Tensors of equal size get the same piece boundaries."""
     for chunk in _panels(tensor) if _is_made_in_panels(tensor) else tensor.chunks(READ):
         for start in range(0, chunk.size, PIECE):
             yield chunk[start : start + PIECE]
@@ -36,7 +38,7 @@ def _is_made_in_panels(tensor: Tensor) -> bool:
 
 
 def _panels(tensor: Tensor) -> Iterator[Array]:
-    """A large tensor after its ops, without ever holding it whole."""
+    """Apply a large tensor's ops one panel at a time, so that it is never in memory whole."""
     view, dtype = view_of(tensor, Losses()), numpy_dtype(tensor.dtype)
     step = PANEL_BYTES // dtype.itemsize
     for start in range(0, tensor.size, step):
@@ -61,8 +63,8 @@ def sum_of_products(a: Array, b: Array) -> float:
     return float(np.einsum("i,i->", a.view(np.float64), b.view(np.float64)))
 
 
-def held(tensor: Tensor) -> Tensor:
-    """For several passes: values that only come whole are made once."""
+def cached(tensor: Tensor) -> Tensor:
+    """The tensor with its values kept in memory, if each pass would decode them again."""
     if not isinstance(tensor.storage, Computed) or _is_made_in_panels(tensor):
         return tensor
     values = tensor.read()
@@ -81,10 +83,30 @@ def chosen(checkpoint: Checkpoint, include: Patterns) -> list[Tensor]:
     if include is None:
         return list(checkpoint.values())
     names: set[str] = set()
-    for pattern in [include] if isinstance(include, str) else include:
+    is_list = isinstance(include, Iterable) and not isinstance(include, str)
+    for pattern in include if is_list else [include]:
+        if not isinstance(pattern, str):
+            raise CheckpointError(f"include takes names or patterns, not {type(pattern).__name__}.")
         found = [pattern] if pattern in checkpoint else matching(checkpoint, pattern)
         names.update(found or [checkpoint[pattern].name])
     return [tensor for tensor in checkpoint.values() if tensor.name in names]
+
+
+def listed_checkpoints(thing: Any) -> list[Any]:
+    """The items of a list of checkpoints. What `ci.open` reads as one checkpoint stays whole."""
+    if isinstance(thing, str | bytes | Mapping) or not isinstance(thing, Iterable):
+        return [thing]
+    if live_checkpoint(thing) is not None:  # a Sequential is iterable too
+        return [thing]
+    items = list(thing)
+    return [items] if any(map(_is_tensor, items)) else items
+
+
+def _is_tensor(item: Any) -> bool:
+    """An array, a (name, array) pair or one of MindSpore's {"name", "data"} rows."""
+    if isinstance(item, dict):
+        return item.keys() == {"name", "data"}
+    return hasattr(item[-1] if isinstance(item, tuple) and len(item) == 2 else item, "shape")
 
 
 def need_values(checkpoint: Checkpoint) -> Checkpoint:
@@ -97,6 +119,10 @@ def need_values(checkpoint: Checkpoint) -> Checkpoint:
 
 def reporting(tensors: Iterable[Tensor], progress: Progress) -> Iterator[Tensor]:
     """The tensors, telling `progress` the bytes done and the total after each."""
+    if progress and not callable(progress):
+        raise CheckpointError(
+            f"progress takes a function of the bytes done and the total, not {progress!r}."
+        )
     tensors = list(tensors)
     done, total = 0, sum(tensor.nbytes for tensor in tensors)
     for tensor in tensors:

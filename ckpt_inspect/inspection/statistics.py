@@ -26,7 +26,7 @@ from .scanning import (
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIGURES = ("min", "max", "mean", "std", "norm", "zeros", "nan", "inf")
+FIGURES = ("min", "max", "mean", "std", "norm", "zeros", "nan", "inf")
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Summary:
         self.zeros += int(np.count_nonzero(values == 0))
         self.min = float(np.fmin(self.min, values.min()))
         self.max = float(np.fmax(self.max, values.max()))
-        # Pieces are merged by their means, as a plain sum of squares loses a small spread.
+        # Chan's update: a plain sum of squares would lose a small variance to cancellation.
         mean, before = total / values.size, self.finite
         values -= mean
         self.finite += values.size
@@ -93,8 +93,8 @@ def stats(checkpoint: Any, include: Patterns = None, *, progress: Progress = Non
     for tensor in reporting(chosen(need_values(opening.open(checkpoint)), include), progress):
         try:
             summary = summarize(tensor)
-            figures, note = [getattr(summary, name) for name in _FIGURES], ""
+            figures, note = [getattr(summary, name) for name in FIGURES], ""
         except CheckpointError as error:
-            figures, note = [math.nan] * len(_FIGURES), str(error)
+            figures, note = [math.nan] * len(FIGURES), str(error)
         rows.append((tensor.name, tensor.shape, tensor.dtype, *figures, note))
-    return pd.DataFrame(rows, columns=["name", "shape", "dtype", *_FIGURES, "note"])
+    return pd.DataFrame(rows, columns=["name", "shape", "dtype", *FIGURES, "note"])

@@ -14,7 +14,7 @@ from ..errors import CheckpointError
 from ..mapping import Mapping
 from ..render.units import shape_text
 from .distance import distance
-from .scanning import as_real, held, pieces
+from .scanning import as_real, cached, pieces
 from .statistics import Summary, summarize
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ def plot_tensor(source: Any, name: str, target: Any = None, mapping: Any = None)
 
     With a mapping, `name` is a target name, and the source is drawn after its ops.
     """
+    if not isinstance(name, str):
+        raise CheckpointError(f"name takes the name of a tensor, not {type(name).__name__}.")
     source = opening.open(source)
     if mapping is None:
         sides = {"source": source[name]}
@@ -45,7 +47,7 @@ def plot_tensor(source: Any, name: str, target: Any = None, mapping: Any = None)
             sides["source after its ops"] = mapped(source, Mapping([entry]))[name]
     if target is not None:
         sides["target"] = opening.open(target)[name]
-    sides = {side: held(t) for side, t in sides.items() if t.storage is not None and t.size}
+    sides = {side: cached(t) for side, t in sides.items() if t.storage is not None and t.size}
     if not sides:
         raise CheckpointError(
             f"{name!r} has no values to draw: it is empty, unmapped, or comes from a listing."
@@ -105,7 +107,7 @@ def _draw(name: str, sides: dict[str, Tensor]) -> NotebookFigure:
     histogram, *maps = figure.subplots(1, 1 + len(sides))
     histogram.set(yscale="log", xlabel="value", ylabel="count")
     histogram.set_ylim(0.5, 2 * max(1, *(found.counts.max() for found in pictures)))
-    # One scale for both sides, which a few outliers must not wash out.
+    # Both sides share a colour scale, clipped at the 99th percentile against outliers.
     cells = np.abs(np.concatenate([found.grid[np.isfinite(found.grid)] for found in pictures]))
     reach = min(np.percentile(cells, 99) or cells.max(), _LARGEST) if cells.any() else 1.0
     colours = colormaps["RdBu_r"].with_extremes(bad="black")

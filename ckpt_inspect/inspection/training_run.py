@@ -1,4 +1,4 @@
-"""The checkpoints of a training run, one after another."""
+"""Drift: how far each tensor moves over the checkpoints of a training run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,17 +15,17 @@ from .. import opening
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import is_float
 from ..errors import CheckpointError
+from ..formats import registry
 from ..naming.families import natural_key
 from .distance import distance
-from .scanning import Patterns, Progress, chosen, need_values, reporting
+from .scanning import Patterns, Progress, cached, chosen, listed_checkpoints, need_values, reporting
 from .statistics import summarize
 
 if TYPE_CHECKING:
     from .frames import Drift
 
-_CHECKPOINT_FILE = re.compile(
-    r"\.(ckpt|pth?|bin|tar|safetensors|pdparams|index(\.json)?|h5|keras|msgpack|npz|pkl|weights)$"
-)
+# Readable, but a single array, optimizer state or an export rather than a step of the run.
+_NOT_SNAPSHOTS = {".npy", ".pdopt", ".onnx", ".gguf"}
 _NUMBERS = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 
 
@@ -39,7 +40,7 @@ class Step(NamedTuple):
 
 
 def drift(
-    checkpoints: str | os.PathLike[str] | Sequence[Any],
+    checkpoints: Any,
     include: Patterns = None,
     *,
     key: bytes | None = None,
@@ -54,19 +55,29 @@ def drift(
     """
     from .frames import Drift
 
-    if isinstance(checkpoints, str | os.PathLike):
-        series = series_in(Path(checkpoints).expanduser(), key)
+    if folder := local_folder(checkpoints):
+        series = series_in(folder, key)
+        if not series:
+            with suppress(CheckpointError):  # a folder of .npy files is one checkpoint
+                series = {"": {folder.name: need_values(opening.open(folder, key=key))}}
     else:
-        opened = [need_values(opening.open(thing, key=key)) for thing in checkpoints]
+        things = listed_checkpoints(checkpoints)
+        opened = [need_values(opening.open(thing, key=key)) for thing in things]
         labels = [Path(checkpoint.label).name for checkpoint in opened]
         if len(set(labels)) < len(labels):
             labels = [f"{number}: {label}" for number, label in enumerate(labels)]
         series = {"": dict(zip(labels, opened, strict=True))}
     if not any(series.values()):
         raise CheckpointError(f"There is no checkpoint in {checkpoints}. Give a run's folder.")
-    work = list(_work(series, include))
-    tensors = reporting((tensor for _, _, tensor, _, _ in work), progress)
-    return Drift([_step(*job) for _, job in zip(tensors, work, strict=True)], columns=Step._fields)
+    rows = list(_float_tensors(series, include))
+    steps = dict(_steps(rows, progress))
+    return Drift([steps[index] for index in range(len(rows))], columns=Step._fields)
+
+
+def local_folder(thing: Any) -> Path | None:
+    """The folder that `thing` is the path of, if it is one."""
+    path = os.path.expanduser(thing) if isinstance(thing, str | os.PathLike) else ""  # noqa: PTH111
+    return Path(path) if os.path.isdir(path) else None  # noqa: PTH112 (Path's own can raise)
 
 
 def series_in(folder: Path, key: bytes | None = None) -> dict[str, dict[str, Checkpoint]]:
@@ -80,13 +91,14 @@ def series_in(folder: Path, key: bytes | None = None) -> dict[str, dict[str, Che
 
 
 def _checkpoints_in(folder: Path, key: bytes | None) -> Iterator[tuple[Path, Checkpoint]]:
-    try:  # indexes first, so that their shards are known as such
+    try:  # indexes first, so that their shards are not opened as checkpoints
         paths = sorted(folder.absolute().iterdir(), key=lambda p: (p.suffix != ".json", p))
     except OSError as error:
         raise CheckpointError(f"Cannot list the folder {folder}: {error.strerror}.") from error
     taken: set[Path] = set()
+    suffixes = (*set(registry.readable_suffixes()) - _NOT_SNAPSHOTS, ".index.json", ".tar")
     for path in paths:
-        is_candidate = path.is_dir() or _CHECKPOINT_FILE.search(path.name)
+        is_candidate = path.is_dir() or path.name.endswith(suffixes)
         if not is_candidate or path.name.startswith(".") or path in taken:
             continue
         try:
@@ -100,39 +112,38 @@ def _checkpoints_in(folder: Path, key: bytes | None) -> Iterator[tuple[Path, Che
             yield path, checkpoint
 
 
-def _work(
+def _float_tensors(
     series: dict[str, dict[str, Checkpoint]], include: Patterns
-) -> Iterator[tuple[str, str, Tensor, Tensor | None, Tensor | None]]:
-    """Each tensor with its first and its previous self."""
+) -> Iterator[tuple[str, str, Tensor]]:
+    """Each selected float tensor, after the titles of its series and its checkpoint."""
     unmatched: list[CheckpointError] = []
     for title, run in series.items():
-        first: dict[tuple[str, tuple[int, ...]], Tensor] = {}
-        previous = first.copy()
         for label, checkpoint in run.items():
             try:
                 tensors = chosen(checkpoint, include)
-            except CheckpointError as error:  # an average's file can use other names
+            except CheckpointError as error:  # an EMA file can use other names
                 unmatched.append(error)
                 continue
-            for tensor in (t for t in tensors if is_float(t.dtype)):
-                same = (tensor.name, tensor.shape)
-                yield title, label, tensor, first.get(same), previous.get(same)
-                first.setdefault(same, tensor)
-                previous[same] = tensor
+            yield from ((title, label, tensor) for tensor in tensors if is_float(tensor.dtype))
     if len(unmatched) == sum(map(len, series.values())):
         raise unmatched[0]
 
 
-def _step(
-    series: str, label: str, tensor: Tensor, first: Tensor | None, previous: Tensor | None
-) -> Step:
-    if first is None or previous is None:
-        summary = summarize(tensor)
-        bad = summary.nan + summary.inf
-        return Step(series, label, tensor.name, summary.norm, math.nan, 0.0, bad)
-    recent = distance(previous, tensor)
-    overall = recent if first is previous else distance(first, tensor)
-    norm = math.sqrt(overall.b)
-    return Step(
-        series, label, tensor.name, norm, recent.relative, overall.relative, recent.nonfinite_b
-    )
+def _steps(rows: list[tuple[str, str, Tensor]], progress: Progress) -> Iterator[tuple[int, Step]]:
+    """Each row's index and figures. Going tensor by tensor decodes every version only once."""
+    versions: dict[object, list[int]] = {}
+    for index, (title, _, tensor) in enumerate(rows):
+        versions.setdefault((title, tensor.name, tensor.shape), []).append(index)
+    order = [(index, index == group[0]) for group in versions.values() for index in group]
+    tensors = map(cached, reporting((rows[index][2] for index, _ in order), progress))
+    for tensor, (index, is_first) in zip(tensors, order, strict=True):
+        if is_first:
+            first = previous = tensor
+            summary = summarize(tensor)
+            figures = summary.norm, math.nan, 0.0, summary.nan + summary.inf
+        else:
+            recent = distance(previous, tensor)
+            overall = recent if first is previous else distance(first, tensor)
+            figures = math.sqrt(overall.b), recent.relative, overall.relative, recent.nonfinite_b
+            previous = tensor
+        yield index, Step(*rows[index][:2], tensor.name, *figures)

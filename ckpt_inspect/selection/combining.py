@@ -14,7 +14,7 @@ from typing import Any
 from .. import opening
 from ..checkpoint import Checkpoint, Tensor
 from ..errors import CheckpointError, MappingError
-from ..inspection.scanning import Patterns, chosen, same_bytes
+from ..inspection.scanning import Patterns, chosen, listed_checkpoints, same_bytes
 from ..naming.families import natural_key
 from ..naming.patterns import matching
 from ..ops import OpError
@@ -47,6 +47,10 @@ def combine(
     if not parts:
         raise CheckpointError("There is nothing to combine. Name two checkpoints or more.")
     wanted, starts = _each(include, parts, "include"), _each(prefixes, parts, "prefixes")
+    if not all(isinstance(prefix, str | None) for prefix in starts):
+        raise CheckpointError(f"`prefixes` holds text or None for each source, not {prefixes!r}.")
+    if not isinstance(axes or {}, abc.Mapping):
+        raise CheckpointError(f"`axes` is a dict of pattern to axis, not {type(axes).__name__}.")
     copies: dict[str, list[Tensor]] = {}
     for part, patterns, prefix in zip(parts, wanted, starts, strict=True):
         for tensor in chosen(part, patterns):
@@ -59,9 +63,9 @@ def combine(
     for name, pieces in copies.items():
         try:
             if name in splits:
-                tensors.append(_as_told(pieces, splits[name], len(parts)))
+                tensors.append(_joined_by_axes(pieces, splits[name], len(parts)))
             else:
-                tensors.append(_as_found(pieces, whole.get(name)))
+                tensors.append(_joined_by_shape(pieces, whole.get(name)))
         except OpError as error:
             problems.append(f"{name}: {error}.")
     if problems:
@@ -83,19 +87,19 @@ def combine(
 
 def _expanded(source: Any) -> Iterator[Any]:
     pattern = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-    if isinstance(source, list | tuple):
-        yield from source
-    elif "*" in pattern and "://" not in pattern and not Path(pattern).exists():
+    if "*" in pattern and "://" not in pattern and not Path(pattern).exists():
         found = glob.glob(str(Path(pattern).expanduser()))  # noqa: PTH207 (it can be absolute)
         if not found:
             raise CheckpointError(f"No file matches {pattern}.")
         yield from sorted(found, key=natural_key)
     else:
-        yield source
+        yield from listed_checkpoints(source)
 
 
 def _each(given: Sequence[Any] | None, parts: list[Checkpoint], argument: str) -> Sequence[Any]:
-    if given is not None and (isinstance(given, str) or len(given) != len(parts)):
+    if given is not None and (
+        isinstance(given, str) or not isinstance(given, abc.Sized) or len(given) != len(parts)
+    ):
         raise CheckpointError(
             f"`{argument}` is a list with one item for each of {len(parts)} sources."
         )
@@ -105,7 +109,7 @@ def _each(given: Sequence[Any] | None, parts: list[Checkpoint], argument: str) -
 def _splits(
     axes: abc.Mapping[str, Split], copies: dict[str, list[Tensor]], label: str
 ) -> dict[str, Split]:
-    """The first pattern that fits a name decides."""
+    """The split of each name. The first pattern that matches it applies."""
     splits: dict[str, Split] = {}
     for pattern, split in axes.items():
         names = matching(copies, pattern)
@@ -115,7 +119,7 @@ def _splits(
     return splits
 
 
-def _as_told(pieces: list[Tensor], split: Any, ranks: int) -> Tensor:
+def _joined_by_axes(pieces: list[Tensor], split: Any, ranks: int) -> Tensor:
     if split is None:
         return pieces[0]
     if len(pieces) < ranks:
@@ -126,7 +130,7 @@ def _as_told(pieces: list[Tensor], split: Any, ranks: int) -> Tensor:
     return joined(pieces, axis, shares)
 
 
-def _as_found(pieces: list[Tensor], whole: Tensor | None) -> Tensor:
+def _joined_by_shape(pieces: list[Tensor], whole: Tensor | None) -> Tensor:
     first = pieces[0]
     if whole is not None and whole.shape != first.shape:
         return _joined_into(pieces, whole)

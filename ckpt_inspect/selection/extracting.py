@@ -1,4 +1,4 @@
-"""From a training checkpoint to the weights for inference, without a target."""
+"""Extract the inference weights from a training checkpoint, without a target."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ def extract(
     `part` must be given when the file holds a moving average beside the weights. `prefix` takes
     one sub-network, such as `"generator."`, and is removed from its names; `""` keeps `model.`.
     """
+    if not isinstance(prefix, str | None):
+        raise CheckpointError(f"prefix takes the start of a name, not {type(prefix).__name__}.")
     checkpoint = opening.open(source)
     parts = _with_unpaired_averages(classify(checkpoint))
     reasons = {name: _DROPPED[p.kind] for name, p in parts.items() if p.kind in _DROPPED}
@@ -65,7 +67,7 @@ def extract(
 
 
 def _with_unpaired_averages(parts: dict[str, Part]) -> dict[str, Part]:
-    """An average kept as a list, such as `ema.shadow_params.0`, is no part of the model either."""
+    """Also classify as EMA what is kept as a list, such as `ema.shadow_params.0`."""
     weights = [name for name, part in parts.items() if part.kind == "weights"]
     averages = [name for name in weights if _AVERAGE.match(name)]
     return parts | dict.fromkeys(averages if averages != weights else (), Part("ema"))
@@ -100,7 +102,7 @@ def _unwrapped(targets: dict[str, str], source: Checkpoint, in_training: bool) -
     targets = {name: _INNER_WRAPPER.sub("", target) for name, target in targets.items()}
     while True:
         heads = {name: m[0] if (m := _FIRST_PART.match(t)) else "" for name, t in targets.items()}
-        # A loose number such as the best accuracy does not stand in the way.
+        # Ignore top-level scalars, such as the best accuracy.
         needed = {head for name, head in heads.items() if head or source[name].size > 1}
         containers = {head for head in needed if _CONTAINER.fullmatch(head)}
         if len(containers or needed) != 1:
@@ -116,7 +118,7 @@ def _unwrapped(targets: dict[str, str], source: Checkpoint, in_training: bool) -
 def _chosen_copies(
     targets: dict[str, str], parts: dict[str, Part], part: str | None, label: str
 ) -> dict[str, str]:
-    """For each tensor whose average is to be taken, that average."""
+    """The name of the EMA tensor to take for each weight; empty unless `part` is `ema`."""
     if part not in (None, "model", "ema"):
         raise CheckpointError(f"part is 'model' or 'ema', not {part!r}. A sub-network is a prefix.")
     pairs = [(p.owner, name) for name, p in parts.items() if p.kind == "ema" and p.owner in targets]

@@ -1,4 +1,4 @@
-"""One tensor out of the pieces that tensor-parallel ranks hold, read only when it is needed."""
+"""Join the slices that tensor-parallel ranks hold into one lazy tensor."""
 
 from __future__ import annotations
 

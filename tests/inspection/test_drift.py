@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
+from ckpt_inspect.checkpoint import Tensor
+from ckpt_inspect.storage import Computed
 from tests.inspection.builders import noise, saved
 
 
@@ -72,3 +74,19 @@ def test_the_shards_of_one_model_are_not_steps_of_a_run(tmp_path):
 def test_no_checkpoints_is_an_error(tmp_path, name):
     with pytest.raises(ci.CheckpointError, match="folder"):
         ci.drift(tmp_path / name)
+
+
+def test_each_version_of_a_tensor_is_decoded_once():
+    decoded = []
+
+    def tensor(name, step):
+        def decode():
+            decoded.append((name, step))
+            return noise(4) * step
+
+        return Tensor(name, (4,), "float32", Computed(decode))
+
+    frame = ci.drift([ci.Checkpoint(tensor(name, step) for name in "ab") for step in (1, 2, 3, 4)])
+    assert list(frame["name"]) == list("ab" * 4)
+    assert list(frame["drift"][::2]) == pytest.approx([0, 1, 2, 3])
+    assert len(decoded) == len(set(decoded)) == 8

@@ -140,13 +140,13 @@ def test_the_starter_notebook_opens_its_example(lab):
         expect(page.get_by_alt_text("Histogram and heat map of wte.weight")).to_be_visible()
 
 
-def test_verify_points_at_the_guilty_row_and_one_click_repairs_it(lab):
+def test_verify_points_at_the_diverging_row_and_one_click_repairs_it(lab):
     code = "from tests.ui import live\nbench = live.bench('mindspore')\nbench"
     with lab.notebook(code) as notebook:
         notebook.run_all()
         notebook.click("Verify")
-        guilty = notebook.page.locator(".ci-row[aria-selected=true]", has_text="diverges")
-        expect(guilty).to_contain_text("mix.weight")
+        diverging = notebook.page.locator(".ci-row[aria-selected=true]", has_text="diverges")
+        expect(diverging).to_contain_text("mix.weight")
         notebook.click("Repair 1 target")
         expect(notebook.notice).to_contain_text("Repaired mix.weight")
         assert notebook.python("bench.mapping['mix.weight'].ops") == ()

@@ -5,7 +5,7 @@ from tests.ui import live
 from tests.ui.screen import Screen
 
 
-def test_verify_selects_the_guilty_row_and_its_repair_can_be_undone():
+def test_verify_selects_the_diverging_row_and_its_repair_can_be_undone():
     screen = Screen(live.bench("torch"))
     screen.press("Verify")
     assert screen.board.detail["title"] == "mix.weight"

@@ -1,4 +1,4 @@
-"""The mapping's actions. Each is one call on the session, and a notice of what it did."""
+"""Edits of the mapping. Each makes one call on the session and shows a notice of the result."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from ...mapping import Entry
 from ...ops import Ops
 from ...render.units import plural
 from ..frontend.board import Board, Offer
-from ..frontend.jobs import Latest
+from ..frontend.jobs import Debouncer
 from ..panes.mapping import MappingPane
 from ..state.session import Session, Siblings
 
 Edit = Callable[[Siblings], None]
-# Proposing again holds the interpreter, so it waits until the edit has been drawn.
+# Proposing again holds the GIL, so it waits until the edit has been drawn.
 PROPOSAL_DELAY = 0.25
 
 
@@ -23,7 +23,7 @@ class MappingEditor(MappingPane):
     def __init__(self, board: Board, session: Session) -> None:
         super().__init__(board, session)
         self.on_settled: Callable[[], None] = lambda: None
-        self.proposer = Latest(board.guard, PROPOSAL_DELAY)
+        self.proposer = Debouncer(board.guard, PROPOSAL_DELAY)
         self._remark = ""
         self._offers: list[Offer] = []
         self._told: object = None
@@ -33,7 +33,7 @@ class MappingEditor(MappingPane):
         with self.board.hold_sync():
             self.catch_up(targets, hold_selection=event == "proposal")
             if event != "proposal":
-                self._remark, self._offers, self.guilty = "", [], {}
+                self._remark, self._offers, self.diverging = "", [], {}
                 self.proposer.request(self._settle)
             if event == "undo" and (undone := self.session.next_step):
                 self.board.say("info", f"Undone: {undone.label} {_named(undone.subject)}.")

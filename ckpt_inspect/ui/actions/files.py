@@ -12,13 +12,12 @@ import ipywidgets as widgets
 from ... import exports
 from ...conversion import Report, convert
 from ...errors import CheckpointError
+from ...formats import registry
 from ...mapping import OPEN_STATUSES
 from ...render.units import plural
 from ...text import decode
 from ..frontend.board import Offer
 from .editing import MappingEditor
-
-_SUFFIXES = {"mindspore": ".ckpt", "torch": ".pth", "paddle": ".pdparams", "tensorflow": ".npz"}
 
 
 class Files(widgets.HBox):
@@ -27,7 +26,7 @@ class Files(widgets.HBox):
         self._own: set[Path] = set()
         source, target = self._session.source, self._session.target
         stem = source.files[0].name.split(".")[0] if source.files else "model"
-        suffix = _SUFFIXES.get(target.framework, ".safetensors")
+        suffix = registry.output_suffix_for(target.framework)
         self.mapping_path = _field("Mapping file", f"{stem}.mapping.json")
         self.output_path = _field("Output file", f"{stem}-converted{suffix}")
         self.upload = widgets.FileUpload(accept=".json,.csv", description="Upload", icon="")
@@ -93,7 +92,7 @@ class Files(widgets.HBox):
             self._session.adopt(mapping, f"Imported {file.name}, which changed")
 
     def _ask_convert(self, **allowed: bool) -> None:
-        """Whatever `convert` would refuse becomes a question."""
+        """Ask before converting with open entries or over an existing file."""
         path, counts = _path(self.output_path), self._session.mapping.counts()
         waiting = ", ".join(f"{n:,} {s}" for s, n in counts.items() if n and s in OPEN_STATUSES)
         if waiting and "accept_review" not in allowed:

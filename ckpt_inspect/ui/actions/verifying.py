@@ -1,4 +1,4 @@
-"""The Verify button: run both models, point at the guilty row and offer the repair."""
+"""The Verify button: run both models, select the first diverging entry and offer the repair."""
 
 from __future__ import annotations
 
@@ -49,12 +49,12 @@ class Verifier:
         if changed := _changed(result, tested):
             verb = "Confirm" if result.ok else "Repair"
             offers = [Offer(f"{verb} {plural(len(changed), 'target')}", self.repair)]
-        self._pane.guilty = {
+        self._pane.diverging = {
             name: found.cause for found in result.divergences for name in found.entries
         }
-        if guilty := next((name for name in self._pane.guilty if name in tested), None):
+        if diverging := next((name for name in self._pane.diverging if name in tested), None):
             self._board.show(self._pane)
-            self._pane.single_out(guilty)
+            self._pane.single_out(diverging)
         faults = [
             f"The models differ at {found.target or 'their outputs'}. {found.cause}"
             for found in result.divergences
@@ -71,5 +71,5 @@ class Verifier:
 
 
 def _changed(result: Result, tested: Mapping) -> Sequence[str]:
-    """What a failed run mended, or what a passing one proved."""
+    """The targets that a failed run repaired, or that a passing run confirmed."""
     return result.mapping.changes(tested) if result.ok and result.mapping else result.changes

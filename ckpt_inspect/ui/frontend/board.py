@@ -50,12 +50,12 @@ class Offer(NamedTuple):
 
 @cache
 def _asset(*names: str) -> str:
-    # anywidget loads one module from memory, where relative imports have nothing to point at.
+    # anywidget loads one module from memory, so relative imports cannot be resolved.
     return _LOCAL_IMPORT.sub("", "\n".join((_STATIC / name).read_text("utf-8") for name in names))
 
 
 class Board(anywidget.AnyWidget):
-    """A message `{"action": "fold", ...}` calls `on_fold(...)` of the pane in view, or ours."""
+    """A message `{"action": "fold", ...}` calls `on_fold(...)` of the pane or the board."""
 
     _esm = _asset(*_SCRIPTS)
     _css = _asset("board.css", "table.css", "controls.css", "details.css")
@@ -85,13 +85,13 @@ class Board(anywidget.AnyWidget):
         return getattr(owner, name) if owner else lambda **arguments: None
 
     def perform(self, work: Callable[[], object]) -> None:
-        """Do what a person asked for, and show the outcome, be it an error."""
+        """Run a user's action under the lock, show any error as a notice, and redraw."""
         with self.lock:
             self.guard(work)
             self.guard(self.publish)
 
     def guard(self, work: Callable[[], object]) -> None:
-        # Jupyter drops what a widget's callback raises, so nothing may pass.
+        # Jupyter hides exceptions from a widget's callback, so catch and show them all.
         try:
             work()
         except CancelledError as error:
@@ -139,7 +139,7 @@ class Board(anywidget.AnyWidget):
         self.pane.on_shown()
 
     def on_key(self, key: str) -> None:
-        """Press the button that bears this key, or step through the filters or the tabs."""
+        """Press the button that has this shortcut, or step through the filters or the tabs."""
         offers = [offer for offer in self._offers if offer.key == key]
         buttons = [*self.head["tools"], *self.detail.get("actions", ())]
         actions = [b["action"] for b in buttons if b["key"] == key and b["enabled"]]
@@ -169,7 +169,7 @@ def _beside(items: list[Data], *, forwards: bool) -> int:
 
 
 def _sendable(value: Any) -> Any:
-    """Names can hold what JSON cannot carry, or what would reorder the text around them."""
+    """Escape what JSON or the page cannot take in a name: lone surrogates and bidi controls."""
     if isinstance(value, dict):
         return {key: _sendable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -14,26 +14,26 @@ from ...errors import CancelledError, CheckpointError
 
 Work = Callable[[], object]
 Guard = Callable[[Work], None]
-_SHORT_TURN = 0.0002  # seconds
-_usual_turns: list[float] = []
-_turns_lock = threading.Lock()
+_SWITCH_INTERVAL = 0.0002  # seconds
+_saved_intervals: list[float] = []
+_interval_lock = threading.Lock()
 
 
 @contextmanager
-def short_turns() -> Iterator[None]:
-    """Make a busy thread give way sooner, for as long as we keep one busy.
+def fast_thread_switching() -> Iterator[None]:
+    """Shorten the interpreter's thread switch interval while a background thread is busy.
 
-    A message passes between the kernel's threads many times, and each time it would wait for
-    the interpreter's usual turn of 5 ms to end.
+    A message passes between the kernel's threads many times, and each time it would wait
+    5 ms for the GIL.
     """
-    with _turns_lock:
-        _usual_turns.append(sys.getswitchinterval())
-        sys.setswitchinterval(_SHORT_TURN)
+    with _interval_lock:
+        _saved_intervals.append(sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_INTERVAL)
     try:
         yield
     finally:
-        with _turns_lock:
-            sys.setswitchinterval(_usual_turns.pop())
+        with _interval_lock:
+            sys.setswitchinterval(_saved_intervals.pop())
 
 
 class Jobs(widgets.HBox):
@@ -69,15 +69,15 @@ class Jobs(widgets.HBox):
 
     def _run(self, work: Work) -> None:
         try:
-            with short_turns():
+            with fast_thread_switching():
                 self._guard(work)
         finally:
             self.layout.display = "none"
             self.busy = False
 
 
-class Latest:
-    """Background work of which only the newest request matters, begun after a quiet moment."""
+class Debouncer:
+    """Runs only the newest request, on a thread, once `delay` seconds pass without another."""
 
     def __init__(self, guard: Guard, delay: float) -> None:
         self._guard, self.delay = guard, delay
@@ -96,6 +96,6 @@ class Latest:
         self._timer = None
 
     def _run(self, work: Work) -> None:
-        with self._running, short_turns():
+        with self._running, fast_thread_switching():
             if threading.current_thread() is self._timer:
                 self._guard(work)

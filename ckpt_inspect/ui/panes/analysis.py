@@ -11,7 +11,7 @@ from ...mapping import Mapping
 from ..frontend.board import Board, Data
 from ..state.outline import Outline, Row, searcher, split_by
 from ..state.session import Session
-from .pane import Pane, Reading, button, figure_text, picture
+from .pane import Pane, Reading, button, number_text, picture
 
 
 class AnalysisPane(Pane):
@@ -56,7 +56,7 @@ class AnalysisPane(Pane):
     def largest(self, row: Row, figure: str) -> Data:
         values = (self.records[name][figure] for name in row.names)
         known = [value for value in values if value == value]
-        return {"text": figure_text(max(known)) if known else ""}
+        return {"text": number_text(max(known)) if known else ""}
 
     def badge(self, row: Row) -> str | None:
         return self.records[row.names[0]]["status"] if row.module is None else None
@@ -107,7 +107,7 @@ class DiffPane(AnalysisPane):
             self.on_run()
 
     def on_through(self) -> None:
-        self.on_run()  # first, since it refuses while another job runs
+        self.on_run()  # before toggling, since it raises while another job runs
         self._through_mapping = not self._through_mapping
 
     def analyse(self) -> tuple[Any, dict[str, Data]]:
@@ -140,7 +140,7 @@ class DiffPane(AnalysisPane):
         ]
         if record["status"] == "changed":
             figures = ("differing", "max_abs", "relative", "cosine")
-            facts += [[figure, figure_text(record[figure])] for figure in figures]
+            facts += [[figure, number_text(record[figure])] for figure in figures]
         return {
             "title": record["name"],
             "badge": record["status"],

@@ -9,15 +9,16 @@ from itertools import islice
 
 from ...checkpoint import Checkpoint
 from ...inspection import health, plot_tensor, stats
+from ...inspection.health_check import severity_counts
+from ...inspection.statistics import FIGURES
 from ...naming.parts import classify
 from ...render.tree import KIND_LABELS, amount, composition, dtype_counts
-from ...render.units import plural, shortened, size_text
+from ...render.units import shortened, size_text
 from ..frontend.board import Board, Data
 from ..state.outline import Outline, Row, searcher, split_by
-from .pane import Pane, Reading, button, figure_text, form_of, picture, short_label
+from .pane import Pane, Reading, button, form_of, number_text, picture, short_label
 
 _METADATA_SHOWN = 100
-_FIGURES = ("min", "max", "mean", "std", "norm", "zeros", "nan", "inf")
 
 
 class CheckpointPane(Pane):
@@ -119,7 +120,7 @@ class CheckpointPane(Pane):
             if found["note"]:
                 return {"text": found["note"]}
             return {
-                "figures": [[key, figure_text(found[key])] for key in _FIGURES],
+                "figures": [[key, number_text(found[key])] for key in FIGURES],
                 "image": picture(plot_tensor(checkpoint, name)),
                 "alt": f"Histogram and heat map of {name}",
             }
@@ -135,7 +136,7 @@ class CheckpointPane(Pane):
         for name, *finding in frame[["name", "severity", "problem", "detail"]].to_numpy():
             findings.setdefault(name, []).append(tuple(finding))
         counts = Counter(frame["severity"])
-        found = ", ".join(plural(count, severity) for severity, count in counts.items())
+        found = severity_counts(frame["severity"])
         with self.board.lock:
             self._findings, self.tree = findings, self.tree and not findings
             self.layout, self.columns = "checked", ("Health", *self.columns[1:])

@@ -1,4 +1,4 @@
-"""The draft of one entry: its sources and ops as they are being chosen, not yet applied."""
+"""The entry editor: a draft of one entry's sources and ops, until it is applied."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class Draft:
         return drafted.problem(self._source) or "", str(list(shape))
 
     def _found(self, unused: dict[str, str]) -> list[Candidate]:
-        """Matches of the right size come first, and of those the ones that nothing takes."""
+        """Sources that match the search: those of the target's size first, then unused ones."""
         size = self.entry.size
         best = heapq.nsmallest(
             OPTIONS_SHOWN,

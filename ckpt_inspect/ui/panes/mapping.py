@@ -11,7 +11,7 @@ from ...mapping import OPEN_STATUSES, STATUSES, Entry
 from ...naming.families import split_indices
 from ...render.units import count_text, plural
 from ..frontend.board import Board, Data
-from ..frontend.jobs import Latest
+from ..frontend.jobs import Debouncer
 from ..state.outline import Outline, Row, searcher
 from ..state.session import Session
 from .editor import Draft
@@ -24,7 +24,7 @@ _RANKED_AT_ONCE = 3000  # targets; with more, the row is drawn first and its can
 
 
 class MappingPane(Pane):
-    """What is shown. The actions that change the mapping are in `MappingEditor`."""
+    """Displays the mapping. `actions.editing.MappingEditor` adds the actions that change it."""
 
     title = "Mapping"
     layout = "mapping"
@@ -34,12 +34,12 @@ class MappingPane(Pane):
         self.session, self.mapping = session, session.mapping
         super().__init__(board)
         self.renaming: tuple[str, str] | None = None
-        self.guilty: dict[str, str] = {}
+        self.diverging: dict[str, str] = {}
         self._changed: set[str] = set()
         self._held: set[str] = set()
         self._draft: Draft | None = None
         self._shows_values = False
-        self._ranker = Latest(board.guard, delay=0.1)
+        self._ranker = Debouncer(board.guard, delay=0.1)
         self._counts: Counter[str] = Counter()
         self._values_by_status: Counter[str] = Counter()
         for entry in self.mapping.entries:
@@ -54,7 +54,7 @@ class MappingPane(Pane):
         return sum(self._counts[status] for status in OPEN_STATUSES)
 
     def catch_up(self, targets: Sequence[str], *, hold_selection: bool) -> None:
-        """Follow the session. A row must not vanish while someone is reading it."""
+        """Refresh these targets. `hold_selection` keeps selected rows listed despite the filter."""
         self._held = set(self.selected_names) if hold_selection else set()
         earlier, self.mapping = self.mapping, self.session.mapping
         self.outline.refresh(targets)
@@ -101,7 +101,7 @@ class MappingPane(Pane):
         return describe_row(self.mapping, row)
 
     def flags(self, row: Row) -> list[str]:
-        marks = {"diverges": self.guilty.keys(), "changed": self._changed}
+        marks = {"diverges": self.diverging.keys(), "changed": self._changed}
         found = [flag for flag, names in marks.items() if names and not names.isdisjoint(row.names)]
         return found + super().flags(row)
 
@@ -129,7 +129,7 @@ class MappingPane(Pane):
             "text": f"{share:g}% of {count_text(total)} parameters covered",
             "parts": [[status, values[status]] for status in STATUSES if values[status]],
         }
-        saving = {"restorable": len(self.session.on_offer()), "unsaved": self.session.unsaved}
+        saving = {"restorable": len(self.session.restorable()), "unsaved": self.session.unsaved}
         return {"chips": chips, "meter": meter, **saving}
 
     def tools(self) -> list[Data]:
@@ -144,7 +144,7 @@ class MappingPane(Pane):
 
     @property
     def draft(self) -> Draft | None:
-        """For one selected row; the first tensor of a folded row stands for the others."""
+        """The draft for the one selected row. A folded row is edited through its first tensor."""
         rows = self.selection
         if len(rows) != 1 or rows[0].module is not None:
             return None
@@ -194,7 +194,7 @@ class MappingPane(Pane):
             actions.append(button(label, "spread", "" if taken else "a"))
         if self.session.source.has_values or self.session.target.has_values:
             actions.append(button("Values", "toggle_values", "v", pressed=self._shows_values))
-        lines = [self.guilty.get(entry.target, ""), entry.why]
+        lines = [self.diverging.get(entry.target, ""), entry.why]
         before = self.session.previous
         if before is not None and entry.target in self._changed:
             lines.append(f"Before the last edit: {in_words(before[entry.target])}.")

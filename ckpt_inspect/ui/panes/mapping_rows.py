@@ -28,7 +28,7 @@ def alike(mapping: Mapping, names: list[str]) -> list[list[str]]:
 
 
 def _in_order(mapping: Mapping, names: list[str]) -> list[list[str]]:
-    """Two swapped layers would look right inside `{0..11}`, so they get rows of their own."""
+    """Split off entries whose source indices are out of order, which `{0..11}` would hide."""
     indices = [[split_indices(source)[1] for source in mapping[name].sources] for name in names]
     rising = sorted(indices)
     if indices in (rising, rising[::-1]):

@@ -14,7 +14,7 @@ from ...errors import CheckpointError
 from ...mapping import Entry
 from ...render.units import plural, printable
 from ..frontend.board import Board, Data
-from ..frontend.jobs import Latest
+from ..frontend.jobs import Debouncer
 from ..state.outline import Outline, Row
 
 WINDOW_ROWS = 120
@@ -36,7 +36,7 @@ class Pane:
         self._rows: list[Row] = []
         self._stale = True
         self._cells: WeakKeyDictionary[Row, Data] = WeakKeyDictionary()
-        self._reader = Latest(board.guard, delay=0.05)
+        self._reader = Debouncer(board.guard, delay=0.05)
         self._reading: Hashable = None
         self._values: Data = {}
 
@@ -73,7 +73,7 @@ class Pane:
         return f"Nothing matches “{self.query}”." if self.query else "Nothing here."
 
     def on_shown(self) -> None:
-        """Its tab was chosen."""
+        """Called when the user opens this tab."""
 
     # Rows and the selection
 
@@ -109,7 +109,7 @@ class Pane:
         self._stale = True
 
     def start_afresh(self, filter_name: str) -> None:
-        """The data behind the rows is new."""
+        """Rebuild the outline from new data, clear the selection and set the filter."""
         self.outline = self.make_outline()
         self.on_deselect()
         self.on_filter(filter_name)
@@ -121,7 +121,7 @@ class Pane:
             self._top = self.cursor or 0
 
     def go_to(self, name: str) -> None:
-        """Select the row that holds a name, lifting whatever hides it."""
+        """Select the row that holds a name, clearing any filter, search or fold that hides it."""
         if self._index_of(name) is None:
             self.filter, self.query = "all", ""
             self._query_resets += 1
@@ -140,7 +140,7 @@ class Pane:
         return max((i for i, r in rows if r.module is None and name in r.names), default=None)
 
     def _follow(self, was: Row | None) -> None:
-        """Stay on the same row; when that is gone, the next one has moved into its place."""
+        """Keep the cursor on its row, or at its position if that row is gone."""
         ids = [row.id for row in self._rows]
         if was and was.id in ids:
             self.cursor = ids.index(was.id)
@@ -292,7 +292,7 @@ def short_label(checkpoint: Checkpoint) -> str:
     return Path(checkpoint.label).name if checkpoint.files else checkpoint.label
 
 
-def figure_text(value: float) -> str:
+def number_text(value: float) -> str:
     return f"{int(value):,}" if abs(value) < 1e12 and value == int(value) else f"{value:.4g}"
 
 

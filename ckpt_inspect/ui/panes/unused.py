@@ -1,4 +1,4 @@
-"""Source tensors that no target takes, under their reasons."""
+"""Source tensors that no target takes, grouped by the reason."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Edits on disk as they are made, so that a kernel restart loses none."""
+"""Autosave: each edit is appended to a file, so that a kernel restart loses none."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ DEFAULT_FOLDER = Path(".ipynb_checkpoints")
 
 
 class Journal:
-    """One file for each workbench, one line for each edit; the last word on a target counts.
+    """One file for each workbench, one line for each edit; a target's last entry applies.
 
-    Files are found again by the names and shapes of the pair, so they follow a file that moved.
+    Files are keyed by the pair's tensor names and shapes, so moving a checkpoint loses nothing.
     """
 
     def __init__(self, folder: Path, source: Checkpoint, target: Checkpoint) -> None:
@@ -40,7 +40,7 @@ class Journal:
         }
 
     def record(self, mapping: Mapping, targets: Sequence[str]) -> str:
-        """Returns a warning if that fails, since the edit itself stands."""
+        """Append these targets' entries. A failed write returns a warning instead of raising."""
         self._written.update(targets)
         is_behind, self._is_behind = self._is_behind, True
         try:
@@ -56,12 +56,12 @@ class Journal:
                 "Export the mapping, or give the workbench another folder with autosave=."
             )
         self._is_behind = False
-        if not self.on_offer(mapping):
+        if not self.restorable(mapping):
             self.discard_earlier()
         return ""
 
-    def on_offer(self, mapping: Mapping) -> list[Entry]:
-        """Decisions from earlier workbenches that the mapping lacks."""
+    def restorable(self, mapping: Mapping) -> list[Entry]:
+        """Edits from earlier workbenches that the mapping lacks."""
         return [
             entry
             for name, entry in self._earlier.items()
@@ -91,6 +91,6 @@ def _read(path: Path) -> list[Entry]:
         return []
     entries: list[Entry] = []
     for line in lines:
-        with suppress(ValueError, TypeError, CheckpointError):  # a line cut short by a kill
+        with suppress(ValueError, TypeError, CheckpointError):  # truncated by a crash
             entries += file.from_rows([(row, None) for row in json.loads(line)], "")["entries"]
     return entries

@@ -1,4 +1,4 @@
-"""Ops as people type them, one to a line: `slice(axis=0, start=0, stop=768)`."""
+"""The ops editor's text form, one op to a line: `slice(axis=0, start=0, stop=768)`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _written(op: Op) -> str:
 
 
 def read_ops(text: str) -> Ops:
-    """Also takes the JSON of a mapping file. The text is parsed, never run."""
+    """Parse the text form, or the JSON of a mapping file. Nothing is executed."""
     if text.lstrip().startswith(("[", "{")):
         return parse_ops(parse_json(text, "The ops"))
     ops: list[Op] = []

@@ -39,7 +39,7 @@ class Row:
         return folded(self.names) if self.module is None else self.module
 
     def placed(self, depth: int, prefix: str) -> Row:
-        """This row in a tree. It stays the same object, by which its cells are remembered."""
+        """This row at a depth in the tree. The object is reused, since it keys the cell cache."""
         if self._placed is None or (self._placed.depth, self._placed.prefix) != (depth, prefix):
             self._placed = Row(self.names, self.odd, None, depth, prefix)
         return self._placed
@@ -49,7 +49,7 @@ Placed = tuple[list[str], Row]
 
 
 def name_parts(label: str) -> list[str]:
-    """Each part with the separator after it. A name of absurd depth keeps its tail whole."""
+    """Each part with the separator after it. Beyond 24 levels, the rest is one part."""
     return _AFTER_SEPARATOR.split(label, maxsplit=24)
 
 
@@ -64,7 +64,7 @@ def split_by(key: Callable[[str], Hashable]) -> Split:
 
 
 class Outline:
-    """`split` parts a family into the groups that look alike; each group is one folded row."""
+    """`split` divides a tensor's repeats into groups that look alike, each one folded row."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Outline:
         tree: bool = False,
         heading: Callable[[str], str] | None = None,
     ) -> list[Row]:
-        """The groups that pass `where`, cut down to the names `among`."""
+        """Rows for the groups that pass `where`, restricted to the names in `among`."""
         groups = list(self.groups() if where is None else filter(where, self.groups()))
         if among is not None:
             groups = [row for group in groups for row in _narrowed(group, among)]
@@ -117,9 +117,9 @@ class Outline:
             return [Row(names)]
         groups = self._split(names)
         usual = max(groups, key=len)
-        has_norm = len(usual) > len(names) / 2
+        has_majority = len(usual) > len(names) / 2
         return [
-            Row(group, has_norm and group is not usual and self._comparable(usual[0], group[0]))
+            Row(group, has_majority and group is not usual and self._comparable(usual[0], group[0]))
             for group in groups
         ]
 

@@ -1,4 +1,4 @@
-"""One port in progress: the mapping, its history and its journal. Knows nothing of widgets."""
+"""The mapping being edited, with its undo history and its autosave journal."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Step:
-    """The mapping after an edit. `followed` is what proposing again changed besides."""
+    """The mapping after an edit.
+
+    `edited` are the targets that the edit changed, `followed` those that proposing again changed,
+    and `highlighted` those to report, if not all of `edited`. `given` is the user's own mapping.
+    """
 
     mapping: Mapping
     label: str = ""
@@ -31,12 +35,12 @@ class Step:
     pending: bool = False
     failure: str = ""
     given: Mapping | None = field(default=None, repr=False)
-    chief: Sequence[str] = ()
+    highlighted: Sequence[str] = ()
 
     @property
     def subject(self) -> Sequence[str]:
-        """What the edit is about: a repair also confirms much else, which would bury it."""
-        return self.chief or self.edited
+        """The targets to report: for a repair, those repaired and not all that it confirmed."""
+        return self.highlighted or self.edited
 
 
 class Session:
@@ -79,7 +83,10 @@ class Session:
         return self._undone[-1] if self._undone else None
 
     def candidates(self, target: str, *, wait: bool) -> list[Candidate] | None:
-        """A mapping from a file ranks none until we have proposed. To `wait`, release `lock`."""
+        """Ranked candidates. A loaded mapping has None until a proposal has been made.
+
+        `wait` makes that proposal; the caller must not hold `lock`.
+        """
         step = self.step
         try:
             return step.mapping.candidates(target)
@@ -134,19 +141,19 @@ class Session:
         self._edit("Renamed", lambda mapping: mapping.rename(source_pattern, target_pattern))
 
     def restore(self) -> None:
-        entries = self.on_offer()
+        entries = self.restorable()
         self._edit("Restored", lambda mapping: mapping.with_entries(entries))
 
-    def on_offer(self) -> list[Entry]:
-        return self.journal.on_offer(self.mapping) if self.journal else []
+    def restorable(self) -> list[Entry]:
+        return self.journal.restorable(self.mapping) if self.journal else []
 
-    def adopt(self, mapping: Mapping, label: str, chief: Sequence[str] = ()) -> None:
-        """Take a whole mapping as it is, without proposing again."""
+    def adopt(self, mapping: Mapping, label: str, highlighted: Sequence[str] = ()) -> None:
+        """Replace the whole mapping, without proposing again."""
         with self.lock:
             fitted = self._fitted(mapping)
             retyped = [e.target for e in fitted.entries if e.dtype != self.mapping[e.target].dtype]
             edited = list(dict.fromkeys([*fitted.changes(self.mapping), *retyped]))
-            self._push(Step(fitted, label, edited, given=fitted, chief=chief))
+            self._push(Step(fitted, label, edited, given=fitted, highlighted=highlighted))
 
     def undo(self) -> None:
         with self.lock:
@@ -215,13 +222,13 @@ class Session:
     # Proposing again
 
     def settle(self) -> None:
-        """Propose the rest again, if an edit still waits for that. Call it without `lock`."""
+        """Propose the unsettled entries again, if an edit is pending. Call it without `lock`."""
         with self._proposing:
             while (step := self.step).pending:
                 try:
                     mapping = self._proposed_after(step)
                     result = replace(step, mapping=mapping, followed=mapping.changes(step.mapping))
-                except Exception as error:  # the edit stands, and must stay within reach
+                except Exception as error:  # keep the edit, and report the failure
                     _log.exception("Proposing again failed")
                     result = replace(step, failure=str(error))
                 with self.lock:
@@ -233,7 +240,7 @@ class Session:
         proposed = self._propose(step.mapping)
         if step.given is None:
             return proposed
-        # Where a given mapping differs from our own proposal, its maker knew something more.
+        # Keep the given mapping's entries where they differ from the matcher's own proposal.
         differing = step.given.changes(self._baseline_of(step.given))
         pinned = (step.mapping[name] for name in differing)
         return proposed.with_entries(entry for entry in pinned if entry.status != "unmapped")

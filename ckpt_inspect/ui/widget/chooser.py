@@ -12,21 +12,18 @@ from typing import Any
 import ipywidgets as widgets
 
 from ...errors import CheckpointError
+from ...formats import registry
 from ...naming.families import natural_key
 from ...render.units import printable
 from .example import example_pair
 from .static_summary import StaticSummary
 
-_SUFFIXES = (
-    *(".ckpt", ".pth", ".pt", ".bin", ".safetensors", ".pdparams", ".index", ".h5", ".keras"),
-    *(".msgpack", ".npz", ".weights", ".onnx", ".gguf", ".listing.json"),
-)
 _FOLDERS_SEARCHED = 200
 _FILES_OFFERED = 500
 
 
 class Chooser(widgets.VBox):
-    """Once a pair is open, it stands for that workbench: `mapping`, `keep` and so on."""
+    """Once a pair is open, attributes such as `mapping` are forwarded to its workbench."""
 
     def __init__(self, open_pair: Callable[..., Any]) -> None:
         self._open_pair = open_pair
@@ -81,7 +78,7 @@ class Chooser(widgets.VBox):
         self._message.value = "Opening…"
         try:
             bench = self._open_pair(*pair())
-        except Exception as error:  # Jupyter would drop it unseen
+        except Exception as error:  # Jupyter hides a callback's exceptions
             text = "<br>".join(html.escape(printable(line)) for line in str(error).splitlines())
             style = "color:var(--jp-error-color1,#c0272d)"
             self._message.value = (
@@ -93,8 +90,9 @@ class Chooser(widgets.VBox):
 
 
 def _checkpoints_here() -> Iterator[str]:
+    suffixes = (*registry.readable_suffixes(), ".listing.json")
     for folder, below, files in islice(os.walk("."), _FOLDERS_SEARCHED):
         near = len(Path(folder).parts) < 2
         below[:] = [name for name in below if near and not name.startswith(".")]
-        paths = (str(Path(folder, name)) for name in files if name.endswith(_SUFFIXES))
+        paths = (str(Path(folder, name)) for name in files if name.endswith(suffixes))
         yield from filter(str.isprintable, paths)

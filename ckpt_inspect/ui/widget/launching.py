@@ -1,4 +1,4 @@
-"""`ci.workbench`: which widget its arguments ask for."""
+"""`ci.workbench`: check the arguments and open the matching widget."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from ... import opening
 from ...checkpoint import Checkpoint, Tensor
 from ...errors import CheckpointError, nearest
 from ...frameworks import live_checkpoint
-from ...inspection.training_run import series_in
+from ...inspection.training_run import local_folder, series_in
 from ...mapping import Mapping
-from ..frontend.jobs import short_turns
+from ..frontend.jobs import fast_thread_switching
 from ..state.journal import DEFAULT_FOLDER, Journal
 from ..state.session import Session
 from .chooser import Chooser
@@ -56,7 +56,7 @@ def workbench(
         return _inspector(source)
     if models is None and inputs is not None:
         models = source, target
-    if models is not None and (inputs is None or not all(map(_is_model, models))):
+    if models is not None and (inputs is None or not _are_two_models(models)):
         raise CheckpointError(
             "Verifying needs inputs=(x,) and two live models: give them as the source and the "
             "target, or as models=(source_model, target_model)."
@@ -69,12 +69,13 @@ def workbench(
     folder = DEFAULT_FOLDER if isinstance(autosave, bool) else Path(autosave)
     journal = Journal(folder, source, target) if autosave else None
     session = Session(source, target, given, hints=hints, journal=journal)
-    with short_turns():
+    with fast_thread_switching():
         return Workbench(session, models, inputs)
 
 
-def _is_model(thing: Any) -> bool:
-    return callable(thing) and live_checkpoint(thing) is not None
+def _are_two_models(models: Any) -> bool:
+    is_pair = isinstance(models, tuple | list) and len(models) == 2
+    return is_pair and all(live_checkpoint(model) is not None for model in models)
 
 
 def _target_of(mapping: Mapping) -> Checkpoint:
@@ -83,7 +84,7 @@ def _target_of(mapping: Mapping) -> Checkpoint:
 
 
 def _inspector(source: Any) -> Inspector:
-    if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
+    if folder := local_folder(source):
         run = max(series_in(folder).values(), key=len, default={})
         if len(run) > 1:
             return Inspector.of_run(folder, list(run.values())[-1])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..frontend.jobs import short_turns
+from ..frontend.jobs import fast_thread_switching
 
-# The style hides JupyterLab's "model not found", for which the caption stands in.
+# The style hides JupyterLab's "model not found", which the caption replaces.
 _CAPTION = (
     "<style>.jp-OutputArea-child:has(+ * .ci-saved) > .jupyter-widgets:not(:has(*))"
     "{display:none}</style><em>A saved summary. Run the cell to open the workbench.</em>"
@@ -15,7 +15,7 @@ _CAPTION = (
 
 
 class StaticSummary:
-    """An output of its own, since on a new kernel JupyterLab drops all of a widget's output."""
+    """A separate cell output, since JupyterLab drops a widget's own output on a new kernel."""
 
     def __init__(self, html: Callable[[], str]) -> None:
         self.html = html
@@ -24,7 +24,7 @@ class StaticSummary:
     def display_after(self, widget: Any) -> None:
         from IPython.display import display
 
-        with short_turns():
+        with fast_thread_switching():
             display(widget._repr_mimebundle_(), raw=True)
             handle = display(self._bundle(), raw=True, display_id=True)
         if handle is not None:

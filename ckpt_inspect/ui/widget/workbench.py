@@ -1,4 +1,4 @@
-"""The assembled widgets, and the Python calls that stand behind their buttons."""
+"""The workbench widgets, with a Python method for each action."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Inspector(widgets.VBox):
         self._summary.display_after(self)
 
     def close(self) -> None:
-        """ipywidgets holds every open widget, and through this one its checkpoints and models."""
+        """Close the children too, or ipywidgets keeps the checkpoints and models alive."""
         for child in self.children if self.comm else ():
             _close(child)
         super().close()
@@ -131,7 +131,7 @@ class Workbench(Inspector):
             self._session.set_ops(target, ops, siblings)
 
     def confirm(self, *targets: str, siblings: bool = False) -> None:
-        """Settle targets, by name or pattern, as they stand."""
+        """Confirm targets, by name or pattern, with their current sources and ops."""
         with self._editing():
             self._session.confirm(targets, siblings)
 
@@ -159,7 +159,7 @@ class Workbench(Inspector):
             self._session.redo()
 
     def restore(self) -> None:
-        """Take back the edits that an earlier kernel made on this pair."""
+        """Reapply the autosaved edits that an earlier kernel made on this pair."""
         with self._editing():
             self._session.restore()
 
@@ -184,7 +184,7 @@ class Workbench(Inspector):
         return self._files.convert(out, **options)
 
     def verify(self) -> Result:
-        """`ci.verify` on the current mapping. Selects the guilty row and returns the result."""
+        """`ci.verify` on the current mapping. Selects the first diverging entry, if any."""
         return self._need_verifier().verify()
 
     def repair(self) -> None:
@@ -201,7 +201,7 @@ class Workbench(Inspector):
 
     @contextmanager
     def _editing(self) -> Iterator[None]:
-        """Unlike a click, a call waits for proposals: a notebook runs the same each time."""
+        """Wait for the proposal after an edit from Python, so that a notebook is reproducible."""
         self._session.settle()
         yield
         self._pane.proposer.cancel()

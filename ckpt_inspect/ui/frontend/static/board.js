@@ -1,4 +1,4 @@
-// The widget: draws what the kernel describes, and sends it what people do.
+// The widget: renders the state that the kernel publishes, and sends it the user's actions.
 
 import { detailPanel, valuesPanel } from "./details.js";
 import { button, field, h, number, patch, sign } from "./dom.js";
@@ -42,7 +42,7 @@ class View {
       valuesPanel(values) || "",
       this.noticeBar(notice),
     ]);
-    // Keys must go on working when the control that had the focus is gone.
+    // Refocus if the focused control was removed or disabled, so that shortcuts still work.
     if (focused && (!focused.isConnected || focused.disabled)) {
       this.table.element.focus({ preventScroll: true });
     }

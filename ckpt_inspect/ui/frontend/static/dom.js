@@ -70,7 +70,7 @@ export const sign = (status) =>
 export const badge = (status) =>
   status && h("span.ci-badge", { "data-status": status }, sign(status), status);
 
-// The end of a name says most, so a long one is cut at its start. Ranges are set apart.
+// A tensor name, truncated at its start if long, with ranges such as {0..11} highlighted.
 export function name(text, title = text) {
   const pieces = text.split(/(\{[^{}]+\})/);
   const marked = pieces.map((piece, index) => (index % 2 ? h("span.ci-range", {}, piece) : piece));

@@ -1,4 +1,4 @@
-// The keyboard. Letters go to the kernel, which is never behind on what is selected.
+// Keyboard shortcuts. Letters go to the kernel, since the browser's selection can be stale.
 
 import { h } from "./dom.js";
 
@@ -30,8 +30,8 @@ export function helpPanel() {
   return h("dl.ci-help", { "aria-label": "Keys" }, keys);
 }
 
-// Jupyter would add a cell on `a` and delete this one on `d d`, unless the very element that has
-// the focus objects. Saving and running cells stay Jupyter's.
+// Jupyter would add a cell on `a` and delete this one on `d d`, unless the focused element itself
+// suppresses its shortcuts. Those that save and run cells are left on.
 export function claimKey({ target, key, ctrlKey, metaKey, shiftKey }, root) {
   if (!(root.closest(".ci-workbench") ?? root).contains(target)) return;
   const ours = ctrlKey || metaKey ? /^([ayz]|Enter)$/i.test(key) : !(shiftKey && key === "Enter");

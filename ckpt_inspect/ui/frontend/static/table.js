@@ -124,7 +124,7 @@ export class Table {
     this.fetch(table);
   }
 
-  // Ask for rows before they are missed.
+  // Prefetch the rows around the visible ones.
   fetch(table) {
     const first = Math.max(0, this.top - ASK_WITHIN_ROWS);
     const last = Math.min(table.total, this.top + this.pageRows + ASK_WITHIN_ROWS);

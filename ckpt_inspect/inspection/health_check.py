@@ -1,9 +1,10 @@
-"""The health check."""
+"""The health check: NaN, Inf, constant and duplicate tensors, and failed checksums."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import astuple
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, is_float
 from ..errors import CheckpointError
 from ..naming.parts import classify
+from ..render.units import plural
 from ..storage import Checksum, RawBytes
 from .scanning import Progress, need_values, reporting, same_bytes
 from .statistics import Summary, summarize
@@ -67,6 +69,12 @@ def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
+def severity_counts(severities: Iterable[str]) -> str:
+    """`2 errors, 1 note`; empty if there are none."""
+    counts = Counter(severities)
+    return ", ".join(plural(counts[kind], kind) for kind in SEVERITIES if counts[kind])
+
+
 def _damage(tensor: Tensor, verified: set[Checksum]) -> Iterator[Finding]:
     for checksum in set(tensor.checksums) - verified:
         verified.add(checksum)
@@ -101,7 +109,7 @@ def _copies(tensor: Tensor, earlier: list[Tensor], kind: str) -> Iterator[Findin
             yield Finding(tensor.name, "note", "tied", f"shares its bytes with {other.name}")
             return
         if same_bytes(tensor, other):
-            # Masks repeat, and the average of a frozen weight is that weight.
+            # Copies are normal for masks, and for the EMA of a frozen weight.
             severity = "warning" if kind == "weights" and is_float(tensor.dtype) else "note"
             yield Finding(tensor.name, severity, "identical", f"same values as {other.name}")
             return
