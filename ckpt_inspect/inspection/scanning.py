@@ -14,7 +14,7 @@ from ..conversion.planning import view_of
 from ..conversion.recipe import recipe_of
 from ..dtypes import Array, numpy_dtype
 from ..errors import CheckpointError
-from ..frameworks import live_checkpoint
+from ..frameworks import is_model
 from ..naming.patterns import matching
 from ..storage import Computed
 
@@ -94,9 +94,8 @@ def chosen(checkpoint: Checkpoint, include: Patterns) -> list[Tensor]:
 
 def listed_checkpoints(thing: Any) -> list[Any]:
     """The items of a list of checkpoints. What `ci.open` reads as one checkpoint stays whole."""
-    if isinstance(thing, str | bytes | Mapping) or not isinstance(thing, Iterable):
-        return [thing]
-    if live_checkpoint(thing) is not None:  # a Sequential is iterable too
+    is_one = isinstance(thing, str | bytes | Mapping) or is_model(thing)  # iterable, all of them
+    if is_one or not isinstance(thing, Iterable):
         return [thing]
     items = list(thing)
     return [items] if any(map(_is_tensor, items)) else items

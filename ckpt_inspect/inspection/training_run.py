@@ -146,4 +146,5 @@ def _steps(rows: list[tuple[str, str, Tensor]], progress: Progress) -> Iterator[
             overall = recent if first is previous else distance(first, tensor)
             figures = math.sqrt(overall.b), recent.relative, overall.relative, recent.nonfinite_b
             previous = tensor
-        yield index, Step(*rows[index][:2], tensor.name, *figures)
+        title, label, _ = rows[index]
+        yield index, Step(title, label, tensor.name, *figures)

@@ -101,6 +101,18 @@ def test_edits_are_offered_back_to_the_next_workbench(bench):
     assert Screen(pairs.bench()).board.head["restorable"] == 5
 
 
+def test_edits_saved_by_the_first_release_are_restored():
+    saved = Path(__file__).parents[1] / "fixtures/v1.workbench-edits.jsonl"
+    Path("workbench-20162a17a208332f-1-2a07a1.jsonl").write_bytes(saved.read_bytes())
+    bench = pairs.bench(autosave=".")
+    bench.restore()
+    mapping = bench.mapping
+    assert (mapping["head.weight"].status, mapping["head.weight"].why) == ("keep", "Kept by hand.")
+    assert mapping["places.table"].ops == ({"op": "fill", "value": 1, "shape": [10, 8]},)
+    assert mapping["h.0.attn.o.weight"].ops == ({"op": "transpose", "axes": [1, 0]},)
+    assert mapping.counts()["confirmed"] == 3
+
+
 def test_an_unanswered_offer_outlives_new_edits_until_it_is_discarded(bench):
     bench.keep("head.weight")
     pairs.bench().keep("places.table")

@@ -10,16 +10,17 @@ from typing import Any
 from ... import opening
 from ...checkpoint import Checkpoint, Tensor
 from ...errors import CheckpointError, nearest
-from ...frameworks import live_checkpoint
+from ...frameworks import is_model
 from ...inspection.training_run import local_folder, series_in
 from ...mapping import Mapping
+from ...matcher import propose
 from ..frontend.jobs import fast_thread_switching
 from ..state.journal import DEFAULT_FOLDER, Journal
 from ..state.session import Session
 from .chooser import Chooser
 from .workbench import Inspector, PathLike, Workbench
 
-_HINTS = ("rename", "include", "exclude", "order", "values")
+_HINTS = [name for name in propose.__kwdefaults__ or () if name != "start"]
 
 
 def workbench(
@@ -45,6 +46,8 @@ def workbench(
             f"ci.workbench takes no {unknown[0]}=.{nearest(unknown[0], _HINTS)} For options of "
             "opening, such as key=, give it the result of ci.open."
         )
+    if not isinstance(autosave or False, bool | str | os.PathLike):
+        raise CheckpointError(f"autosave takes True, False or a folder, not {autosave!r}.")
     if source is None:
         if target is not None:
             raise CheckpointError("A target needs a source: ci.workbench(source, target).")
@@ -66,7 +69,7 @@ def workbench(
         raise CheckpointError(f"mapping= takes a ci.Mapping or a path, not {type(given).__name__}.")
     target = _target_of(given) if target is None and given is not None else opening.open(target)
     source = opening.open(source, like=target)
-    folder = DEFAULT_FOLDER if isinstance(autosave, bool) else Path(autosave)
+    folder = Path(autosave) if isinstance(autosave, str | os.PathLike) else DEFAULT_FOLDER
     journal = Journal(folder, source, target) if autosave else None
     session = Session(source, target, given, hints=hints, journal=journal)
     with fast_thread_switching():
@@ -75,7 +78,7 @@ def workbench(
 
 def _are_two_models(models: Any) -> bool:
     is_pair = isinstance(models, tuple | list) and len(models) == 2
-    return is_pair and all(live_checkpoint(model) is not None for model in models)
+    return is_pair and all(map(is_model, models))
 
 
 def _target_of(mapping: Mapping) -> Checkpoint:
