@@ -3,19 +3,18 @@
 import argparse
 import random
 import time
-from pathlib import Path
 from statistics import mean, median
 
 import ckpt_inspect as ci
 
-from .cases import load_cases, score, true_entry
+from .cases import PAIRS, load_cases, score, true_entry
 from .perturbations import PERTURBATIONS
 
 CORRECTIONS = 3
 
 
 def corrections_needed(case, mapping):
-    """A person corrects the first wrong row and proposes again."""
+    """How often a user must correct the first wrong row and propose again; None if too often."""
     for count in range(CORRECTIONS + 1):
         wrong = score(case, mapping).wrong
         if not wrong:
@@ -56,7 +55,7 @@ def row_of(label, cases, misses):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", default=[Path(__file__).with_name("pairs")])
+    parser.add_argument("folders", nargs="*", default=[PAIRS])
     parser.add_argument("--only", default="", help="cases whose name holds this text")
     parser.add_argument("--perturbation", default="", help="perturbations that hold this text")
     parser.add_argument("--misses", action="store_true", help="show a wrong entry of each case")

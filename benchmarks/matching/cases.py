@@ -11,6 +11,8 @@ from ckpt_inspect.mapping import Entry
 from ckpt_inspect.ops import parse_ops
 from ckpt_inspect.ops.simplify import agree
 
+PAIRS = Path(__file__).with_name("pairs")
+
 
 @dataclass
 class Case:

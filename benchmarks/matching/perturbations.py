@@ -1,4 +1,4 @@
-"""Make a case harder without changing what is true."""
+"""Changes to a case's source that make it harder, with the true mapping updated to match."""
 
 import re
 from dataclasses import replace

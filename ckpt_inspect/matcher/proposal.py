@@ -38,8 +38,8 @@ def propose(
 ) -> Mapping:
     """Propose where each target tensor comes from. Both sides are anything that `open` takes.
 
-    start: a mapping whose confirmed and kept entries stay, and pin the rest. It can be one
-        made for a smaller model of the same kind.
+    start: a mapping whose confirmed and kept entries stay, and are applied to similar layers.
+        It can be one made for a smaller model of the same kind.
     rename: source names, prefixes or patterns (`layers.{i}.*`) with the target's for them, as a
         dict or a CSV file of two columns.
     include, exclude: names, prefixes or patterns of the source tensors to use or to pass over.

@@ -132,9 +132,10 @@ def _by_pattern(source: Checkpoint, old: str, new: str) -> dict[str, str]:
 
 
 def _read_table(path: Path) -> list[tuple[str, str, str]]:
+    titles = vocabulary.SOURCE_COLUMNS | vocabulary.TARGET_COLUMNS
     rows = [
         (line, [cell.strip() for cell in cells])
-        for line, cells in records(read_text(path), str(path), _SOURCE_HEADS | _TARGET_HEADS)
+        for line, cells in records(read_text(path), str(path), titles)
     ]
     columns = (0, 1)
     for index, (_, cells) in enumerate(rows[: settings.HEADER_ROWS]):
