@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import sys
+from abc import ABCMeta
 from collections.abc import Iterator
 from functools import cache, partial
 from importlib import import_module
@@ -40,7 +41,7 @@ def adapters() -> dict[str, type[Adapter]]:
         found.name: found
         for file in files
         for found in vars(file).values()
-        if isinstance(found, type) and Adapter in found.__mro__ and "name" in vars(found)
+        if isinstance(found, ABCMeta) and issubclass(found, Adapter) and "name" in vars(found)
     }
 
 

@@ -1,4 +1,4 @@
-"""Two live models under test: load the target, compare, repair, and go round again."""
+"""The loop of `verify`: load the target, record, compare, explain, repair, and repeat."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from .recording.runner import Run, Runner, summary
 from .recording.trace import Trace
 from .repairing.alternatives import Alternative
 from .repairing.confirmation import proven
-from .repairing.detours import netted
+from .repairing.detours import merge_detours
 from .repairing.search import Search
 from .reporting.notes import has_constant_inputs, notes_on
 from .reporting.result import Result
@@ -61,7 +61,7 @@ class Session:
             if problems and not found:
                 raise self.loader.refusal(problems)
             if passes:
-                found = netted(found, start, self.mapping)
+                found = merge_detours(found, start, self.mapping)
             if has_constant_inputs(self.source_trace):
                 repairs = (e for e in self.mapping.entries if e.is_filled and e != start[e.target])
                 self.mapping = self.mapping.with_entries(
@@ -75,7 +75,10 @@ class Session:
         return Result(compared(first), found, notes, self.mapping, start, passes)
 
     def _usable(self, mapping: Mapping) -> tuple[Mapping, dict[str, str]]:
-        """A few broken or missing entries are faults like others: their tensors are unloaded."""
+        """The mapping with broken and missing entries left unmapped, and their problems.
+
+        If more than half are broken, it is refused.
+        """
         problems = self.loader.problems(mapping)
         if 2 * len(problems) > len(mapping) or any("no memory" in p for p in problems.values()):
             raise self.loader.refusal(problems)
@@ -113,7 +116,7 @@ class Session:
 
     def _run(self) -> None:
         self.run: Run = self.target.run()
-        # A target that fails once under way has diverged; one that fails at once has bad inputs.
+        # A failure after some layer finished is a divergence. An earlier one means bad inputs.
         if not self.run.failure or not any(call.outputs for call in self.run.trace.calls):
             self.run.finished()
         self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
@@ -154,7 +157,7 @@ class Session:
             run=self.run,
             runner=self.target,
             loader=self.loader,
-            second_opinion=lambda: self._fresh_proposal,
+            propose=lambda: self._fresh_proposal,
             deadline=deadline,
         ).find()
         if not steps and time.monotonic() > deadline and self.repair_seconds > 0:

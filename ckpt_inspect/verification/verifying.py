@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import abc
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -40,12 +40,14 @@ def verify(
     `inputs` is a tuple of arrays, or a dict of keyword inputs. Without a mapping, one is proposed,
     with the order of execution as evidence. Both models are left as they were.
     """
+    if not isinstance(repair_seconds, SupportsFloat):
+        raise CheckpointError(f"`repair_seconds` must be a number, not {repair_seconds!r}.")
     mapping = None if mapping is None else as_mapping(mapping)
     source = Runner(adapter_for(source_model, "source_model"), inputs, kwargs)
     given = (inputs, kwargs) if target_inputs is None else (target_inputs, None)
     target = Runner(target_adapter_for(target_model, "target_model"), *given)
     with np.errstate(all="ignore"):  # masks and broken ports hold infinities
-        return Session(source, target, repair_seconds).result(mapping)
+        return Session(source, target, float(repair_seconds)).result(mapping)
 
 
 def compare_traces(source: Any, target: Any, mapping: MappingLike = None) -> Result:
@@ -53,7 +55,7 @@ def compare_traces(source: Any, target: Any, mapping: MappingLike = None) -> Res
 
     The target must have been recorded with its weights loaded. No framework is needed.
     """
-    ours, theirs = _as_trace(target), _as_trace(source)
+    ours, theirs = _as_trace(target, "target"), _as_trace(source, "source")
     if mapping is not None:
         mapping = as_mapping(mapping)
     elif ours.weights and theirs.weights:
@@ -74,14 +76,14 @@ def compare_traces(source: Any, target: Any, mapping: MappingLike = None) -> Res
         return Result(compared(comparison), [found] if found else [], notes_on(comparison, found))
 
 
-def _as_trace(thing: Any) -> Trace:
+def _as_trace(thing: Any, argument: str) -> Trace:
     if isinstance(thing, str | os.PathLike):
         return Trace.load(thing)
     if isinstance(thing, abc.Mapping):
         return Trace.from_arrays(thing)
     if not isinstance(thing, Trace):
         raise CheckpointError(
-            f"A trace, its path or a dict of arrays is needed, not a {type(thing).__name__}. "
-            "ci.record(model, inputs) makes one."
+            f"`{argument}` must be a trace, its path or a dict of arrays, "
+            f"not a {type(thing).__name__}. ci.record(model, inputs) makes a trace."
         )
     return thing

@@ -11,14 +11,14 @@ import numpy as np
 
 from ...dtypes import Array, Shape
 from ...ops.fitting import squeezed
-from .tolerance import GROSS, error, numbers
+from .tolerance import GROSS, as_floats, error
 
 SAMPLED_ROWS = 64
 MOST_COLUMN_PAIRS = 1 << 30
 
 
 class Alignment(NamedTuple):
-    """The expected values in the layout of those found. `layout` says what that took."""
+    """The expected values in the layout of those found. `layout` says how they were moved."""
 
     error: float
     expected: Array
@@ -41,8 +41,8 @@ def align(found: Array, expected: Array, enough: float, *, shuffled: bool = Fals
         if best.error <= max(enough, GROSS):
             return best
     if shuffled:
-        values = np.sort(numbers(expected), None)
-        if (distance := error(np.sort(numbers(found), None), values)) <= enough:
+        values = np.sort(as_floats(expected), None)
+        if (distance := error(np.sort(as_floats(found), None), values)) <= enough:
             return Alignment(distance, found, SHUFFLED)
     return best
 
@@ -61,19 +61,19 @@ def _arrangements(array: Array, shape: Shape) -> Iterator[tuple[Array, str]]:
     if len(have) != len(want) and array.ndim > 2:  # moved, then flattened
         for move in ((1, -1), (-1, 1), (0, 1)):
             yield np.moveaxis(array, *move).reshape(shape), MOVED
-    if len(have) < len(want) and len(shape) > 2:  # the same, seen from the other side
+    if len(have) < len(want) and len(shape) > 2:  # flattened in the source, and moved in the target
         for move in ((1, -1), (-1, 1), (0, 1)):
             moved = np.moveaxis(np.broadcast_to(False, shape), *move).shape
             yield np.moveaxis(array.reshape(moved), *move[::-1]), MOVED
 
 
 def align_channels(found: Array, pool: Sequence[Array], enough: float) -> Alignment | None:
-    """Give each channel its nearest in the pool: for layers that are split, fused or permuted."""
+    """Match each channel to its nearest in `pool`, for layers that are split, fused or permuted."""
     best = None
     if not found.size:
         return None
     for axes in _channel_orders(found.ndim):
-        turned = numbers(found).transpose(axes)
+        turned = as_floats(found).transpose(axes)
         table = turned.reshape(-1, turned.shape[-1])
         for choice in range(3):
             tables = [t for array in pool if (t := _table(array, choice, len(table))) is not None]
@@ -103,7 +103,7 @@ def _table(array: Array, choice: int, rows: int) -> Array | None:
     orders = _channel_orders(array.ndim)
     if choice >= len(orders) or array.size != rows * array.shape[orders[choice][-1]]:
         return None
-    return numbers(array).transpose(orders[choice]).reshape(rows, -1) if array.size else None
+    return as_floats(array).transpose(orders[choice]).reshape(rows, -1) if array.size else None
 
 
 def _equal_part(table: Array, pool: Array, enough: float) -> Array | None:

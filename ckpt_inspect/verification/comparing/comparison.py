@@ -1,7 +1,7 @@
-"""Walk the target's run, hold each layer against its partners, and find the first divergence.
+"""Compare each layer of the target with its partners, and find the first divergence.
 
-Ports differ harmlessly too: a scale folded into a weight, a bias folded into the next norm. Such a
-difference is gone again by the end of a module around it, which is how it is told from a fault.
+A layer's partners are the source layers whose tensors it takes. A harmless difference, such as a
+scale folded into a weight, cancels out by the end of an enclosing module, and is not a fault.
 """
 
 from __future__ import annotations
@@ -18,19 +18,19 @@ from ...ops import KINDS
 from ..recording.calls import Call, Point
 from ..recording.trace import Trace
 from .alignment import MOVED, SHUFFLED, Alignment
-from .output_checks import hidden_error, is_near_tie
+from .output_checks import is_near_tie, small_channel_error
 from .output_pairs import paired_outputs
 from .reference import PERMUTING, Entries, Match, Reference, containers_of, layers_of
-from .tolerance import is_whole, mass
+from .tolerance import is_integer, l1_norm
 
 NOISE_MARGIN = 3  # how far above the measured effect of rounding an error may be
-HEALED = 1e-4  # the share of a harmless difference that may be left of it
-RANKED = 4  # how many of the last values an index may have been chosen from
+RESIDUE = 1e-4  # the share of a difference that may remain once it has cancelled out
+RANKED = 4  # how many of the last values are searched for the scores behind a returned index
 
 
 @dataclass
 class Row:
-    """One value of the target against the source's. `before` is the largest error until here."""
+    """One value of the target against the source's. `before` is the largest earlier error."""
 
     point: Point
     value: Array
@@ -74,7 +74,7 @@ class Comparison:
 
     def partners(self, call: Call, within: float, edits: Entries | None = None) -> list[Call]:
         if self.entries is None:
-            paths = self._namesakes.get(call.path, [])
+            paths = self._paired_by_name_or_order.get(call.path, [])
         else:
             paths = self.reference.partner_paths(self.entries_of(call, edits))
         return self.reference.pair(call, self.trace.calls_at[call.path].index(call), paths, within)
@@ -92,7 +92,7 @@ class Comparison:
             return match
         if match and side == "input" and _is_padded(value, match.expected, within):
             return None
-        is_judged = match is not None and self._speaks_for(point, partners)
+        is_judged = match is not None and self._is_boundary(point, partners)
         if side == "output" or not is_judged:
             # The two layers may end at different places: one may hold its activation.
             since = self.reference.trace.positions[Point(partners[0], "input")] if is_judged else -1
@@ -107,7 +107,7 @@ class Comparison:
 
     @cached_property
     def first(self) -> Row | None:
-        """The first row that differs for good. The walk goes no further than it has to."""
+        """The first row whose difference does not cancel out. Later rows are not computed."""
         for row in self._walk:
             self.rows.append(row)
             if not row.agrees:
@@ -136,7 +136,7 @@ class Comparison:
         given = root.outputs if outputs is None else outputs
         pairs, note = paired_outputs(given, end.call.outputs, allowed, has_moved=has_moved)
         self._note(note)
-        pairs = self._scrutinised(given, pairs, allowed)
+        pairs = self._checked_outputs(given, pairs, allowed)
         return [
             Row(Point(root, "output"), given[place], Match(*found, end), allowed, before, place)
             for place, found in pairs.items()
@@ -146,16 +146,16 @@ class Comparison:
         if note and note not in self.notes:
             self.notes.append(note)
 
-    def _scrutinised(
+    def _checked_outputs(
         self, given: dict[str, Array], pairs: dict[str, Alignment], allowed: float
     ) -> dict[str, Alignment]:
         precision, judged = self.reference.precision, dict(pairs)
         agreed = [(row.value, row.match.expected) for row in self.rows if row.agrees]
         agreed += [(given[p], pair.expected) for p, pair in pairs.items() if pair.error <= allowed]
-        scores = [pair for pair in agreed[::-1] if not is_whole(pair[0])][:RANKED]
+        scores = [pair for pair in agreed[::-1] if not is_integer(pair[0])][:RANKED]
         for place, pair in pairs.items():
             if 0 < pair.error <= allowed:
-                hidden = hidden_error(given[place], pair.expected, precision)
+                hidden = small_channel_error(given[place], pair.expected, precision)
                 judged[place] = pair._replace(error=max(pair.error, hidden))
             elif pair.error and is_near_tie(given[place], pair.expected, scores, precision):
                 judged[place] = pair._replace(error=0.0)
@@ -187,8 +187,8 @@ class Comparison:
         reach = max(precision.floor, precision.growth * before, NOISE_MARGIN * measured)
         return min(reach, precision.ceiling)
 
-    def _speaks_for(self, point: Point, partners: list[Call]) -> bool:
-        """Where several layers stand for one fused module, only their ends meet its ends."""
+    def _is_boundary(self, point: Point, partners: list[Call]) -> bool:
+        """If several layers share one fused partner, only the first input and last output count."""
         sharers = [
             path
             for partner in partners
@@ -213,7 +213,7 @@ class Comparison:
         return found
 
     @cached_property
-    def _namesakes(self) -> dict[str, list[str]]:
+    def _paired_by_name_or_order(self) -> dict[str, list[str]]:
         ours, theirs = (
             list(dict.fromkeys(call.path for call in trace.calls[1:] if not call.children))
             for trace in (self.trace, self.reference.trace)
@@ -231,7 +231,7 @@ class Comparison:
         if precision.is_fine and row.error <= precision.ceiling:
             return False  # no deliberate difference is that small
         wide = min(precision.ceiling, max(row.allowed, 2 * precision.floor))
-        left = max(precision.growth * row.before, HEALED * min(row.error, 1.0))
+        left = max(precision.growth * row.before, RESIDUE * min(row.error, 1.0))
         within = (
             min(wide, left) if precision.is_fine else max(1.5 * row.before, precision.floor / 2)
         )
@@ -251,13 +251,14 @@ class Comparison:
         return False
 
     def _is_known_after(self, value: Array, row: Row, within: float) -> bool:
-        """An earlier value that is only passed on proves nothing."""
+        """Whether the source has the value after the row. An earlier one may be a pass-through."""
         positions = self.reference.trace.positions
         found = self.reference.find(value, within, shuffled=True)
         return found is not None and positions[found.partner] >= positions[row.match.partner]
 
     def _is_certain(self, row: Row) -> bool:
-        """Two stock layers with the same input and weights must agree, whatever comes of it."""
+        """Whether this is a fault even if it cancels out: standard layers with the same input and
+        weights must agree, and so must a layer with an unmapped tensor."""
         call, partner = row.point.call, row.match.partner.call
         entries, given = self.entries_of(call), self.input_row(row)
         taken = {name for entry in entries for name in entry.sources}
@@ -281,11 +282,11 @@ class Comparison:
         )
 
     def input_row(self, row: Row) -> Row | None:
-        """For a layer's output, how its input did."""
+        """For the row of a layer's output, the row of its input."""
         return self._input_rows.get(row.point.call) if row.point.side == "output" else None
 
 
 def _is_padded(value: Array, expected: Array, within: float) -> bool:
-    """One side pads with zeros before the layer, and the other inside it."""
-    total = mass(expected)
-    return value.size != expected.size and abs(mass(value) - total) <= within * total
+    """Whether one side pads with zeros before the layer, and the other inside it."""
+    total = l1_norm(expected)
+    return value.size != expected.size and abs(l1_norm(value) - total) <= within * total

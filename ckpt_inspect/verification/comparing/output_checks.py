@@ -1,4 +1,4 @@
-"""What one error over a whole output misjudges: a small channel, and an index after a tie."""
+"""Further checks of a model's outputs: channels of small scale, and indices after a near tie."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ...dtypes import Array
-from .tolerance import GROSS, Precision, error, is_whole, numbers, unmasked
+from .tolerance import GROSS, Precision, as_floats, error, is_integer, unmasked
 
 FEWEST_RATIOS = 4  # fewer distinct values could share a ratio by chance
 MOST_CHANNELS = 256  # that are searched for a constant ratio, the worst first
 
 
-def hidden_error(found: Array, expected: Array, precision: Precision) -> float:
-    """For an output that agrees as a whole, the error that its largest values hide, or else 0."""
-    if is_whole(found) or is_whole(expected):
-        ours, theirs = numbers(found), numbers(expected)
-        are_whole = all(np.array_equal(array, array.round()) for array in (ours, theirs))
-        return float(not np.array_equal(ours, theirs)) if are_whole else error(ours, theirs)
+def small_channel_error(found: Array, expected: Array, precision: Precision) -> float:
+    """For an output that agrees overall, the error of a channel at its own scale, or else 0."""
+    if is_integer(found) or is_integer(expected):
+        ours, theirs = as_floats(found), as_floats(expected)
+        are_integers = all(np.array_equal(array, array.round()) for array in (ours, theirs))
+        return float(not np.array_equal(ours, theirs)) if are_integers else error(ours, theirs)
     found, expected = unmasked(found, expected)
     if not found.size:
         return 0.0
@@ -37,8 +37,8 @@ def _peaks(array: Array, axis: int) -> Array:
 
 
 def _channel_error(found: Array, expected: Array, axis: int, precision: Precision) -> float:
-    """A channel can be small because its terms cancel, and is then all rounding. So it counts only
-    if it is further off than rounding moved the others, or off by one factor throughout."""
+    """A small channel may be mostly rounding error, because its terms cancel. So it counts only if
+    it is further off than rounding moved the others, or off by one constant factor."""
     gaps, scales = _peaks(found - expected, axis), _peaks(expected, axis)
     errors = gaps / np.where(scales > 0, scales, np.maximum(gaps, 1e-30))
     is_off = errors > (GROSS if precision.is_fine else 0.4)
@@ -62,7 +62,7 @@ def _is_multiple(found: Array, expected: Array) -> bool:
 def is_near_tie(
     found: Array, expected: Array, scores: Iterable[tuple[Array, Array]], precision: Precision
 ) -> bool:
-    """Whether both are the argmax, argmin or top k of scores that rounding alone ranks otherwise.
+    """Whether both are the argmax, argmin or top k of scores that tie within rounding.
 
     `scores` are values that agreed: the target's, and the source's in the same layout.
     """
@@ -70,7 +70,7 @@ def is_near_tie(
         return False
     for ours, theirs in scores:
         moved = float(np.abs(np.subtract(*unmasked(ours, theirs))).max(initial=0))
-        for table in _rankings(numbers(theirs), found.shape):
+        for table in _rankings(as_floats(theirs), found.shape):
             picks = [array.reshape(len(table), -1) for array in (found, expected)]
             if any(pick.min() < 0 or pick.max() >= table.shape[1] for pick in picks):
                 continue

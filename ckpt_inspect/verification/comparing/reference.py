@@ -1,4 +1,4 @@
-"""The source's run as the standard that a value of the target is held against."""
+"""The source's trace, indexed so that a value of the target can be looked up in it."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from ...mapping import Entry, Mapping
 from ..recording.calls import Call, Point, Side
 from ..recording.trace import Trace
 from .alignment import Alignment, align, align_channels
-from .tolerance import GROSS, Precision, error, is_whole, mass, numbers, precision_of
+from .tolerance import GROSS, Precision, as_floats, error, is_integer, l1_norm, precision_of
 
 Entries = abc.Mapping[str, Entry]
 PERMUTING = ("slice", "concat", "stack", "rearrange", "reorder", "reshape", "flip", "resize")
 
 
 class Match(NamedTuple):
-    """The nearest that the source has to a value. `partner` is where it has it."""
+    """The source's closest value, in the target's layout. `partner` is its place in the trace."""
 
     error: float
     expected: Array
@@ -32,7 +32,7 @@ class Match(NamedTuple):
 
 
 def layers_of(trace: Trace, tensors: abc.Iterable[str]) -> dict[str, list[str]]:
-    """The tensors that each module which ran can have used itself."""
+    """For each module that ran, the tensors that it holds."""
     held: dict[str, list[str]] = {}
     for name in tensors:
         for path in trace.users(name):
@@ -41,7 +41,7 @@ def layers_of(trace: Trace, tensors: abc.Iterable[str]) -> dict[str, list[str]]:
 
 
 def containers_of(trace: Trace, held: abc.Container[str]) -> set[str]:
-    """Modules that ran layers. Their own tensors are used at some unknown place inside."""
+    """Modules that call other layers. Hooks cannot tell where they use their own tensors."""
     return {
         around.path
         for call in trace.calls
@@ -58,16 +58,16 @@ class Reference:
         self.held = layers_of(trace, tensors)
         self.containers = containers_of(trace, self.held)
         self.noise: dict[Point, float] | None = None
-        self._masses: dict[int, float] = {}
+        self._norms: dict[int, float] = {}
         self._by_size: dict[int, list[tuple[Point, Array]]] = {}
         for point in trace.points:
             for array in point.call.arrays(point.side):
                 self._by_size.setdefault(array.size, []).append((point, array))
 
-    def measure_noise(self, disturbed: Trace) -> None:
-        """Learn how far rounding carries, from a run whose layers were disturbed."""
+    def measure_noise(self, noisy: Trace) -> None:
+        """Note how far each value moved in a run with rounding noise on every layer."""
         self.noise = {}
-        for point, twin in zip(self.trace.points, disturbed.points, strict=False):
+        for point, twin in zip(self.trace.points, noisy.points, strict=False):
             if point.call.path != twin.call.path:
                 break
             pairs = zip(twin.call.arrays(twin.side), point.call.arrays(point.side), strict=False)
@@ -81,12 +81,12 @@ class Reference:
         self, value: Array, within: float, *, shuffled: bool = False
     ) -> Iterator[Match]:
         """Every place where the source has this value, in order."""
-        size, seen = mass(value), {}
+        size, seen = l1_norm(value), {}
         for point, array in self._by_size.get(value.size, ()):
             if id(array) not in seen:
-                if id(array) not in self._masses:
-                    self._masses[id(array)] = mass(array)
-                is_near = abs(self._masses[id(array)] - size) <= (within + 1e-3) * size
+                if id(array) not in self._norms:
+                    self._norms[id(array)] = l1_norm(array)
+                is_near = abs(self._norms[id(array)] - size) <= (within + 1e-3) * size
                 loose = shuffled and self.precision.is_fine
                 seen[id(array)] = align(value, array, within, shuffled=loose) if is_near else None
             if (found := seen[id(array)]) and found.error <= within:
@@ -95,7 +95,7 @@ class Reference:
     def find(self, value: Array, within: float, *, shuffled: bool = False) -> Match | None:
         return next(self.occurrences(value, within, shuffled=shuffled), None)
 
-    def takers(self, value: Array, within: float) -> list[Call]:
+    def consumers(self, value: Array, within: float) -> list[Call]:
         """The source's calls that got this value as an input."""
         found = self.occurrences(value, within, shuffled=True)
         return list(dict.fromkeys(m.partner.call for m in found if m.partner.side == "input"))
@@ -106,7 +106,7 @@ class Reference:
         return [path for path in dict.fromkeys(paths) if path not in self.containers]
 
     def pair(self, call: Call, turn: int, paths: Sequence[str], within: float) -> list[Call]:
-        """One call of each partner: that of the same turn, unless another got the same input."""
+        """For each path, its `turn`-th call, or else the call that got the same input."""
         value, chosen = call.first("input"), []
         for path in paths:
             calls = self.trace.calls_at[path]
@@ -114,7 +114,7 @@ class Reference:
             if len(calls) > 1 and value is not None:
                 same = self.match(value, [pick], "input", within)
                 if same is None or same.error > within:
-                    pick = next((c for c in self.takers(value, within) if c.path == path), pick)
+                    pick = next((c for c in self.consumers(value, within) if c.path == path), pick)
             chosen.append(pick)
         return sorted(chosen, key=lambda c: self.trace.positions[Point(c, "input")])
 
@@ -147,19 +147,19 @@ class Reference:
 
 
 def _comparable(value: Array, other: Array) -> bool:
-    """Token ids are not features, and one step of a sequence is not the sequence."""
-    same_kind = is_whole(value) == is_whole(other)
+    """Both must be integers or both floats, with the same size or the same rank."""
+    same_kind = is_integer(value) == is_integer(other)
     return same_kind and (value.size == other.size or value.ndim == other.ndim)
 
 
 def _rank(found: Alignment | Match, within: float) -> tuple[bool, bool]:
-    """Among arrays that are all far off, the first of the right size stays the reference."""
+    """A sort key: close arrays first, then those of the right size."""
     return found.error > within + GROSS, found.error == math.inf
 
 
 def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Reference:
-    """Its tolerances are those of the coarsest type that either side computes or stores in."""
-    if any(np.isnan(numbers(array)).any() for array in source.root.outputs.values()):
+    """The tolerances are those of the coarsest type that either side computes or stores in."""
+    if any(np.isnan(as_floats(array)).any() for array in source.root.outputs.values()):
         raise CheckpointError(
             f"{source.label} returns NaN on these inputs, so it proves nothing about a port. "
             "Give other inputs, or look at its weights with ci.health."

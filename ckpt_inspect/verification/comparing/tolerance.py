@@ -1,4 +1,4 @@
-"""How far two activations are apart, whatever their layouts, and how far rounding can go."""
+"""The relative error between two activations, and the tolerance for each dtype."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ import numpy as np
 from ...dtypes import Array
 
 MASKED = 1e30  # stands for infinity in attention masks
-LEAST_MASK = 1e3  # from here on, values far above all others are taken for a finite mask
-GROSS = 0.05  # an error this large is no small fault: another layout or other weights are likelier
+LEAST_MASK = 1e3  # values from this size up, if far above all others, count as a finite mask
+GROSS = 0.05  # an error this large suggests another layout or other weights
 
 
 class Precision(NamedTuple):
-    """`floor` always passes and nothing above `ceiling` does. Between them, an error passes if it
-    is at most `growth` times the largest before it, or if a disturbed run shows about as much.
-    `rounding` is what one layer's arithmetic typically adds."""
+    """The tolerances of one dtype. `rounding` is the error that one layer typically adds.
+
+    An error up to `floor` passes, and one above `ceiling` fails. Between them, it passes if it is
+    at most `growth` times the largest earlier error, or if a run with noise shows about as much.
+    """
 
     dtype: str
     rounding: float
@@ -28,7 +30,7 @@ class Precision(NamedTuple):
 
     @property
     def is_fine(self) -> bool:
-        """Whether unrelated values cannot pass for each other once sorted."""
+        """Whether the tolerance is tight enough to compare sorted values, as in float32."""
         return self.ceiling < GROSS
 
 
@@ -37,17 +39,17 @@ _PRECISIONS = (  # the coarsest first
     Precision("bfloat16", 2**-8, 2e-2, 1, 0.25),
     Precision("float16", 2**-11, 4e-3, 1, 5e-2),
     Precision("float32", 2**-22, 5e-5, 5, 2e-3),
-    Precision("float64", 2**-51, 1e-6, 5, 1e-4),  # models build their tables in float32 anyway
+    Precision("float64", 2**-51, 1e-6, 5, 1e-4),  # float64 models often hold float32 tables
 )
 
 
 def precision_of(dtypes: Iterable[str]) -> Precision:
-    """That of the coarsest floating-point type among them."""
+    """The precision of the coarsest floating-point dtype among these."""
     names = {name.partition("_")[0] for name in dtypes}
     return next((p for p in _PRECISIONS if p.dtype in names), _PRECISIONS[-2])
 
 
-def numbers(array: Array) -> Array:
+def as_floats(array: Array) -> Array:
     if array.dtype.kind == "c":
         return np.stack([array.real, array.imag], -1)
     if array.dtype in (np.float32, np.float64):
@@ -55,19 +57,19 @@ def numbers(array: Array) -> Array:
     return array.astype(np.float64 if array.dtype.kind in "iu" else np.float32)
 
 
-def is_whole(array: Array) -> bool:
+def is_integer(array: Array) -> bool:
     return array.dtype.kind in "iub"
 
 
 def error(found: Array, expected: Array) -> float:
-    """The largest difference over the largest expected value, or the mean over the mean if that is
-    worse: the first shows a fault in a few places, the second one that outliers would drown.
+    """The larger of max|difference| / max|expected| and mean|difference| / mean|expected|.
 
-    Masked places are judged apart from the rest. Integers have no scale: any difference is 1.
+    The first catches a local fault, and the second a fault that outliers would hide.
+    Masked places are compared separately. For integers, any difference is an error of 1.
     """
-    if is_whole(found) and is_whole(expected) and found.shape == expected.shape:
+    if is_integer(found) and is_integer(expected) and found.shape == expected.shape:
         return float(not np.array_equal(found, expected))
-    found, expected = numbers(found), numbers(expected)
+    found, expected = as_floats(found), as_floats(expected)
     if found.shape != expected.shape:
         return math.inf
     if not found.size:
@@ -88,11 +90,11 @@ def error(found: Array, expected: Array) -> float:
         worst = float(np.abs(difference, out=difference).max())
         if not worst or not math.isfinite(worst):
             return math.inf if worst else 0.0
-        return max(worst / scale, float(difference.sum()) / mass(expected)) if scale else 1.0
+        return max(worst / scale, float(difference.sum()) / l1_norm(expected)) if scale else 1.0
 
 
 def _finite_mask(array: Array, scale: float) -> Array | None:
-    """The places of the largest values, if a wide gap parts them from all the others."""
+    """The places of the largest values, if a wide gap separates them from the rest."""
     magnitudes = np.abs(array)
     mask: Array = magnitudes > scale / 4
     is_apart = not mask.all() and np.array_equal(mask, magnitudes > scale / 64)
@@ -101,7 +103,7 @@ def _finite_mask(array: Array, scale: float) -> Array | None:
 
 def unmasked(found: Array, expected: Array) -> tuple[Array, Array]:
     """Both as numbers, with zeros where the expected values are masked and those found are too."""
-    found, expected = numbers(found), numbers(expected)
+    found, expected = as_floats(found), as_floats(expected)
     if found.shape != expected.shape:
         return found, expected
     while not (scale := float(np.abs(expected).max(initial=0))) < LEAST_MASK:
@@ -112,9 +114,9 @@ def unmasked(found: Array, expected: Array) -> tuple[Array, Array]:
     return found, expected
 
 
-def mass(array: Array) -> float:
-    """The sum of magnitudes, which no layout changes. Masked places do not count."""
-    magnitudes = np.abs(numbers(array))
+def l1_norm(array: Array) -> float:
+    """The sum of magnitudes outside masked places. It is the same in every layout."""
+    magnitudes = np.abs(as_floats(array))
     with np.errstate(all="ignore"):
         total = float(magnitudes.sum())
     return total if total < MASKED else float(magnitudes[magnitudes < MASKED].sum(dtype=float))

@@ -13,7 +13,7 @@ Fault = Literal["mapping", "code", "unknown"]
 class Divergence:
     """`target` and `source` are module paths; that of a model itself is empty.
 
-    `arose` tells a layer that is wrong given the right input from a difference between layers.
+    `arose` is "in the layer" if a layer gave a wrong output, and "between layers" otherwise.
     `fault` says what must change, and `entries` are the target tensors to blame or to look at.
     """
 

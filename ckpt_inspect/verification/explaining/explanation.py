@@ -9,7 +9,7 @@ from ...dtypes import Array, is_float
 from ...frameworks import Adapter, adapters
 from ..comparing.alignment import SHUFFLED
 from ..comparing.comparison import Comparison, Row
-from ..comparing.tolerance import GROSS, error, is_whole, unmasked
+from ..comparing.tolerance import GROSS, error, is_integer, unmasked
 from ..recording.calls import Call
 from ..recording.trace import Trace
 from . import hyperparameters, signatures, symptoms
@@ -29,7 +29,7 @@ class Explanation:
         self.modules = self.ours.modules[self.call.path], self.theirs.modules[self.partner.path]
         self.is_inside = row.point.side == "output" and comparison.is_layer(self.call)
         self.where = f"in {named(self.call.path)}" if self.is_inside else str(self.gap)
-        # A story must fit clearly better than the two sides fit each other.
+        # An explanation must fit the values clearly better than the two sides fit each other.
         self.within = min(row.allowed, row.error / 4)
 
     @cached_property
@@ -47,7 +47,7 @@ class Explanation:
         return found or (None if could_be_mapped else self._scale())
 
     def best(self) -> Divergence:
-        """The likeliest story, once no other mapping has helped."""
+        """The likeliest cause, once no other mapping has helped."""
         found = (self._missing_bias() or self._layer()) if self.is_inside else self.certain()
         return found or self._unloaded() or self.activation() or self._scale() or self._unknown()
 
@@ -66,7 +66,7 @@ class Explanation:
         )
 
     def train_mode(self) -> Divergence | None:
-        """From the kinds of the modules. A live model is also tried in eval mode."""
+        """A dropout or batch norm that ran in train mode."""
         for side, trace, suspects in (
             ("target", self.ours, [self.call] if self.is_inside else self.gap.ours),
             ("source", self.theirs, [self.partner] if self.is_inside else self.gap.theirs),
@@ -74,7 +74,7 @@ class Explanation:
             for call in suspects:
                 module = trace.modules[call.path]
                 is_changed = module.kind.lower().startswith(_RANDOM_OR_STATEFUL)
-                if module.is_training and is_changed and not _passes_on(call):
+                if module.is_training and is_changed and not _is_identity(call):
                     blamed = call if side == "target" else None
                     return self.divergence(in_train_mode(side, call.path, trace), blamed)
         return None
@@ -100,7 +100,7 @@ class Explanation:
         have, want = self._activations()
         if have == want:
             return None
-        applier = next(iter(self.gap.onsets(self.within)), None)
+        applier = next(iter(self.gap.diverging(self.within)), None)
         where, advice = f"in {applier.path}" if applier else self.where, "use the source's"
         if {have, want} == {signatures.EXACT_GELU, signatures.TANH_GELU}:
             values = (_adapter_of(self.ours) if applier else Adapter).gelu_layer_approximate
@@ -110,7 +110,7 @@ class Explanation:
         return self.divergence(cause, applier)
 
     def _activations(self) -> tuple[str, str]:
-        """What each side applies to the same earlier values, or one to the other's value."""
+        """The names of the target's activation and the source's. They are equal if none is found."""
         value, expected, plain = self.row.value, self.row.match.expected, signatures.NO_ACTIVATION
         ours, theirs = ([], []) if self.is_inside else self._operands()
         have = signatures.activation(value, ours, self.within)
@@ -149,7 +149,7 @@ class Explanation:
         return self.epsilon() if is_loaded else None
 
     def _missing_bias(self, *, surely: bool = False) -> Divergence | None:
-        """`surely` asks for a layer without any vector, whose output is off by a constant."""
+        """With `surely`, only for a layer that has no bias and whose output is off by a constant."""
         own, weights = self.comparison.entries_of(self.call), self.theirs.weights
         ours = [entry for entry in own if len(entry.shape) == 1]
         theirs = [
@@ -173,9 +173,9 @@ class Explanation:
 
     def weightless(self, only: str | None = None) -> Divergence | None:
         """A pool or the like that gets the right input and gives a wrong output."""
-        for call in self.gap.onsets(self.within):
-            for twin in self.comparison.reference.takers(call.inputs[0], self.row.allowed):
-                if twin not in self.gap.theirs or _passes_on(twin):
+        for call in self.gap.diverging(self.within):
+            for twin in self.comparison.reference.consumers(call.inputs[0], self.row.allowed):
+                if twin not in self.gap.theirs or _is_identity(twin):
                     continue
                 ours, theirs = self.ours.modules[call.path], self.theirs.modules[twin.path]
                 reason = None
@@ -188,7 +188,7 @@ class Explanation:
         return None
 
     def _pool(self) -> Divergence | None:
-        """Where one side or both pool with a function, so that there are no settings to compare."""
+        """A pool that differs, told from the values, since a pooling function has no settings."""
         row = self.row
         for _, given in self.gap.earlier():
             have = pool_between(given, row.value, self.within)
@@ -202,9 +202,9 @@ class Explanation:
         return None
 
     def _scale(self) -> Divergence | None:
-        """What is lacking is a multiple of the value itself, or of an earlier one."""
+        """The difference is a multiple of the value (a scale) or of an earlier one (a residual)."""
         row, where = self.row, self.where
-        if is_whole(row.value) or not 4 * row.allowed < row.error < math.inf:
+        if is_integer(row.value) or not 4 * row.allowed < row.error < math.inf:
             return None
         found, expected = unmasked(row.value, row.match.expected)
         lack = expected - found
@@ -239,35 +239,32 @@ class Explanation:
         return None
 
     def _unknown(self) -> Divergence:
-        onsets = self.gap.onsets(self.within)
-        blamed = next((call for call in onsets if call.first("output") is self.row.value), None)
+        diverging = self.gap.diverging(self.within)
+        blamed = next((call for call in diverging if call.first("output") is self.row.value), None)
         where = f"in {blamed.path}" if blamed else self.where
         if blamed and error(blamed.inputs[0], self.row.match.expected) <= self.row.allowed:
             kind = self.ours.modules[blamed.path].kind
             return self.divergence(f"The source has no {kind} here; remove {blamed.path}.", blamed)
-        if cause := symptoms.telling(self.row, where):
+        if cause := symptoms.usual_cause(self.row, where):
             return self.divergence(cause, blamed)
-        seen = symptoms.seen(self.row, self.comparison.input_row(self.row))
-        unchecked = [call.path for call in self.gap.ours if not _passes_on(call)]
+        seen = symptoms.observed(self.row, self.comparison.input_row(self.row))
+        unchecked = [call.path for call in self.gap.ours if not _is_identity(call)]
         if unchecked and not (blamed or self.is_inside):
             seen += f" (after {', '.join(unchecked[-3:])})"
         return self.divergence(f"The cause is unknown: {where}, {seen}.", blamed, "unknown")
 
 
 def first_fault(comparison: Comparison) -> tuple[Row | None, Divergence | None]:
-    """The first row at fault, with its cause if the cause is what gave it away."""
+    """The first row at fault. One within the tolerance comes with the cause that exposed it."""
     first, precision = comparison.first, comparison.reference.precision
-    # An error that could pass for rounding counts if its cause shows: an epsilon, a GELU.
+    # An error within the tolerance still counts if an epsilon or an activation explains it.
     for row in comparison.rows:
         if row is first:
             break
         if not row.agrees or row.error <= 1.5 * precision.rounding:
             continue
-        given, found, jumps = (
-            comparison.input_row(row),
-            None,
-            row.error > 4 * max(row.before, precision.rounding),
-        )
+        given, found = comparison.input_row(row), None
+        jumps = row.error > 4 * max(row.before, precision.rounding)
         if given and row.error > 1.5 * given.error:
             found = Explanation(comparison, row).epsilon(from_values=jumps)
         elif jumps and not given:
@@ -282,7 +279,7 @@ def _adapter_of(trace: Trace) -> type[Adapter]:
     return adapters().get(trace.framework, Adapter)
 
 
-def _passes_on(call: Call) -> bool:
+def _is_identity(call: Call) -> bool:
     return bool(call.inputs) and error(call.arrays("output")[0], call.inputs[0]) == 0
 
 

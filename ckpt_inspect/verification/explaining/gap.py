@@ -1,4 +1,4 @@
-"""What ran between the last value that agreed and one that does not."""
+"""The calls between the last value that agreed and the one that differs."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class Gap:
 
     @cached_property
     def theirs(self) -> list[Call]:
+        """The same for the source."""
         reference = self._comparison.reference
         start = reference.trace.positions[self._agreed.match.partner] if self._agreed else 0
         calls = _ended(reference.trace, start, self._row.match.partner)
@@ -38,7 +39,7 @@ class Gap:
 
     @cached_property
     def layers(self) -> list[Call]:
-        """The target's layers in it, which had no partner to be held against."""
+        """The target's layers in it, which had no partner to compare with."""
         before = self._comparison.layers_before(self._row.point)
         return [c for c in before if self._trace.positions[Point(c, "output")] > self._start][::-1]
 
@@ -59,8 +60,8 @@ class Gap:
 
         return islice(distinct(), LOOKED_BACK)
 
-    def onsets(self, within: float) -> list[Call]:
-        """Those of `ours` whose input the source has, and whose output it has not."""
+    def diverging(self, within: float) -> list[Call]:
+        """The calls in `ours` whose input occurs in the source, but whose output does not."""
         find = self._comparison.reference.find
         return [
             call

@@ -1,4 +1,4 @@
-"""The arguments that two layers were built with, compared across the frameworks' names."""
+"""Compare the arguments that two layers were built with, under any of their usual names."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ _SYNONYMS = {
     "nonlinearity": ("nonlinearity",),
     AXIS_ORDER: ("batch_first",),
 }
-_MEANING = {"none": False, "tanh": True}  # of `approximate`, which MindSpore also takes as a bool
+_MEANING = {"none": False, "tanh": True}  # of `approximate`, which can also be a bool
 
 
 def difference(ours: Module, theirs: Module, only: str | None = None) -> str | None:
-    """The first setting that differs, and the argument that mends it, as the end of a sentence."""
+    """The first setting that differs, and the argument that fixes it, as the end of a sentence."""
     for what, names in _SYNONYMS.items():
         is_asked = what == only if only else what != AXIS_ORDER
         found = [next((n for n in names if n in m.settings), None) for m in (ours, theirs)]
@@ -46,7 +46,7 @@ def difference(ours: Module, theirs: Module, only: str | None = None) -> str | N
 
 
 def _plain(value: Any) -> Any:
-    """`(2, 2)` is 2. A Conv1d of MindSpore holds its sizes as `(1, n)`."""
+    """`(2, 2)` is 2. A 1-D convolution may hold its sizes as `(1, n)`."""
     if isinstance(value, tuple | list):
         sizes = [n for n in value if n != 1] or [1]
         return sizes[0] if len(set(sizes)) == 1 else tuple(sizes)
@@ -54,7 +54,7 @@ def _plain(value: Any) -> Any:
 
 
 def _padding(module: Module) -> Any:
-    """A number where every side gets as much, or else the name of the rule."""
+    """One number if all sides are padded alike; else a tuple, or a rule such as "same"."""
     settings = module.settings
     mode, amount = str(settings.get("pad_mode", "pad")).lower(), settings.get("padding", 0)
     rule = amount if isinstance(amount, str) else mode

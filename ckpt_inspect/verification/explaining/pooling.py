@@ -1,4 +1,4 @@
-"""Recognise a pool and its padding from the values alone."""
+"""Identify a pool and its padding from the values alone."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...dtypes import Array
-from ..comparing.tolerance import error, numbers
+from ..comparing.tolerance import as_floats, error
 
 CHANNELS = 4  # enough to tell pools apart
 
@@ -52,10 +52,10 @@ def pool_between(given: Array, result: Array, within: float) -> Pool | None:
     """The pool behind `result`. A ReLU can come before it, and a flatten or a mean after it."""
     if given.ndim != 4 or not given.size or not result.size or result.shape[:1] != given.shape[:1]:
         return None
-    if result[0].size % given.shape[1] or not np.isfinite(numbers(given)).all():
+    if result[0].size % given.shape[1] or not np.isfinite(as_floats(given)).all():
         return None
-    maps = numbers(given[0, :CHANNELS])
-    wanted = numbers(result[0]).reshape(given.shape[1], -1)[:CHANNELS]
+    maps = as_floats(given[0, :CHANNELS])
+    wanted = as_floats(result[0]).reshape(given.shape[1], -1)[:CHANNELS]
     for pool in _POOLS:
         lengths = [pool.length(n) for n in maps.shape[1:]]
         if min(lengths) > 0 and wanted.shape[1] in (1, math.prod(lengths)):

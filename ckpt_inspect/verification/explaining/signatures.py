@@ -1,4 +1,4 @@
-"""Recognise an activation, a scale or an epsilon from the values alone."""
+"""Identify an activation, a scale or an epsilon from the values alone."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...dtypes import Array
-from ..comparing.tolerance import error, numbers
+from ..comparing.tolerance import as_floats, error
 
 SAMPLE = 1 << 14
 
@@ -45,7 +45,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def _sample(array: Array) -> Array:
-    flat = numbers(array).reshape(-1)
+    flat = as_floats(array).reshape(-1)
     return flat[:: flat.size // SAMPLE | 1].astype(np.float64)
 
 
@@ -99,7 +99,7 @@ def multiple(value: Array, of: Array, within: float) -> float | None:
 
 def is_offset(found: Array, expected: Array) -> bool:
     """Whether they differ by one number for each channel."""
-    difference = numbers(found) - numbers(expected)
+    difference = as_floats(found) - as_floats(expected)
     for channel in {1 % found.ndim, found.ndim - 1} if found.ndim else ():
         others = tuple(axis for axis in range(found.ndim) if axis != channel)
         mean = np.broadcast_to(difference.mean(others, keepdims=True), found.shape)
@@ -111,11 +111,11 @@ def is_offset(found: Array, expected: Array) -> bool:
 def norm_epsilon(given: Array, result: Array, within: float) -> float | None:
     """The epsilon of a layer or RMS norm, found without its weights.
 
-    With the right one, each channel of the result is a straight line of the normalised input.
+    With the right one, each channel of the result is linear in the normalised input.
     """
     if given.shape != result.shape or given.ndim < 2 or given.size < 4 * given.shape[-1]:
         return None
-    x, y = (numbers(a).reshape(-1, a.shape[-1])[:256].astype(np.float64) for a in (given, result))
+    x, y = (as_floats(a).reshape(-1, a.shape[-1])[:256].astype(np.float64) for a in (given, result))
     y = y - y.mean(0)
     fits = {}
     with np.errstate(all="ignore"):

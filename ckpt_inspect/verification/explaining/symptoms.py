@@ -1,4 +1,4 @@
-"""What can be said of a difference from its shape and from where in the array it lies."""
+"""Describe a difference by its shape and by where in the array it lies."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import numpy as np
 from ...dtypes import Array
 from ..comparing.alignment import SHUFFLED, align
 from ..comparing.comparison import Row
-from ..comparing.tolerance import is_whole, unmasked
+from ..comparing.tolerance import is_integer, unmasked
 
-EXACTLY = 1e-4  # once sorted, unrelated values come within the tolerance of half precision
+EXACTLY = 1e-4  # for sorted values, which would agree by chance at half precision's tolerance
 
 
-def telling(row: Row, where: str) -> str | None:
-    """A symptom that has one usual cause."""
+def usual_cause(row: Row, where: str) -> str | None:
+    """The cause, if the symptom has one usual cause: a wrong shape, border or causal mask."""
     value, expected = row.value, row.match.expected
     if value.size != expected.size:
         shapes = f"{list(value.shape)} where the source has {list(expected.shape)}"
@@ -25,11 +25,11 @@ def telling(row: Row, where: str) -> str | None:
     }.get(_agreeing_part(value, expected, row.allowed) or "")
 
 
-def seen(row: Row, given: Row | None) -> str:
-    """Only what was observed. `given` is how the input did, if this is a layer's output."""
+def observed(row: Row, given: Row | None) -> str:
+    """The symptom, with no cause claimed. `given` is the row of the layer's input, if any."""
     value, expected = row.value, row.match.expected
     text = f"the values are off by {row.error:.2g} of their scale"
-    if is_whole(value) and is_whole(expected) and value.shape == expected.shape:
+    if is_integer(value) and is_integer(expected) and value.shape == expected.shape:
         text = f"{np.count_nonzero(value != expected):,} of {value.size:,} integers differ"
     elif not np.isfinite(unmasked(value, expected)[0]).all():
         text = "NaN or infinity appears"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from ...checkpoint import Tensor
 from ...dtypes import Array, Shape
 from ...errors import CheckpointError
 from ...frameworks import to_array
@@ -41,7 +42,7 @@ class Call:
         return next(iter(self.arrays(side)), None)
 
     def lineage(self) -> Iterator[Call]:
-        """This call, then each one around it."""
+        """This call, then each enclosing call, innermost first."""
         call: Call | None = self
         while call is not None:
             yield call
@@ -60,7 +61,9 @@ def calls_from_arrays(arrays: abc.Mapping[str, Any]) -> list[Call]:
     root = Call("", None)
     calls: dict[str, Call] = {}
     for key, value in arrays.items():
-        array = to_array(value).copy()
+        if not isinstance(key, str):
+            raise CheckpointError(f"The keys of a trace must be layer names, not {key!r}.")
+        array = (value.read() if isinstance(value, Tensor) else to_array(value)).copy()
         if array.dtype.kind not in "biufc" and "float" not in array.dtype.name:
             raise CheckpointError(f"{key!r} is not an array of numbers, so it is no trace.")
         path = key.removesuffix(":input")

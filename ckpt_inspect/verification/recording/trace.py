@@ -1,4 +1,4 @@
-"""What a model computed on one input, module by module, with no tie to a framework."""
+"""What a model computed on one input, module by module, as plain NumPy arrays."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ class Trace:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Trace:
-        calls, modules, weights, label, framework = read_trace(Path(path).expanduser())
+        calls, modules, weights, label, framework = read_trace(_as_path(path))
         return cls(calls, modules, weights, label=label, framework=framework)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an .npz file, whole or not at all."""
         contents = Contents(self.calls, self.modules, self.weights, self.label, self.framework)
-        return write_trace(contents, Path(path).expanduser())
+        return write_trace(contents, _as_path(path))
 
     @property
     def order(self) -> list[str]:
@@ -108,3 +108,9 @@ class Trace:
     def calls_using(self, tensor: str) -> list[Call]:
         calls = (call for path in self.users(tensor) for call in self.calls_at[path])
         return sorted(calls, key=lambda call: self.positions[Point(call, "input")])
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise CheckpointError(f"`path` must be the path of a trace, not a {type(path).__name__}.")
+    return Path(path).expanduser()

@@ -11,7 +11,7 @@ from ...naming.families import family_of
 from ..comparing.comparison import Comparison
 from ..recording.trace import Trace
 
-EXTRA_RUNS = 8
+EXTRA_RUNS = 8  # the most calls of `is_used`
 
 
 def in_batch_mode(trace: Trace) -> list[str]:
@@ -30,11 +30,11 @@ def proven(
     is_used: Callable[[str], bool],
     is_trainable: Callable[[str], bool],
 ) -> Mapping:
-    """A layer that ran and agreed proves its tensors.
+    """The mapping with the tensors of each layer that ran and agreed set to `confirmed`.
 
-    A tensor outside any layer may never be read, as a mask token is not. One in review is put to
-    the test with `is_used`, once for all its siblings. In train mode, a tensor that is not trained
-    may be a running statistic, which is written but not read.
+    A tensor outside any layer, such as a mask token, may never be read. If it is in review,
+    `is_used` tests it, once for all its siblings. In train mode, a tensor that is not trained may
+    be a running statistic, which the run did not read, so it is not confirmed.
     """
     trace = comparison.trace
     ends = [row for row in comparison.rows if row.point.side == "output"]

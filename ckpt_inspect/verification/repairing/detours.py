@@ -9,9 +9,9 @@ from ..explaining.divergence import Divergence
 from .alternatives import what_was_wrong
 
 
-def netted(found: list[Divergence], given: Mapping, final: Mapping) -> list[Divergence]:
-    """A repair can make a layer agree with the wrong partner, which a later one takes back.
-    Such a detour is told as the one fault that it comes to."""
+def merge_detours(found: list[Divergence], given: Mapping, final: Mapping) -> list[Divergence]:
+    """A repair can make a layer agree with the wrong partner, and a later repair then undoes it.
+    Such divergences are replaced by one that describes their net change."""
 
     def made(mapping: Mapping, name: str) -> object:
         return mapping[name].sources, mapping[name].ops

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...mapping import Entry
 from ...ops import Op, Ops, recipes
-from .alternatives import Alternative, filled, names, sublayer, what_was_wrong
+from .alternatives import Alternative, Draft, Suspect, filled, names, sublayer, what_was_wrong
 
 Make = Callable[[int, int, int], Op]  # from a tensor's rank, an axis and that axis's length
 _HEAD_SIZES = (64, 128, 32, 16, 8, 4)
@@ -57,6 +57,16 @@ class Group(NamedTuple):
         return [Group(entries, self.axis) for entries in dict.fromkeys(found)]
 
 
+def _groups(layers: Sequence[Suspect]) -> list[Group]:
+    """For each layer, one for each axis that its outputs can lie along."""
+    return [
+        Group(entries, axis)
+        for layer in layers
+        if (entries := tuple(entry for entry in layer.entries if entry.sources and entry.shape))
+        for axis in layer.output_axes
+    ]
+
+
 def _divisors(length: int, likely: Sequence[int]) -> list[int]:
     found = [n for n in range(2, length // 2 + 1) if length % n == 0]
     return list(dict.fromkeys([*(n for n in likely if n in found), *found]))
@@ -89,8 +99,9 @@ def _what(op: Op) -> str:
     return "rotary permutation" if is_rotary else "flatten order"
 
 
-def undone(layers: Sequence[Group]) -> Iterator[Alternative]:
+def undone(draft: Draft, *suspects: Suspect) -> Iterator[Alternative]:
     """Without a permutation that the mapping applies."""
+    layers = _groups(suspects)
     permuted = [Group(tuple(e for e in x.entries if _plain(e) != e), x.axis) for x in layers]
     permuted = [group for group in permuted if group.entries]
     choices = chain(
@@ -104,8 +115,9 @@ def undone(layers: Sequence[Group]) -> Iterator[Alternative]:
         yield Alternative(f"The {what} applied to {names(edits)} does not belong there.", edits)
 
 
-def like_their_matrix(layer: Sequence[Entry], offered: Sequence[str]) -> Iterator[Alternative]:
+def bias_like_weight(draft: Draft, suspect: Suspect) -> Iterator[Alternative]:
     """A bias that is loaded, and permuted as the outputs of its layer's matrix are."""
+    layer, offered = suspect.entries, draft.unused_near(suspect)
     ops = [op for entry in layer if len(entry.shape) > 1 for op in entry.ops]
     for op in filter(_is_permutation, ops):
         if op.name == "reorder":
@@ -121,8 +133,9 @@ def like_their_matrix(layer: Sequence[Entry], offered: Sequence[str]) -> Iterato
                 yield Alternative(cause if plain else what_was_wrong(entry, new), (new,))
 
 
-def rotary(layers: Sequence[Group], hints: Sequence[int]) -> Iterator[Alternative]:
+def rotary(draft: Draft, *suspects: Suspect) -> Iterator[Alternative]:
     """On two projections with one head size, on their per-head norms too, or on one alone."""
+    layers, hints = _groups(suspects), draft.hints.heads
     dense = [x for x in layers if len(x.largest.shape) == 2 and len(x.entries) <= 2]
     choices = [*combinations(dense, 2), *([part] for x in dense for part in x.subgroups())]
     sizes = dict.fromkeys(size for x in dense for size in _head_sizes(x.length, hints))
@@ -145,8 +158,9 @@ def _rotary(size: int, to_halves: bool, rank: int, axis: int, length: int) -> Op
     return recipes.rotary(rank, axis, length // size, to_halves=to_halves)
 
 
-def per_head(layers: Sequence[Group], hints: Sequence[int]) -> Iterator[Alternative]:
+def per_head(draft: Draft, *suspects: Suspect) -> Iterator[Alternative]:
     """One side holds a fused q, k and v head by head, and the other in three blocks."""
+    layers, hints = _groups(suspects), draft.hints.heads
     fused = [g for x in layers for g in x.subgroups()[:6] if g.length > min(x.largest.shape)]
     split = [x for x in layers if any(op.name == "slice" for op in x.largest.ops)]
     for parts in (3, 2):
@@ -189,8 +203,9 @@ def _per_head_fault(edits: tuple[Entry, ...], heads: int) -> Alternative:
     )
 
 
-def blocks(layers: Sequence[Group]) -> Iterator[Alternative]:
+def blocks(draft: Draft, *suspects: Suspect) -> Iterator[Alternative]:
     """Recurrent gates, or the parts of a fused projection, in another order."""
+    layers = _groups(suspects)
     dense = [x for x in layers if len(x.largest.shape) > 1]
     shapes = [entry.shape for x in dense for entry in x.entries if len(entry.shape) == 2]
     ratios = [max(shape) // min(shape) for shape in shapes[::-1] if max(shape) % min(shape) == 0]
@@ -211,7 +226,12 @@ def _reorder(order: Sequence[int], rank: int, axis: int, length: int) -> Op:
     return recipes.reorder(axis, order)
 
 
-def input_orders(layer: Group, hints: Sequence[int]) -> Iterator[Alternative]:
+def input_orders(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
+    for group in _groups([layer]):
+        yield from _input_orders(group, draft.hints.channels)
+
+
+def _input_orders(layer: Group, hints: Sequence[int]) -> Iterator[Alternative]:
     """For a layer that gets the right values in another order: a flatten, a concat, BGR."""
     entry = layer.largest
     if len(entry.shape) < 2:
@@ -233,8 +253,9 @@ def _flattened(channels: int, to_first: bool, rank: int, axis: int, length: int)
     return recipes.flatten_order(rank, axis, channels, to_channels_first=to_first)
 
 
-def attention_scales(layers: Sequence[Group], hints: Sequence[int]) -> Iterator[Alternative]:
+def attention_scales(draft: Draft, *suspects: Suspect) -> Iterator[Alternative]:
     """Scaling a projection shows that the scores are scaled wrongly. The code must mend that."""
+    layers, hints = _groups(suspects), draft.hints.heads
     dense = [x for x in layers if len(x.largest.shape) == 2]
     width = max((x.length for x in dense), default=0)
     for group in dense[:2] if len(dense) > 2 else ():

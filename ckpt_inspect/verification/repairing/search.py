@@ -1,4 +1,4 @@
-"""Try alternatives on the part of the target that diverges, with the input that it recorded."""
+"""Load each alternative, and replay the diverging part of the target on its recorded input."""
 
 from __future__ import annotations
 
@@ -16,12 +16,17 @@ from ..comparing.comparison import Comparison, Row
 from ..comparing.tolerance import error
 from ..recording.calls import Call, Point
 from ..recording.runner import Run, Runner
-from .alternatives import Alternative, Alternatives, names, origin
+from .alternatives import Alternative, Draft, names, origin
+from .strategies import alternatives
 from .suspects import Suspects
 
-PROGRESS = 0.85  # an edit that leaves less than this share of the error is built on
-BRANCHES = (2, 1, 0)  # how many such edits are, at each depth: faults can hide behind one another
-TRIALS = (1500, 200, 200)
+PROGRESS = 0.85  # an edit that leaves less than this share of the error is combined with others
+BRANCHES = (
+    2,
+    1,
+    0,
+)  # how many such edits are followed up at each depth, for several faults at once
+TRIALS = (1500, 200, 200)  # alternatives tried at each depth
 
 
 class Search:
@@ -34,12 +39,12 @@ class Search:
         run: Run,
         runner: Runner,
         loader: Loader,
-        second_opinion: Callable[[], Mapping | None],
+        propose: Callable[[], Mapping | None],
         deadline: float,
     ) -> None:
         self.comparison, self.row, self.mapping = comparison, row, mapping
         self.run, self.runner, self.loader = run, runner, loader
-        self.second_opinion, self.deadline = second_opinion, deadline
+        self.propose, self.deadline = propose, deadline
         self.call = row.point.call
         self.suspects = Suspects(comparison, row, loader.tied)
         self._replayable: dict[tuple[Call, Point], bool] = {}
@@ -53,11 +58,11 @@ class Search:
     def _descend(self, chosen: list[Alternative], now: float) -> list[Alternative]:
         edits = {entry.target: entry for step in chosen for entry in step.entries}
         mapping = self.mapping.with_entries(edits.values())
-        alternatives = Alternatives(mapping, self.second_opinion)
+        draft = Draft(mapping, self.suspects.hints, self.propose)
         tried: set[object] = set()
         helpful: list[tuple[float, int, Alternative]] = []
         last_resort: list[Alternative] = []
-        for alternative in self.suspects.alternatives(alternatives):
+        for alternative in alternatives(draft, self.suspects.lineup(draft)):
             changed = tuple(e for e in alternative.entries if _made(e) != _made(mapping[e.target]))
             key = frozenset((entry.target, *_made(entry)) for entry in changed)
             cause = alternative.cause.replace(names(alternative.entries), names(changed))
@@ -66,12 +71,12 @@ class Search:
                 return []
             if len(tried) == TRIALS[len(chosen)]:
                 break
-            if not changed or key in tried or not alternatives.is_sound(alternative):
+            if not changed or key in tried or not draft.fits_shapes(alternative):
                 continue
             tried.add(key)
             left = self._error(edits | {entry.target: entry for entry in changed})
             if left <= self.row.allowed and left < self.row.error / 2:
-                if not self._robs(alternative):
+                if not self._copies_neighbour(alternative):
                     return [*chosen, alternative]
                 last_resort = last_resort or [*chosen, alternative]
             elif left < PROGRESS * now and not alternative.is_code:
@@ -81,9 +86,11 @@ class Search:
                 return found
         return last_resort
 
-    def _robs(self, alternative: Alternative) -> bool:
-        """Any layer agrees once it has all the tensors of a neighbour that gets the same input.
-        That proves little if the neighbour was doing well with them."""
+    def _copies_neighbour(self, alternative: Alternative) -> bool:
+        """Whether the layer would take the tensors of a correct neighbour with the same input.
+
+        It then agrees trivially, with that neighbour's partner, so this is only a last resort.
+        """
         own = self.comparison.held.get(self.call.path, ())
         edits = [entry for entry in alternative.entries if entry.target in own]
         return self.comparison.is_layer(self.call) and any(
@@ -93,7 +100,7 @@ class Search:
 
     @cached_property
     def _well_used(self) -> set[object]:
-        """What the layers take that got this layer's input too, and gave the right output."""
+        """The origins of the layers that got this layer's input and gave the right output."""
         given = self.call.first("input")
         rows = (row for row in self.comparison.all_rows() if row.agrees)
         calls = (call for call, side in (row.point for row in rows) if side == "output")
@@ -101,7 +108,7 @@ class Search:
         return {origin(entry) for call in alike for entry in self.comparison.entries_of(call)}
 
     def _error(self, edits: dict[str, Entry]) -> float:
-        """What is left of the divergence with these entries loaded."""
+        """The error of the divergent value with these entries loaded."""
         comparison, row = self.comparison, self.row
         edits = edits | {
             name: replace(entry, target=name)
@@ -129,7 +136,7 @@ class Search:
         return match.error if match else math.inf
 
     def _scope(self, calls: list[Call], point: Point) -> Call | None:
-        """The smallest call around them all that gives the recorded value when run again."""
+        """The smallest call that encloses `calls` and reproduces the recorded value in a replay."""
         shared = set.intersection(*(set(call.lineage()) for call in calls))
         for scope in (call for call in self.call.lineage() if call in shared):
             if (scope, point) not in self._replayable:

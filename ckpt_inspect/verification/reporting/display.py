@@ -16,7 +16,7 @@ from ..explaining.divergence import Divergence, named
 from .table import Compared
 
 ROWS = 400
-LOWEST, HIGHEST = 1e-9, 30.0  # where the plot puts no error at all, and no likeness at all
+LOWEST, HIGHEST = 1e-9, 30.0  # errors of 0 and infinity are plotted at these bounds
 _LOOKS = {"agrees": ("✓", BLUE, "o"), "cancels out": ("≈", ORANGE, "s"), "differs": ("✕", RED, "x")}
 
 

@@ -1,10 +1,10 @@
-"""What a comparison comes to: the first fault, the table, and what it could not show."""
+"""The notes of a result: what the run could not show."""
 
 from __future__ import annotations
 
 from ...dtypes import is_float
 from ..comparing.comparison import Comparison
-from ..comparing.tolerance import is_whole
+from ..comparing.tolerance import is_integer
 from ..explaining import hyperparameters
 from ..explaining.divergence import Divergence
 from ..recording.trace import Trace
@@ -14,16 +14,16 @@ NAMES_SHOWN = 4
 
 
 def has_constant_inputs(trace: Trace) -> bool:
-    """A constant beside the main input, such as a mask of ones or a zero state, is normal."""
+    """Whether the main input is constant. A constant mask or state beside it does not count."""
     inputs = [array for array in trace.root.inputs if array.size]
     constant = [bool((array == array.flat[0]).all()) for array in inputs]
     if not inputs:
         return False
-    return all(constant) or (constant[0] and inputs[0].size > 1 and not is_whole(inputs[0]))
+    return all(constant) or (constant[0] and inputs[0].size > 1 and not is_integer(inputs[0]))
 
 
 def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
-    """For a port that passes, what the run leaves open."""
+    """Notes on the inputs and outputs and, if there is no fault, on what went unchecked."""
     notes = list(comparison.notes)
     if has_constant_inputs(comparison.reference.trace):
         notes.append(

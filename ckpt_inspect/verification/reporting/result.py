@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Result:
     """`ok` and the table are about the mapping as it was given.
 
-    `divergences` holds each fault met, in order, as repairs cleared the way to the next. `mapping`
+    `divergences` holds each fault in order: after a repair, the run goes on to the next. `mapping`
     has the repairs that were found, and `repaired` is that mapping if the port passes with it.
     """
 
