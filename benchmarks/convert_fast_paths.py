@@ -20,12 +20,12 @@ CONVERT = """
 import sys
 import ckpt_inspect as ci
 from ckpt_inspect.conversion.kernels import casting
-from ckpt_inspect.conversion.output import sink
+from ckpt_inspect.conversion.output import output_file
 {change}
 ci.convert(*sys.argv[1:], progress=False)
 """
 NO_KERNEL = "casting.round_to_float16 = lambda values, out: None"
-NO_DIRECT_IO = "sink.DIRECT_FROM = float('inf')"
+NO_DIRECT_IO = "output_file.DIRECT_FROM = float('inf')"
 # The title, the source, the mapping, and the statement that turns the fast path off.
 CASES = [
     ("Direct I/O, renaming", "model.pth", "rename", NO_DIRECT_IO),

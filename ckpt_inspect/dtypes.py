@@ -1,4 +1,4 @@
-"""Element types. They travel as plain names such as "float32" or "bfloat16"."""
+"""Element types. They are passed around as names such as "float32" or "bfloat16"."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _ALIASES = {
 
 
 def dtype_name(dtype: object) -> str:
-    """Our name for a dtype of any framework: `torch.half`, `Float16` and `np.float16` agree."""
+    """The name of any framework's dtype: "float16" for `torch.half`, `Float16` or `np.float16`."""
     if isinstance(dtype, type) and issubclass(dtype, np.generic):
         dtype = np.dtype(dtype)
     name = dtype.name if isinstance(dtype, np.dtype) else str(dtype)

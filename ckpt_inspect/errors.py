@@ -1,4 +1,4 @@
-"""The errors that a user can cause, and helpers that make them say the way out."""
+"""The errors that a user can cause, and helpers for their messages."""
 
 from __future__ import annotations
 

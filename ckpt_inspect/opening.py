@@ -1,4 +1,4 @@
-"""`ci.open`: anything that holds weights, as a Checkpoint."""
+"""`ci.open`: open a path, an address, a dict of arrays or a live model as a Checkpoint."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from .checkpoint import Checkpoint
 from .errors import CheckpointError, nearest
 from .formats import locating
 from .formats.folders import LocalFolder
+from .formats.framework_names import FRAMEWORKS, framework_name
 from .formats.input_file import Options
-from .formats.telltales import FRAMEWORKS, framework_name
 
 
 def open(
@@ -30,12 +30,12 @@ def open(
     """Read the index of a checkpoint. Values are read when asked for, and no code is run.
 
     `thing` is a file, folder, prefix, shard index, listing, `https://` or `hf://org/name` address,
-    dict of arrays, torch Module or MindSpore Cell. Keywords that its format lacks are ignored.
+    dict of arrays, torch Module or MindSpore Cell. Keywords that do not apply are ignored.
 
     key: decrypts a MindSpore file.
     framework: whose layouts the tensors follow, where the file does not say or says wrongly.
     cfg: the .cfg of Darknet weights, if it is not beside them under the same name.
-    like: a target whose shapes cut up Darknet weights that have no .cfg.
+    like: a target that gives the layer shapes of Darknet weights that have no .cfg.
     partial: accept Darknet weights that hold fewer or more layers than `cfg` or `like`.
     dequantize: give quantised GGUF and torch tensors as float32.
     progress: show a bar while downloading.
@@ -43,10 +43,12 @@ def open(
     if isinstance(thing, str | os.PathLike):
         if key is not None and not isinstance(key, str | bytes | bytearray):
             raise CheckpointError(f"The key must be bytes, not {type(key).__name__}.")
+        if cfg is not None and not isinstance(cfg, str | os.PathLike):
+            raise CheckpointError(f"cfg must be a path, not {type(cfg).__name__}.")
         options = Options(
             key=key.encode() if isinstance(key, str) else None if key is None else bytes(key),
             cfg=None if cfg is None else Path(cfg).expanduser(),
-            like=None if like is None else open(like),
+            like=None if like is None else open_argument("like", like),
             partial=partial,
             dequantize=dequantize,
         )
@@ -56,15 +58,23 @@ def open(
     return checkpoint if framework is None else _relabelled(checkpoint, framework)
 
 
+def open_argument(name: str, thing: Any, **options: Any) -> Checkpoint:
+    """`open` for a function's argument. An error names the argument, unless it names a path."""
+    try:
+        return open(thing, **options)
+    except CheckpointError as error:
+        if isinstance(thing, str | os.PathLike):
+            raise
+        raise CheckpointError(f"{name}: {error}") from None
+
+
 def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
     if "://" in address:
         from .formats.remote import locate
 
         folder, name = locate(address, progress)
         checkpoint = locating.read_name(folder, name, options)
-        checkpoint.label = f"{folder.label}/{name}".rstrip(
-            "/"
-        )  # not the name of its copy in the cache
+        checkpoint.label = f"{folder.label}/{name}".rstrip("/")  # the address, not the cached file
         return checkpoint
     if not address or "\0" in address:
         raise CheckpointError(f"{address!r} is not a path. Name a checkpoint file or folder.")

@@ -1,4 +1,4 @@
-"""Where a tensor's values lie, and how to read some or all of them.
+"""Where a tensor's values are stored, and how to read some or all of them.
 
 Everything here can be pickled and used from several threads at once.
 """
@@ -37,7 +37,7 @@ class ByteSource(Protocol):
 
 
 def read_bytes(source: ByteSource, offset: int, length: int) -> bytes:
-    """Bounds are checked first, so a lying header cannot make us allocate."""
+    """Bounds are checked first, so a false length in a header allocates nothing."""
     if offset < 0 or length < 0 or offset + length > source.size:
         raise cut_short(source.label, offset + length, source.size)
     buffer = bytearray(length)
@@ -58,7 +58,7 @@ def cut_short(label: str, needed: int, size: int) -> CheckpointError:
 
 @dataclass(frozen=True)
 class LocalFile:
-    """A file as it was when first seen. Holds no handle, and notices when the file changes."""
+    """A file on disk. It keeps no handle open, and a read fails if the file has changed."""
 
     path: Path
     size: int
@@ -113,7 +113,7 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class Checksum:
-    """What a file promises about a range of its bytes. Tensors in one range share one."""
+    """The stored checksum of a byte range. Tensors in the same range share it."""
 
     source: ByteSource
     extent: Extent
@@ -171,7 +171,7 @@ class RawBytes:
 
 @dataclass(frozen=True)
 class Computed:
-    """Values that only come whole: strided, compressed, pickled or held by a live model."""
+    """Values that can only be read whole: strided, compressed, pickled or held by a live model."""
 
     load: Callable[[], Array]
 

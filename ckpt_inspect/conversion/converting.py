@@ -1,4 +1,4 @@
-"""`convert`: check everything, then write."""
+"""`ci.convert`: validate the arguments and the mapping, then write the output."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, dtype_name, is_float
 from ..errors import CheckpointError, MappingError
 from ..mapping import Entry, Mapping
-from ..opening import open as open_checkpoint
-from .metadata import Metadata, SideFiles, choose_metadata, find_side_files, with_counters_set
+from ..opening import open_argument
+from .metadata import Metadata, choose_metadata, with_counters_set
 from .output.writing import Output
 from .progress import Callback, Progress
 from .recipe import applied
 from .report import Report, some_of
+from .side_files import SideFiles, find_side_files
 
 
 def convert(
@@ -43,13 +44,13 @@ def convert(
     progress: bool | Callback = True,
     cancel: threading.Event | None = None,
 ) -> Report:
-    """Write the source's tensors, put through the mapping, to `out`: whole or not at all.
+    """Write the source's tensors, transformed by the mapping, to `out`, atomically.
 
     Args:
         source: Anything that `open` takes.
         mapping: A Mapping, the path of one, or None for every tensor as it is.
         out: Its suffix chooses the format, as in model.ckpt or model.safetensors.
-        target: Gives `keep` entries their values. Without it they are left out.
+        target: Anything that `open` takes. `keep` entries get its values, or else are left out.
         dtype: Cast every floating-point tensor to this.
         accept_review: Write `review` entries as they stand.
         allow_unmapped: Leave `unmapped` entries out.
@@ -66,15 +67,15 @@ def convert(
         cancel: Set this from another thread to stop with a CancelledError.
     """
     began = time.monotonic()
-    output = Output.named(out, force, shard_size, crc, key, cipher)
-    target = None if target is None else open_checkpoint(target)
-    source = open_checkpoint(source, like=target)
+    output = Output.from_arguments(out, force, shard_size, crc, key, cipher)
+    target = None if target is None else open_argument("target", target)
+    source = open_argument("source", source, like=target)
     mapping, mapping_files = _resolved(mapping, source)
     mapping = mapping if dtype is None else _with_floats_as(dtype_name(dtype), mapping)
     mapping, metadata = with_counters_set(mapping.with_source(source), metadata)
     _check(source, mapping, accept_review, allow_unmapped)
     result = applied(source, mapping, target, allow_overflow)
-    tensors, unfit = output.fitting(result)
+    tensors, unfit = output.storable(result)
     values, left_behind = choose_metadata(metadata, source, mapping, output.writer)
     copies = find_side_files(side_files, source, output.destination.path)
     plan = output.plan(tensors, values, result.framework)

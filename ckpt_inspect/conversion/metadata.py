@@ -1,15 +1,11 @@
-"""What travels with the tensors: plain values such as the epoch, and side files."""
+"""Choose the plain values, such as the epoch, that are written with the tensors."""
 
 from __future__ import annotations
 
 import json
-import os
 from collections import abc
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import fnmatch
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,19 +16,11 @@ from ..formats.writer import Writer
 from ..mapping import Mapping
 from ..ops import parse_ops
 from ..ops.op import NUMBER
-from .output.destination import INDEX_ENDING
 
 Metadata = bool | abc.Mapping[str, Any] | None
-SideFiles = bool | str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-# These describe the source's file, and would be false of the new one.
+# These describe the source file itself, so they are not carried over.
 _ABOUT_THE_FILE = ("format", "crc_num", "remove_redundancy", "total_size", "total_parameters")
-_SIDE_FILES = (
-    *("*config*.json", "*config*.yaml", "*config*.yml", "hparams.json", "params.json"),
-    *("*vocab*.txt", "*vocab*.json", "vocab.bpe", "merges.txt", "encoder.json", "tokenizer.json"),
-    *("special_tokens_map.json", "added_tokens.json", "chat_template.*"),
-    *("tokenizer.model", "spiece.model", "sentencepiece*.model", "*.tiktoken"),
-)
 
 
 def with_counters_set(mapping: Mapping, asked: Metadata) -> tuple[Mapping, Metadata]:
@@ -64,7 +52,7 @@ def own_values(
 def choose_metadata(
     asked: Metadata, source: Checkpoint, mapping: Mapping, writer: Writer
 ) -> tuple[dict[str, Any], list[str]]:
-    """The values to write, and the names of the source's that stay behind."""
+    """The values to write, and the names of the source's values that are not written."""
     own = own_values(source, mapping, appended=asked is True)
     if isinstance(asked, abc.Mapping):
         chosen = {
@@ -102,24 +90,3 @@ def _plain(value: Any) -> Any:
         raise TypeError(type(item))
 
     return json.loads(json.dumps(value, default=unwrapped, ensure_ascii=False).encode())
-
-
-def find_side_files(asked: SideFiles, source: Checkpoint, out: Path) -> list[Path]:
-    """`True` means the vocabulary and configuration files that lie beside the source."""
-    if asked is False:
-        return []
-    if asked is True:
-        beside = sorted(source.files[0].parent.iterdir()) if source.files else []
-        paths = [p for p in beside if any(fnmatch(p.name.lower(), kind) for kind in _SIDE_FILES)]
-        paths = [path for path in paths if path.is_file()]
-    else:
-        named = [asked] if isinstance(asked, str | os.PathLike) else asked
-        paths = list(dict.fromkeys(Path(path).expanduser() for path in named))
-    taken = {out.name, out.name + INDEX_ENDING}
-    for path in paths:
-        if not path.is_file() or not os.access(path, os.R_OK):
-            raise CheckpointError(f"Cannot read the side file {path}. Check its path.")
-        if path.name in taken:
-            raise CheckpointError(f"Two files would be written as {path.name}. Rename one.")
-        taken.add(path.name)
-    return paths

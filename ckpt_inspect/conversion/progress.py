@@ -1,4 +1,4 @@
-"""Count finished bytes, show them, and notice a cancel."""
+"""Report the bytes written to a progress bar or a callback, and check for cancellation."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import CancelledError
+from ..errors import CancelledError, CheckpointError
 
 Callback = Callable[[int, int], object]
 _BAR_AFTER_SECONDS = 0.3
@@ -18,6 +18,8 @@ class Progress:
     def __init__(
         self, name: str, total: int, show: bool | Callback, cancel: threading.Event | None
     ) -> None:
+        if cancel is not None and not hasattr(cancel, "is_set"):
+            raise CheckpointError(f"cancel must be a threading.Event, not {type(cancel).__name__}.")
         self._name, self._total, self._cancel = name, total, cancel
         self._callback = show if callable(show) else None
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -1,4 +1,4 @@
-"""The account of a conversion: what became of every target and every source tensor."""
+"""The report of a conversion: what happened to every target and every source tensor."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class Report:
         return [*lines, *self.notes]
 
     def _sections(self) -> list[tuple[str, dict[str, str], bool]]:
-        """Each with its title, its rows, and whether every row needs a reader's eye."""
+        """The title and rows of each section, and whether it is shown in full."""
         worst_first = sorted(self.losses.items(), key=lambda item: -item[1].largest_error)
         casts = {name: f"as {self.mapping[name].dtype}, {loss}" for name, loss in worst_first}
         sections = [

@@ -1,4 +1,4 @@
-"""A file that is being opened, as each reader sees it."""
+"""The file that a reader is given, with its folder and the options of `ci.open`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..checkpoint import Checkpoint, Tensor
+from ..naming.frameworks import guess_framework
 from ..storage import ByteSource, LocalFile, read_bytes
 from ..text import decode
 from . import limits
 from .regions import Region
-from .telltales import framework_of
 
 if TYPE_CHECKING:
     from .containers.zip_reading import Archive
@@ -36,7 +36,7 @@ class Options:
 
 
 class Folder(Protocol):
-    """Where a file and its companions lie: on disk, on a web server or on the Hub."""
+    """The location of a file and its companions: on disk, on a web server or on the Hub."""
 
     @property
     def label(self) -> str: ...
@@ -118,7 +118,7 @@ class InputFile:
         *,
         otherwise: str = "unknown",
     ) -> Checkpoint:
-        """Without a framework, it is told from the names, or else is `otherwise`."""
+        """If no framework is given, it is guessed from the names, with `otherwise` as default."""
         tensors = list(tensors)
         for tensor in tensors:  # encoding fails on half of a surrogate pair, which JSON allows
             limits.NAME.check(len(tensor.name.encode()), self.label)
@@ -126,7 +126,7 @@ class InputFile:
         return Checkpoint(
             tensors,
             label=self.label,
-            framework=framework or framework_of(t.name for t in tensors) or otherwise,
+            framework=framework or guess_framework(t.name for t in tensors) or otherwise,
             format=format,
             metadata=metadata,
             files=dict.fromkeys(s.path for s in sources if isinstance(s, LocalFile)),

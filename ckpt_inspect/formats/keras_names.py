@@ -25,8 +25,11 @@ _VARIABLES = (
 
 
 def in_model_order(offsets: Mapping[str, int]) -> list[str]:
-    """HDF5 sorts names, so layers go by where their values lie. HDF5 fills gaps, which can move a
-    small layer past one of another class; within a class the numbers keep the order exact."""
+    """Order the layers by the file offsets of their values, since HDF5 sorts names.
+
+    HDF5 fills gaps, which can move a small layer past one of another class. Within a class, the
+    layers' numbers give the exact order.
+    """
     layers = defaultdict(list)
     for path in sorted(offsets, key=natural_key):
         layers[path.rpartition("/")[0]].append(path)
@@ -58,7 +61,7 @@ def readable(shapes: Mapping[str, Shape], layer_names: Mapping[str, str]) -> dic
 
 def _variable_names(layer: str, given: str, ranks: str) -> list[str]:
     *parents, last = layer.split("/")
-    # In a list a layer is stored under its class. An attribute's class shows only in its names.
+    # A layer in a list is stored under its class name. For an attribute, guess from its names.
     clues = (last,) if parents and parents[-1] in _LISTS else (given, last)
     for kind, pattern, words in _VARIABLES:
         is_kind = any(re.fullmatch(rf"(.*_)?{kind}(_\d+)?", clue) for clue in clues)

@@ -42,7 +42,7 @@ _MOST_ELEMENTS = 1 << 56
 
 
 def check_expansion(stored: int, unpacked: int, label: str) -> None:
-    """Zeros compress a thousandfold, so only a large result is held to the ratio."""
+    """Limit the compression ratio of large results only, since zeros compress a thousandfold."""
     if unpacked > EXPANSION_FREE_BYTES:
         EXPANSION.check(unpacked // max(stored, 1), label)
 

@@ -1,4 +1,4 @@
-"""Listings: the names, shapes and dtypes of a checkpoint, as JSON that people also write."""
+"""Listings: the names, shapes and dtypes of a checkpoint, as JSON that can be edited by hand."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..dtypes import NAMES, dtype_name
 from ..errors import CheckpointError, nearest
 from ..text import lower_keys
 from . import limits
-from .telltales import FRAMEWORKS, framework_name
+from .framework_names import FRAMEWORKS, framework_name
 
 # Types that readers list but cannot compute on: quantised, packed or sparse.
 _LISTED_ONLY = re.compile(
@@ -39,7 +39,7 @@ def is_listing(data: Any) -> bool:
 
 
 def parse(data: Any, label: str, text: Callable[[], str] = str) -> tuple[list[Tensor], str | None]:
-    """The tensors, and the framework if one is given. `text` is asked for a mistake's line."""
+    """The tensors, and the framework if one is given. `text` gives an error's line."""
     fields = lower_keys(data) if isinstance(data, dict) else {"tensors": data}
     if isinstance(version := fields.get("version"), int) and version > _VERSION:
         raise CheckpointError(f"{label} is a listing of version {version}. Upgrade ckpt-inspect.")

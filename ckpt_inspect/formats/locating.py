@@ -1,4 +1,4 @@
-"""From a name in a folder to the checkpoint that is meant: a file, a prefix or a whole folder."""
+"""Resolve a path to one checkpoint. The path can be a file, a prefix or a folder."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from pathlib import Path
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError, nearest
 from ..naming.families import natural_key
+from ..naming.frameworks import guess_framework
 from . import limits, registry, shards
 from .input_file import Folder, InputFile, Options
-from .telltales import framework_of
 
 # Where one folder holds the same model in several formats, the first of these is opened.
 _USUAL_NAMES = (
@@ -22,7 +22,7 @@ _USUAL_NAMES = (
     *("tf_model.h5", "model.weights.h5", "saved_model.pb", "checkpoint"),
 )
 _INDEX = ".index.json"
-# Files that lie beside weights and are seldom what is meant.
+# Training state that is saved beside the weights. It is opened only if there is nothing else.
 _SIDECAR = re.compile(r".*\.pdopt|training_args\.bin|(optimizer|scheduler|scaler|rng_state.*)\.\w+")
 _OTHER_FOLDERS = {
     ".metadata": "a distributed torch checkpoint. Make one file of it first with: "
@@ -73,12 +73,12 @@ def read_folder(folder: Folder, options: Options) -> Checkpoint:
         return _read_only_one(folder, weights, options)
     if "params/" in names:  # Paddle's static models
         return read_folder(folder.inside("params"), options)
-    for mark, way_out in _OTHER_FOLDERS.items():
+    for mark, advice in _OTHER_FOLDERS.items():
         if mark in folder.names():
-            raise CheckpointError(f"{folder.label} is {way_out}")
+            raise CheckpointError(f"{folder.label} is {advice}")
     inner = ", ".join([name for name in names if name.endswith("/")][:_CHOICES_SHOWN])
-    way_out = f"Open one of its folders: {inner}" if inner else "Open the weights file itself."
-    raise CheckpointError(f"{folder.label} holds no checkpoint that can be found. {way_out}")
+    advice = f"Open one of its folders: {inner}" if inner else "Open the weights file itself."
+    raise CheckpointError(f"{folder.label} holds no checkpoint that can be found. {advice}")
 
 
 def _without_sidecars(names: list[str]) -> list[str]:
@@ -126,7 +126,7 @@ def _read_arrays(folder: Folder, names: list[str], options: Options) -> Checkpoi
     return Checkpoint(
         tensors,
         label=folder.label,
-        framework=framework_of(t.name for t in tensors) or kind,
+        framework=guess_framework(t.name for t in tensors) or kind,
         format=f"{kind} folder",
         metadata=metadata,
         files=files,

@@ -1,4 +1,4 @@
-"""Dicts and lists of arrays that are already in memory."""
+"""Open dicts and lists of arrays that are already in memory."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import numpy as np
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, Array, dtype_name
 from ..errors import CheckpointError
+from ..naming.frameworks import guess_framework
 from ..storage import Computed, LocalFile, RawBytes
 from . import listing
-from .telltales import framework_of
 from .tree import Opaque, flatten
 
 _LABEL = "the dict"
@@ -25,14 +25,14 @@ _PACKAGES = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddle", "ja
 def read(data: Any) -> Checkpoint:
     if listing.is_listing(data):
         tensors, framework = listing.parse(data, "the listing")
-        framework = framework or framework_of(t.name for t in tensors) or "unknown"
+        framework = framework or guess_framework(t.name for t in tensors) or "unknown"
         return Checkpoint(tensors, label="the listing", framework=framework, format="listing")
     found: set[str] = set()
     files: list[Path] = []
     tensors, metadata = flatten(_by_name(data), partial(_interpret, found, files), _LABEL)
     if metadata and not tensors:
         raise CheckpointError(f"{_LABEL} holds no arrays or tensors. Wrap lists in np.array().")
-    framework = found.pop() if len(found) == 1 else framework_of(t.name for t in tensors)
+    framework = found.pop() if len(found) == 1 else guess_framework(t.name for t in tensors)
     return Checkpoint(
         tensors,
         label=_LABEL,

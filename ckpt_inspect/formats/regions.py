@@ -44,9 +44,9 @@ class InMemory:
 
 @dataclass(frozen=True)
 class Region:
-    """A range that is known to lie inside its source. It is a byte source itself.
+    """A bounds-checked byte range of a source. It is a byte source itself.
 
-    `packed` is the stored size of a source that must be unpacked, and so is best read whole.
+    `packed` is the compressed size if the source is compressed, and otherwise 0.
     """
 
     source: ByteSource
@@ -80,12 +80,12 @@ class Region:
         self.source.read_into(self.offset + offset, buffer)
 
     def read_header(self) -> bytes:
-        """All of a range that describes tensors rather than holding them."""
+        """Read the whole range, which must be within the size limit for a header."""
         limits.HEADER.check(self.size, self.label)
         return read_bytes(self, 0, self.size)
 
     def unpacked(self) -> Region:
-        """The same bytes where they can be read at any offset: in memory, if they were packed."""
+        """The same bytes with cheap random access: decompressed into memory if need be."""
         if not self.packed:
             return self
         if self.size > limits.HEADER.most:
@@ -157,7 +157,7 @@ def view_tensor(
 
 
 def c_strides(shape: Shape) -> Shape:
-    """In elements, and 0 for an axis that is never stepped along."""
+    """In elements, with 0 for an axis of size 1 or 0."""
     return tuple(math.prod(shape[i + 1 :]) if size > 1 else 0 for i, size in enumerate(shape))
 
 
@@ -196,9 +196,9 @@ def _derive(
         raise damaged(repr(name), f"its stored parts do not fit together ({error})") from error
 
 
-def listed_tensor(name: str, shape: Shape, dtype: str, way_out: str) -> Tensor:
-    """A tensor whose values cannot be given as they are stored. Reading it says what to do."""
-    return Tensor(name, shape, dtype, Computed(partial(_refuse, f"{name!r} is {dtype}. {way_out}")))
+def listed_tensor(name: str, shape: Shape, dtype: str, advice: str) -> Tensor:
+    """A tensor that is listed but cannot be read. Reading it raises an error with `advice`."""
+    return Tensor(name, shape, dtype, Computed(partial(_refuse, f"{name!r} is {dtype}. {advice}")))
 
 
 def _refuse(message: str) -> Array:

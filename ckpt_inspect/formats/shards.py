@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ..checkpoint import Checkpoint, Tensor
 from ..errors import CheckpointError
+from ..naming.frameworks import guess_framework
 from . import limits, registry
 from .input_file import Folder, InputFile, Options
-from .telltales import framework_of
 
 SERIES = re.compile(r"(.*-)(\d{1,6})(-of-)(\d{1,6})(\.\w+)")
 
@@ -38,7 +38,7 @@ def read_series(folder: Folder, names: Sequence[str], options: Options) -> Check
     parts = []
     for name in series_of(min(names)):
         parts.append(read_shard(folder, name, options, folder.label))
-        if parts[0].format.startswith("sharded"):  # the first file brought the others along
+        if parts[0].format.startswith("sharded"):  # its reader has opened the other shards
             return parts[0]
     return join(parts, [tensor for part in parts for tensor in part.values()], folder.label)
 
@@ -56,7 +56,7 @@ def shard(folder: Folder, name: str, options: Options, asker: str) -> InputFile:
 
 def read_shard(folder: Folder, name: str, options: Options, asker: str) -> Checkpoint:
     file = shard(folder, name, options, asker)
-    if file.json is not None:  # an index that names an index could go round for ever
+    if file.json is not None:  # an index that names an index could recurse without end
         raise CheckpointError(f"{asker} names {name!r} as a shard, but that is a JSON file.")
     return registry.read(file)
 
@@ -75,7 +75,7 @@ def join(
     return Checkpoint(
         tensors,
         label=label,
-        framework=next(known, None) or framework_of(t.name for t in tensors) or "unknown",
+        framework=next(known, None) or guess_framework(t.name for t in tensors) or "unknown",
         format=f"sharded {parts[0].format}",
         metadata={key: value for part in everything for key, value in part.metadata.items()},
         files=[path for part in everything for path in part.files],

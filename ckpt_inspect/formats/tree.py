@@ -1,4 +1,4 @@
-"""Flatten nested dicts and lists into dotted names: tensors apart, plain values apart."""
+"""Flatten nested dicts and lists into tensors and plain values, each under a dotted name."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class _Walk:
         self._label = label
         self._ancestors: set[int] = set()
         self._seen: dict[int, Any] = {}  # holds each node, so that its id is not reused
-        self._barren: set[int] = set()
+        self._without_tensors: set[int] = set()
         self._repeats = 0
         self._visits = 0
         self._name_characters = 0
@@ -48,7 +48,7 @@ class _Walk:
         self._name_characters += len(name)
         limits.VALUES.check(self._visits, self._label)
         limits.HEADER.check(self._name_characters, self._label)
-        if id(node) in self._ancestors or (not keep_plain and id(node) in self._barren):
+        if id(node) in self._ancestors or (not keep_plain and id(node) in self._without_tensors):
             return
         value = node if type(node) in _PLAIN else self._interpret(name or "tensor", node)
         if type(value) not in _PLAIN and value:
@@ -77,7 +77,7 @@ class _Walk:
             self.visit(f"{name}.{key}" if name and key != "" else f"{name}{key}", part, plain)
         self._ancestors.remove(id(node))
         if len(self.tensors) == before and id(node) in self._seen:
-            self._barren.add(id(node))
+            self._without_tensors.add(id(node))
         return len(self.tensors) > before
 
     def _is_long_and_plain(self, items: list[Any] | tuple[Any, ...]) -> bool:

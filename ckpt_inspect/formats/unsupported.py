@@ -1,4 +1,4 @@
-"""Say what a file is when it is not a checkpoint that we read, and what to do instead."""
+"""Errors for files that cannot be read: what the file is, and what to do instead."""
 
 from __future__ import annotations
 

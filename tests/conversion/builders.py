@@ -4,7 +4,7 @@ import numpy as np
 
 import ckpt_inspect as ci
 from ckpt_inspect.conversion import leaves
-from ckpt_inspect.conversion.output import sink, spans
+from ckpt_inspect.conversion.output import output_file, spans
 from ckpt_inspect.dtypes import numpy_dtype
 from ckpt_inspect.mapping import Entry
 from ckpt_inspect.ops import parse_ops
@@ -56,7 +56,7 @@ def shrink_blocks(patch, span=64, panel=None):
     """Make small tensors take the paths of huge ones."""
     patch.setattr(spans, "SPAN_BYTES", span)
     patch.setattr(spans, "PANEL_BYTES", panel or 4 * span)
-    patch.setattr(sink, "DIRECT_FROM", 0)
+    patch.setattr(output_file, "DIRECT_FROM", 0)
     patch.setattr(leaves, "READ_BYTES", span * 2)
     patch.setattr(leaves, "TILE_BYTES", span * 2)
     patch.setattr(leaves, "CALL_BYTES", span)

@@ -113,6 +113,12 @@ LISTING = {"tensors": [{"name": "w", "shape": [2], "dtype": "float32"}]}
         ({"metadata": {"w0": 1}}, "no tensor's name"),
         ({"metadata": {"when": object()}}, "'when' is not a number"),
         ({"side_files": ["vocab.txt"]}, r"side file vocab\.txt"),
+        ({"side_files": None}, "side_files must be"),
+        ({"side_files": [3]}, "side_files must be"),
+        ({"cancel": True}, "cancel must be a threading.Event"),
+        ({"key": bytes(16), "cipher": ["AES-GCM"]}, "cipher must be"),
+        ({"source": 3}, "source: Cannot open a int"),
+        ({"target": 3}, "target: Cannot open a int"),
         ({"client": 4}, r"Client or an address|\[dask\]"),
     ],
 )

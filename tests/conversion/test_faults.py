@@ -10,7 +10,7 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect import atomic
-from ckpt_inspect.conversion.output import sink
+from ckpt_inspect.conversion.output import output_file
 from ckpt_inspect.errors import CancelledError
 from tests.conversion.builders import (
     bits_of,
@@ -93,12 +93,12 @@ def test_a_killed_first_run_resumes_without_force(tmp_path, source):
 
 
 @posix_only
-@pytest.mark.parametrize("direct_from", [0, sink.DIRECT_FROM])
+@pytest.mark.parametrize("direct_from", [0, output_file.DIRECT_FROM])
 def test_no_room_for_the_file(tmp_path, source, out, direct_from):
     before = files_in(out.parent)
     script = f"""
-import resource, ckpt_inspect as ci, ckpt_inspect.conversion.output.sink as sink
-sink.DIRECT_FROM = {direct_from}
+import resource, ckpt_inspect as ci, ckpt_inspect.conversion.output.output_file as output_file
+output_file.DIRECT_FROM = {direct_from}
 resource.setrlimit(resource.RLIMIT_FSIZE, (30000, 30000))
 ci.convert("source.pth", None, "old/a.ckpt", force=True)
 """

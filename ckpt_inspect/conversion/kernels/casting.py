@@ -1,4 +1,4 @@
-"""Change the dtype of values, and count what that costs."""
+"""Cast values to another dtype, and count those that are rounded, zeroed or overflow."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Loss:
 
 
 class Losses(dict[str, Loss]):
-    """Losses by target name, which threads add to."""
+    """Losses by target name. Several threads can add to it."""
 
     _lock = threading.Lock()
 
@@ -51,7 +51,7 @@ class Losses(dict[str, Loss]):
 
 @dataclass(frozen=True)
 class Cast:
-    """A checked cast. `asked` says that the mapping spells it out as an op."""
+    """A cast that records its losses. `asked` is true for an explicit `cast` op."""
 
     name: str
     dtype: str

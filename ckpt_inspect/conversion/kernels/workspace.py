@@ -1,4 +1,4 @@
-"""Arrays that a thread uses again and again. Fresh ones cost more in page faults than the work."""
+"""Scratch arrays that each thread reuses, to avoid the page faults of new allocations."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _OWN = threading.local()
 
 
 def workspace(purpose: str, shape: Shape, dtype: npt.DTypeLike) -> Array:
-    """Holds anything, and lasts until this thread names the same purpose again."""
+    """An uninitialised array, valid until this thread asks for the same purpose again."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = getattr(_OWN, purpose, None)
     if memory is None or memory.size < size:

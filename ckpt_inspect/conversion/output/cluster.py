@@ -1,4 +1,4 @@
-"""Spread the files of an output over a Dask cluster that shares our storage."""
+"""Write the shards of an output on a Dask cluster that shares this machine's storage."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 10
 
 
 def run_on_cluster(client: Any, jobs: Sequence[Job], token: Path, advance: Advance) -> list[Losses]:
-    """`client` is a Client or a scheduler's address. Workers stop when the token file goes."""
+    """`client` is a Client or a scheduler's address. Deleting the token file stops workers."""
     distributed = require("distributed", "dask", "Converting on a cluster")
     with ExitStack() as stack:
         if isinstance(client, str):
@@ -50,7 +50,7 @@ def _connect(distributed: Any, address: str) -> Any:
 
 
 def _verify_shared(jobs: Sequence[Job], advance: Advance) -> None:
-    """A checksum of a whole source file is checked here once, and not again for each shard."""
+    """Verify each checksum that several shards share once, before the jobs are sent."""
     first_user: dict[int, Job] = {}
     for job in jobs:
         for part in job.parts:
@@ -86,5 +86,5 @@ def _work(job: Job, token: Path) -> Losses:
             f"A worker cannot see {token.parent.parent}. "
             "The source and the output must have the same paths on every machine."
         )
-    earlier = job.earlier_result()
+    earlier = job.reused_result()
     return job.run(stop_without_token) if earlier is None else earlier

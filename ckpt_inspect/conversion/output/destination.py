@@ -1,4 +1,4 @@
-"""The files of one output: their names, what they may replace, and how they appear."""
+"""Name an output's files, stage them in a hidden folder, and move them into place."""
 
 from __future__ import annotations
 
@@ -59,14 +59,14 @@ class Destination:
         return [old for old, new in pairs if not (new.is_file() and filecmp.cmp(old, new, False))]
 
     def _is_staged(self, path: Path) -> bool:
-        """A shard that an interrupted run had put in place before its index."""
+        """Whether an interrupted run published this shard, but not yet the index."""
         return not self.index.exists() and any(
             path.exists() and path.samefile(staged) for staged in self.staging.iterdir()
         )
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the hidden folder where the output is made. One run at a time can."""
+        """Lock the staging folder, so that only one run writes this output at a time."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             lock = self._lock()
@@ -104,7 +104,7 @@ class Destination:
             self.staging.unlink()
         while True:
             self.staging.mkdir(exist_ok=True)
-            with suppress(FileNotFoundError):  # a run that ends takes the folder with it
+            with suppress(FileNotFoundError):  # another run may just have removed the folder
                 flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
                 lock = os.open(self.staging / "lock", flags, 0o666)
                 if try_lock(lock) is False:
@@ -118,7 +118,7 @@ class Destination:
                 os.close(lock)
 
     def _tidy(self) -> None:
-        """Remove all but the lock and the finished shards, which a later run may take up."""
+        """Remove all but the lock and the finished shards, which a later run can reuse."""
         for path in self.staging.iterdir():
             finished = path.with_suffix(RECEIPT_ENDING).exists() and path.suffix != ".partial"
             if path.name != "lock" and not finished:
@@ -146,14 +146,14 @@ class Destination:
         sync_folder(path.parent)
 
     def publish_shards(self, staged: dict[Path, Path], index: str) -> None:
-        """At every moment the index, if there is one, names one whole set of shards."""
+        """Move the shards into place, so that an index never names a mixed or incomplete set."""
         new_index = self._staged_text(index)
         if self.index.exists() and any(map(os.path.lexists, staged)):
             self._move_old_set_aside()
-        for path in staged:  # all at once, since a full series of shards opens without an index
+        for path in staged:  # remove all first: a mixed series would open without an index
             path.unlink(missing_ok=True)
         for path, shard in staged.items():
-            try:  # a second name, so that an interrupted run still finds its shards
+            try:  # a hard link, so that an interrupted run can still resume
                 os.link(shard, link := self.temporary())
             except OSError:
                 link = shard
@@ -162,7 +162,7 @@ class Destination:
         self.publish_file(new_index, self.index)
 
     def remove_replaced(self, written: Sequence[Path]) -> None:
-        """A loader might prefer what is left of the old output, so it goes."""
+        """Delete what remains of the old output, which a loader might open instead of the new."""
         for path in (self.path, self.index, *self.old_shards()):
             if self.force and path not in written:
                 path.unlink(missing_ok=True)
@@ -180,7 +180,7 @@ class Destination:
                 os.link(folder / name, folder / aside[name])
             index["weight_map"] = {k: aside.get(v, v) for k, v in index["weight_map"].items()}
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            self.index.unlink()  # no hard links here, or no index: better none than a mixed set
+            self.index.unlink()  # no hard links, or a broken index: avoid naming a mixed set
         else:
             self.publish_file(self._staged_text(json.dumps(index)), self.index)
 

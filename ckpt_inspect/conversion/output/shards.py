@@ -1,4 +1,4 @@
-"""One file of an output as a job that any process can do, and that a later run can reuse."""
+"""Split an output into shards. Each is a job that any process can run and a later run reuse."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def parse_size(size: int | str) -> int:
 
 
 def split(tensors: Sequence[Tensor], limit: int) -> list[list[Tensor]]:
-    """In order. A tensor over the limit gets a shard of its own."""
+    """Group the tensors in order. A tensor over the limit gets a shard of its own."""
     groups: list[list[Tensor]] = [[]]
     used = 0
     for tensor in tensors:
@@ -54,7 +54,7 @@ def index_text(groups: Sequence[Sequence[Tensor]], paths: Sequence[Path]) -> str
 
 @dataclass(frozen=True)
 class Job:
-    """Write `parts` to `staged`. If it is `reusable`, leave a receipt that says it is whole."""
+    """Write `parts` to `staged`. If it is `reusable`, a receipt file marks it as complete."""
 
     parts: Sequence[Part]
     staged: Path
@@ -78,7 +78,7 @@ class Job:
             self.staged.with_suffix(RECEIPT_ENDING).write_text(receipt)
         return losses
 
-    def earlier_result(self) -> Losses | None:
+    def reused_result(self) -> Losses | None:
         try:
             receipt = json.loads(self.staged.with_suffix(RECEIPT_ENDING).read_bytes())
             if receipt["file"] == self._state():
@@ -93,30 +93,30 @@ class Job:
 
 
 def fingerprint(parts: Sequence[Part]) -> str:
-    """Differs whenever the bytes of the file could."""
+    """A hash of everything that decides the file's bytes: its layout, ops and sources."""
     digest = hashlib.sha256(__version__.encode())
     states: dict[LocalFile, str] = {}
     for part in parts:
         if isinstance(part, Values) and part.start == 0:
-            for fact in _facts(part.tensor, states):
-                digest.update(fact.encode() if isinstance(fact, str) else fact)
+            for item in _hash_inputs(part.tensor, states):
+                digest.update(item.encode() if isinstance(item, str) else item)
         else:
             digest.update(part if isinstance(part, bytes) else repr(part).encode())
     return digest.hexdigest()[:32]
 
 
-def _facts(tensor: Tensor, states: dict[LocalFile, str]) -> Iterator[str | memoryview]:
+def _hash_inputs(tensor: Tensor, states: dict[LocalFile, str]) -> Iterator[str | memoryview]:
     yield repr(tensor)
     storage = tensor.storage
     if recipe := recipe_of(tensor):
         yield repr(recipe)
         for source in recipe.sources:
-            yield from _facts(source, states)
+            yield from _hash_inputs(source, states)
     elif isinstance(storage, RawBytes) and isinstance(file := storage.source, LocalFile):
         if file not in states:
             with file.opened() as handle:
                 status = os.fstat(handle.fileno())
             states[file] = repr((file, status.st_ino, status.st_ctime_ns))
         yield states[file] + repr(storage.extents)
-    else:  # no file vouches for these values
+    else:  # not in a local file, so hash the values themselves
         yield from map(byte_view, tensor.chunks())

@@ -1,4 +1,4 @@
-"""Cut a file's parts into spans: runs of bytes that one thread makes and writes at once."""
+"""Cut a file's parts into spans: byte ranges that one thread computes and writes at once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fill a file from its parts on a few threads, checking the source's checksums on the way."""
+"""Write one file from its parts on a few threads, while the source's checksums are verified."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from ..leaves import Scratch
 from ..planning import view_of
 from ..views import View
 from . import spans
-from .crc import Sums
-from .sink import PAGE, Sink, aligned_buffer
+from .crc import PartialCrcs
+from .output_file import PAGE, OutputFile, aligned_buffer
 from .spans import Span, spans_of
 
-# Some wait for the disk while others compute. Each has a buffer, so this also bounds memory.
+# Some threads wait for the disk while others compute. Each has one buffer, which bounds memory.
 THREADS = 4
 
 Advance = Callable[[int], None]
@@ -37,27 +37,30 @@ def write_file(
 ) -> Losses:
     """Write and fsync a new file.
 
-    `advance` gets each count of finished bytes on the calling thread, and 0 while that waits.
-    It stops the work by raising.
+    `advance` is called on the calling thread with each count of finished bytes, and with 0 while
+    waiting. It can cancel the work by raising.
     """
     size = sum(map(len, parts))
-    with closing(Sink(path, 0 if encryption else size)) as sink, closing(_Crew(advance)) as crew:
-        sink.reserve(size)
-        if encryption:  # without scratch files, which would put plain values on the disk
-            plain = crew.run(partial(_in_memory, crew), crew.spans(parts, None), ahead=2)
+    with (
+        closing(OutputFile(path, 0 if encryption else size)) as file,
+        closing(_Workers(advance)) as workers,
+    ):
+        file.reserve(size)
+        if encryption:  # no scratch files, which would put unencrypted values on the disk
+            plain = workers.run(partial(_in_memory, workers), workers.spans(parts, None), ahead=2)
             offset = 0
             for block in encryption.blocks(plain):
-                sink.write(offset, block)
+                file.write(offset, block)
                 offset += len(block)
         else:
-            _write_plain(parts, sink, crew, Scratch(path.parent, crew.check))
-        sink.finish()
+            _write_plain(parts, file, workers, Scratch(path.parent, workers.check))
+        file.finish()
         advance(0)
-    return crew.losses
+    return workers.losses
 
 
-class _Crew:
-    """The threads of one file."""
+class _Workers:
+    """The thread pools that compute one file's spans and verify its sources."""
 
     def __init__(self, advance: Advance) -> None:
         self.losses = Losses()
@@ -85,7 +88,7 @@ class _Crew:
         return spans_of(parts, view_and_check)
 
     def run(self, make: Callable[[Span], T], todo: Iterator[Span], ahead: int) -> Iterator[T]:
-        """The results in order. It ends only once every checksum has passed."""
+        """Yield `make(span)` for each span in order, then wait until every checksum has passed."""
         running: deque[tuple[int, Future[T]]] = deque()
         while True:
             while len(running) < ahead and (span := next(todo, None)):
@@ -94,7 +97,7 @@ class _Crew:
                 break
             length, future = running.popleft()
             self._wait(future)
-            if future.exception():  # damage is the likelier cause of an odd value
+            if future.exception():  # report a damaged source first: it may be the cause
                 self._finish_checks()
             yield future.result()
             self._advance(length)
@@ -118,59 +121,61 @@ class _Crew:
 
 @dataclass(frozen=True)
 class _Written:
-    """What is left of a span: the bytes before and after its whole pages, and its sums."""
+    """A span whose whole pages are on disk. The bytes before and after them are still to write."""
 
     head: bytes
     paged: int
     tail: bytes
-    sums: Sums
+    crcs: PartialCrcs
 
 
-def _write_plain(parts: Sequence[Part], sink: Sink, crew: _Crew, scratch: Scratch) -> None:
-    summed = {index for part in parts if isinstance(part, Crc32) for index in part.parts}
-    sums, page, offset, loose = Sums(parts), aligned_buffer(PAGE), 0, b""
-    make = partial(_write_span, parts, summed, sink, crew)
-    for written in crew.run(make, crew.spans(parts, scratch), ahead=4 * THREADS):
+def _write_plain(
+    parts: Sequence[Part], file: OutputFile, workers: _Workers, scratch: Scratch
+) -> None:
+    covered = {index for part in parts if isinstance(part, Crc32) for index in part.parts}
+    crcs, page, offset, loose = PartialCrcs(parts), aligned_buffer(PAGE), 0, b""
+    make = partial(_write_span, parts, covered, file, workers)
+    for written in workers.run(make, workers.spans(parts, scratch), ahead=4 * THREADS):
         loose += written.head
         if len(loose) == PAGE:  # the page that two spans share
             page[:] = loose
-            sink.write_pages(offset, page)
+            file.write_pages(offset, page)
             offset, loose = offset + PAGE, b""
         offset, loose = offset + written.paged, loose + written.tail
-        sums.extend(written.sums)
-    sink.write(offset, loose)
-    for offset, crc in sums.settle():
-        sink.write(offset, crc)
+        crcs.extend(written.crcs)
+    file.write(offset, loose)
+    for offset, crc in crcs.completed():
+        file.write(offset, crc)
 
 
 def _write_span(
-    parts: Sequence[Part], summed: set[int], sink: Sink, crew: _Crew, span: Span
+    parts: Sequence[Part], covered: set[int], file: OutputFile, workers: _Workers, span: Span
 ) -> _Written:
-    data, sums = crew.buffer()[span.offset % PAGE :][: span.length], Sums(parts)
+    data, crcs = workers.buffer()[span.offset % PAGE :][: span.length], PartialCrcs(parts)
     at = span.offset
-    for index, made in _fill(crew, span, data):
-        if index in summed:
-            sums.add(index, made)
+    for index, made in _fill(workers, span, data):
+        if index in covered:
+            crcs.add(index, made)
         elif isinstance(part := parts[index], Crc32):
-            sums.leave_gap(at, part)
+            crcs.add_field(at, part)
         at += len(made)
-    for at, crc in sums.settle():  # once it is on disk, filling a gap costs a read
+    for at, crc in crcs.completed():  # fill them now: patching a page on disk costs a read
         data[at - span.offset :][: len(crc)] = crc
     first = min(-span.offset % PAGE, span.length)
     last = first + (span.length - first) // PAGE * PAGE
-    sink.write_pages(span.offset + first, data[first:last])
-    return _Written(bytes(data[:first]), last - first, bytes(data[last:]), sums)
+    file.write_pages(span.offset + first, data[first:last])
+    return _Written(bytes(data[:first]), last - first, bytes(data[last:]), crcs)
 
 
-def _in_memory(crew: _Crew, span: Span) -> memoryview:
+def _in_memory(workers: _Workers, span: Span) -> memoryview:
     data = aligned_buffer(span.length)
-    deque(_fill(crew, span, data), maxlen=0)
+    deque(_fill(workers, span, data), maxlen=0)
     return data
 
 
-def _fill(crew: _Crew, span: Span, data: memoryview) -> Iterator[tuple[int, memoryview]]:
+def _fill(workers: _Workers, span: Span, data: memoryview) -> Iterator[tuple[int, memoryview]]:
     for piece in span.pieces:
-        crew.check()
+        workers.check()
         made, data = data[: len(piece.content)], data[len(piece.content) :]
         piece.fill(made)
         yield piece.index, made

@@ -1,4 +1,4 @@
-"""From tensors to the files of one output, in this process or on a cluster."""
+"""Lay out the files of one output and write them, in this process or on a cluster."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from .destination import INDEX_ENDING, Destination
 from .shards import DEFAULT_SHARD_SIZE, Job, fingerprint, index_text, parse_size, split
 from .streaming import Advance
 
-_LONGEST_NAME = 65_000  # in a zip
+_LONGEST_NAME = 65_000  # of a zip member
 
 
 @dataclass(frozen=True)
 class Plan:
-    """For each file, its tensors and its layout."""
+    """For each file, its tensors and its parts."""
 
     groups: list[list[Tensor]]
     layouts: list[list[Part]]
@@ -50,7 +50,7 @@ class Output:
     encryption: Encryption | None
 
     @classmethod
-    def named(
+    def from_arguments(
         cls, out: Any, force: bool, shard_size: Any, crc: bool, key: Any, cipher: str
     ) -> Output:
         if not isinstance(out, str | os.PathLike) or "\0" in str(out) or "://" in str(out):
@@ -76,7 +76,7 @@ class Output:
         add_crc = writer.with_crc if crc else None
         return cls(Destination(path, force), writer, limit, add_crc, encryption)
 
-    def fitting(self, tensors: Checkpoint) -> tuple[list[Tensor], dict[str, str]]:
+    def storable(self, tensors: Checkpoint) -> tuple[list[Tensor], dict[str, str]]:
         """The tensors to write, and why the format cannot hold the others."""
         path = self.destination.path
         if problems := [f"{t.name!a}: {p}" for t in tensors.values() if (p := self._problem(t))]:
@@ -140,7 +140,7 @@ class Output:
 
     def _job(self, parts: list[Part], advance: Advance) -> Job:
         advance(0)
-        # Telling whether the key is the same would mean storing something derived from it.
+        # Encrypted shards are not reused: that would need a hash of the key on disk.
         reusable = self.shard_bytes is not None and self.encryption is None
         staged = self.destination.temporary()
         if reusable:
@@ -150,7 +150,7 @@ class Output:
     def _run(self, jobs: list[Job], client: Any, advance: Advance) -> tuple[Losses, int]:
         results, todo = [], []
         for job in jobs:
-            if (earlier := job.earlier_result()) is None:
+            if (earlier := job.reused_result()) is None:
                 todo.append(job)
             else:
                 results.append(earlier)

@@ -45,7 +45,7 @@ def stream(source: ByteSource) -> io.BufferedReader:
 
 
 class Cursor:
-    """A position in a source. It checks every length before use, and counts the work done."""
+    """A position in a source. It checks every length before use, and limits the items read."""
 
     def __init__(self, source: ByteSource, position: int = 0) -> None:
         self.source = source

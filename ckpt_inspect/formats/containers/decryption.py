@@ -53,7 +53,7 @@ class Decrypted:
         magic = cursor.number("<I")
         plain = cls(source, MODES[magic], _checked_key(key, MODES[magic], source.label))
         cursor.seek(0)
-        # A file saved with both a key and a CRC ends in a trailer that sums nothing.
+        # A file saved with both a key and a CRC ends in an unused CRC trailer.
         while cursor.position < source.size and (start := cursor.take(4)) != b"crc_":
             tag = cursor.take(_UNIT) if plain.mode == "AES-GCM" else b""
             total, iv_size, iv, stored = struct.unpack("<II16sI", cursor.take(28))
@@ -62,7 +62,7 @@ class Decrypted:
             block = _Block(cursor.skip(stored), stored, iv, tag, stored)
             plain.blocks.append(block if tag else plain._without_padding(block))
             _MOST_BLOCKS.check(len(plain.blocks), source.label)
-        plain._authenticate(min(plain.blocks, key=lambda block: block.size))  # proves the key
+        plain._authenticate(min(plain.blocks, key=lambda block: block.size))  # checks the key
         return plain
 
     @property

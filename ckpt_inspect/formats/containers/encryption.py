@@ -21,7 +21,7 @@ class Encryption:
     cipher: str = "AES-GCM"
 
     def __post_init__(self) -> None:
-        if self.cipher not in _MAGICS:
+        if self.cipher not in MODES.values():
             raise CheckpointError(f"cipher must be one of {', '.join(_MAGICS)}.")
         if not isinstance(self.key, bytes) or len(self.key) not in KEY_LENGTHS[self.cipher]:
             *others, last = map(str, KEY_LENGTHS[self.cipher])

@@ -1,4 +1,4 @@
-"""HDF5 through h5py, kept inside its file and away from damage that h5py does not survive."""
+"""Read HDF5 with h5py, refusing external links and damage that would crash or hang it."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from .cursor import stream
 def opened(region: Region) -> Iterator[Any]:
     h5py = require("h5py", "keras", f"Reading the HDF5 file {region.label}")
     try:
-        with h5py.File(_Guarded(region), "r") as root:
+        with h5py.File(_HeapCheckingReader(region), "r") as root:
             yield root
     except (OSError, RuntimeError, KeyError, OverflowError) as error:
         raise damaged(region.label, f"it is cut short or is not sound HDF5 ({error})") from error
 
 
-class _Guarded(io.BufferedReader):
+class _HeapCheckingReader(io.BufferedReader):
     """HDF5 loops for ever on a damaged heap of strings, so each heap is checked as it is read."""
 
     def __init__(self, region: Region) -> None:

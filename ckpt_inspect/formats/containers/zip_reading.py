@@ -25,7 +25,7 @@ class Archive:
     def __init__(self, source: ByteSource) -> None:
         self._source = source
         try:
-            members = zipfile.ZipFile(_Guarded(source)).infolist()
+            members = zipfile.ZipFile(_BoundedReader(source)).infolist()
         except (zipfile.BadZipFile, NotImplementedError, OSError) as error:
             raise damaged(
                 source.label, "it starts as a zip file but is cut short or has no sound directory"
@@ -73,8 +73,8 @@ class Archive:
         return Region(region.source, region.offset, region.size)
 
 
-class _Guarded(io.BufferedReader):
-    """`zipfile` reads the directory in one call, which is the place to bound it."""
+class _BoundedReader(io.BufferedReader):
+    """`zipfile` reads the directory in one call, so its size is limited here."""
 
     def __init__(self, source: ByteSource) -> None:
         super().__init__(stream(source).detach())

@@ -12,7 +12,7 @@ ZIP64_FROM = 0xFFFFFFFF
 _ALIGNMENT = 64  # so that a mapped tensor starts on a cache line
 _IN_ZIP64 = 0xFFFFFFFF
 _VERSION = 45
-# Version needed, UTF-8 names, stored, and midnight of 1980-01-01 so that runs agree.
+# Version needed, UTF-8 names, stored, and midnight of 1980-01-01 for reproducible output.
 _COMMON = struct.pack("<5H", _VERSION, 0x800, 0, 0, 0x21)
 
 

@@ -67,7 +67,7 @@ def load(cursor: Cursor, resolve: Callable[[Any], Any] = Persistent) -> Any:
 
 
 def key_text(key: Any, position: int) -> str:
-    """A dict key as a part of a name. Keys that have no text go by their position."""
+    """A dict key as a part of a name. Other keys are named by their position."""
     parts = key if type(key) is tuple and 0 < len(key) <= limits.RANK.most else (key,)
     if all(isinstance(part, str | int | float | None) for part in parts):
         return ".".join(str(part)[: limits.NAME.most] for part in parts)

@@ -1,4 +1,4 @@
-"""What the records of a pickle mean, for Python's own types and NumPy's."""
+"""Interpret a pickle's records of built-in and NumPy types."""
 
 from __future__ import annotations
 

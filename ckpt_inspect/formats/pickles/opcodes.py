@@ -1,4 +1,4 @@
-"""Pickle opcodes. `pickle` itself would need the framework's classes, and every value in memory."""
+"""Write pickle opcodes. `pickle` would need the framework's classes and all values in memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the records of a pickle mean, for torch's tensors and modules."""
+"""Interpret a pickle's records of torch tensors and modules."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ def read(file: InputFile) -> Checkpoint:
 
 
 def _layers(file: InputFile, cfg: ByteSource | None) -> tuple[list[Layer], str]:
-    """The layers, and in words where they came from."""
+    """The layers, and the name of the .cfg or target that gave them."""
     like = file.options.like
     if cfg is not None:
         _LONGEST_CFG.check(cfg.size, cfg.label)
@@ -101,7 +101,7 @@ def _mismatch(
 
 
 def _check_variances(tensors: list[Tensor], label: str, guide: str) -> None:
-    """Layers in another order take the same bytes, but then other values land in a variance."""
+    """Warn of a negative variance, a sign that the layers are in the wrong order."""
     for tensor in tensors:
         if tensor.name.endswith("rolling_variance") and np.any(tensor.read() < 0):
             warnings.warn(

@@ -1,4 +1,4 @@
-"""GGUF. The gguf package takes seconds over a vocabulary, so it is used only to dequantise."""
+"""GGUF. The gguf package takes seconds to parse a vocabulary, so it only dequantises here."""
 
 from __future__ import annotations
 

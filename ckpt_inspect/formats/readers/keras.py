@@ -70,9 +70,8 @@ class _Contents:
 
         found: dict[str, tuple[int, Tensor]] = {}
         listed: list[str] = []
-        nodes = dict(
-            hdf5.walk(root, "", {root.id}, region.label)
-        )  # refuses links before any is used
+        # Walk everything first, so that a link is refused before it can be followed.
+        nodes = dict(hdf5.walk(root, "", {root.id}, region.label))
         for path, node in nodes.items():
             if isinstance(node, h5py.Group):
                 listed += _listed_weights(path, node)

@@ -66,7 +66,7 @@ def _array(name: str, stored: Region) -> Any:
     if re.fullmatch(r"[<>|=][biufc](1|2|4|8|16)", descr):
         dtype = np.dtype(descr).name
     if dtype in NAMES:
-        data = replace(data, checksums=tuple(_past(header, c) for c in data.checksums))
+        data = replace(data, checksums=tuple(_without_header(header, c) for c in data.checksums))
         return dense_tensor(name, shape, dtype, data, fortran=fortran, big_endian=descr[0] == ">")
     if re.fullmatch(r"[<>]U[1-9]\d{0,6}", descr) and math.prod(shape) <= limits.NAME.most:
         return np.frombuffer(data.read_header(), descr).reshape(shape).tolist()
@@ -98,7 +98,7 @@ def _describe(header: bytes, name: str, label: str) -> tuple[str, bool, Shape]:
     return str(fields["descr"]), bool(fields["fortran_order"]), shape
 
 
-def _past(header: bytes, member: Checksum) -> Checksum:
+def _without_header(header: bytes, member: Checksum) -> Checksum:
     """The member's checksum over the values alone, so that one pass reads and checks them."""
     seed = crc32(header)
     extent = Extent(member.extent.offset + len(header), member.extent.length - len(header))

@@ -40,7 +40,7 @@ def read(file: InputFile) -> Checkpoint:
     if not tensors and not (paddle.met and isinstance(root, dict)):
         raise CheckpointError(f"{file.label} is a pickle that holds no arrays. Open the weights.")
     if paddle.met:
-        return file.checkpoint(map(_as_paddle_means_it, tensors), "paddle", "paddle", metadata)
+        return file.checkpoint(map(_uint16_as_bfloat16, tensors), "paddle", "paddle", metadata)
     framework = "torch" if others.met_torch else None
     return file.checkpoint(tensors, "pickle", framework, metadata, otherwise="numpy")
 
@@ -84,7 +84,7 @@ def _join(*pieces: Array) -> Array:
     return np.concatenate(pieces)
 
 
-def _as_paddle_means_it(tensor: Tensor) -> Tensor:
+def _uint16_as_bfloat16(tensor: Tensor) -> Tensor:
     """Paddle stores bfloat16 as uint16."""
     if tensor.dtype != "uint16":
         return tensor

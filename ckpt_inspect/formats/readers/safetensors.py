@@ -11,9 +11,9 @@ from ...checkpoint import Checkpoint, Tensor
 from ...dtypes import is_integer
 from ...storage import Checksum, Extent, damaged
 from .. import limits
+from ..framework_names import framework_name
 from ..input_file import InputFile
 from ..regions import UNSUPPORTED, InMemory, Region, listed_tensor, raw_tensor
-from ..telltales import framework_name
 
 SUFFIXES = (".safetensors", ".sft")
 DTYPES = {

@@ -1,4 +1,4 @@
-"""TensorFlow checkpoints: an index with its data files, or the single file that came before."""
+"""TensorFlow checkpoints: an index with its data files, or the older single file."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def recognises(file: InputFile) -> bool:
 
 
 def _pointed_prefix(file: InputFile) -> str | None:
-    """Data files have no mark of their own, so these alone go by their names."""
+    """The checkpoint prefix for a data, meta, SavedModel or `checkpoint` file; else None."""
     folder, slash, name = file.name.rpartition("/")
     if companion := _COMPANION.fullmatch(file.name):
         return companion[1]

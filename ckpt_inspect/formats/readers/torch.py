@@ -73,7 +73,7 @@ def _checkpoint(file: InputFile, format: str, tensors: Any, metadata: Any) -> Ch
 
 
 def _load_tar(file: InputFile) -> tuple[Any, dict[str, Region]]:
-    """torch 0.1, in which the first torchvision models are still handed round."""
+    """The format of torch 0.1, still used by the oldest torchvision downloads."""
     import tarfile
 
     members = {}

@@ -1,4 +1,4 @@
-"""Downloads on disk. A file gets its name only once it is whole, under a lock between processes."""
+"""The download cache. A file is downloaded under a lock, and named only once it is complete."""
 
 from __future__ import annotations
 

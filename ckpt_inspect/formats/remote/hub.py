@@ -116,7 +116,7 @@ class HubFolder:
         if silence:
             utils.disable_progress_bars()
         try:
-            # By branch first, since only then does the cache learn where to look when offline.
+            # By branch first, so that the cache records the branch for offline use.
             copy = Path(hub.hf_hub_download(**self.repository, filename=path))
             if self.commit not in copy.parts:
                 pinned = {**self.repository, "revision": self.commit}

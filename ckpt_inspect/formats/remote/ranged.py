@@ -12,15 +12,15 @@ from ..input_file import HEAD_BYTES
 from ..readers.safetensors import starts_like_safetensors
 from .requesting import StatusError, UnreachableError, content_range, get, shown, version_of
 
-# A look at a few tensors goes by range. Past either bound the file is downloaded and cached.
+# Values are read by range up to 1/16 of the file or 256 requests. Then it is downloaded.
 _RANGED_SHARE, _RANGED_READS = 16, 256
 
 
 @dataclass(frozen=True)
 class Probe:
-    """What one small request tells about a file.
+    """A remote file's size, version and first bytes, from one range request.
 
-    `headers` is asked at each request, so that no token is kept or sent to a worker.
+    `headers` is called for each request, so that no token is kept or sent to a worker.
     """
 
     url: str = field(repr=False)
@@ -42,7 +42,7 @@ class Probe:
         return cls(url, headers)
 
     def opened(self, download: Callable[[], LocalFile]) -> ByteSource:
-        """safetensors stays where it is. Other formats spread their index, and are downloaded."""
+        """Read safetensors by range. Download other formats, whose index is not in one place."""
         if not starts_like_safetensors(self.head):
             return download()
         end = min(8 + int.from_bytes(self.head[:8], "little"), self.size)

@@ -1,4 +1,4 @@
-"""One HTTP request, with its failures in a user's words and no secret in them."""
+"""HTTP requests. Failures become CheckpointErrors that contain no password or token."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def shown(url: str) -> str:
 
 
 def version_of(response: HTTPResponse) -> str | None:
-    """What changes when the file does, if the server says."""
+    """The file's ETag or modification date, if the server sends one."""
     return response.headers["ETag"] or response.headers["Last-Modified"]
 
 
@@ -54,8 +54,8 @@ def get(url: str, headers: Mapping[str, str]) -> Iterator[HTTPResponse]:
             yield answer
     except HTTPError as error:
         error.close()
-        way_out = "Check the address and your access." if error.code < 500 else "Try again later."
-        failure = StatusError(f"{shown(url)} answered with HTTP {error.code}. {way_out}")
+        advice = "Check the address and your access." if error.code < 500 else "Try again later."
+        failure = StatusError(f"{shown(url)} answered with HTTP {error.code}. {advice}")
         failure.status = error.code
         raise failure from None
     except (OSError, HTTPException, ValueError) as error:
@@ -78,7 +78,7 @@ def _request(url: str, headers: Mapping[str, str]) -> Request:
 
 
 class _Redirects(HTTPRedirectHandler):
-    """A token stays with its host, and https is not left for anything weaker."""
+    """Drops credentials on a redirect to another host, and refuses a downgrade from https."""
 
     def redirect_request(self, req: Request, *args: Any, **kwargs: Any) -> Request | None:
         onward = super().redirect_request(req, *args, **kwargs)

@@ -12,13 +12,13 @@ from ..regions import Region
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 # Paths that only count layers or variables.
-_PLUMBING = re.compile(r"layer_with_weights-\d|(^|/)_?(\w+_)?(variables|operations|layers)/\d")
+_NUMBERED_PATH = re.compile(r"layer_with_weights-\d|(^|/)_?(\w+_)?(variables|operations|layers)/\d")
 _ATTRIBUTE_LIST = re.compile(r"(^|/)layers/\d")
 _OPTIMIZER = re.compile(r"(^|/)\w*optimizer\w*/(?!_trainable_variables/)")
 
 
 def readable(keys: Collection[str], graph: Region | None) -> dict[str, str]:
-    """The variable's own name where its path says nothing, and otherwise the path."""
+    """Each key's path, or the variable's own name if the path only numbers layers."""
     own = _variable_names(graph) if graph else {}
     paths = {key: key.removesuffix(_VALUE) for key in keys}
     wanted = {key: _better(path, own.get(key, "")) for key, path in paths.items()}
@@ -27,8 +27,8 @@ def readable(keys: Collection[str], graph: Region | None) -> dict[str, str]:
 
 
 def _better(path: str, own: str) -> str:
-    is_plumbing = _PLUMBING.search(_ATTRIBUTE_LIST.sub("/", path))
-    if not is_plumbing or "/" not in own:
+    is_numbered = _NUMBERED_PATH.search(_ATTRIBUTE_LIST.sub("/", path))
+    if not is_numbered or "/" not in own:
         return path
     is_slot = _OPTIMIZER.search(path) or "/.OPTIMIZER_SLOT/" in path
     return f"optimizer/{own}" if is_slot else own

@@ -41,7 +41,7 @@ def _records(tensor: Tensor) -> Iterator[Part]:
 
 
 def _appended(name: str, value: Any) -> bytes:
-    """A plain value, stored as `append_dict` would. What it does not take becomes JSON text."""
+    """A plain value, stored as `append_dict` would. Lists and dicts become JSON text."""
     if isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63):
         number = np.asarray(value, np.int64 if type(value) is int else None)
         return _record_head(name, (), _TYPES[number.dtype.name], number.nbytes) + number.tobytes()

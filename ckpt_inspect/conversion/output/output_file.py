@@ -1,4 +1,4 @@
-"""A new file that threads write at known offsets, as fast as the disk takes it."""
+"""A new file that several threads write at known offsets."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ DIRECT_FROM = 16 << 20
 
 
 def aligned_buffer(size: int) -> memoryview:
-    """Memory that starts on a page, and counts only as far as it is used."""
+    """Page-aligned memory, as direct I/O needs. Pages are allocated when first touched."""
     if not hasattr(mmap, "MADV_HUGEPAGE"):
         return memoryview(mmap.mmap(-1, size))
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
@@ -23,11 +23,11 @@ def aligned_buffer(size: int) -> memoryview:
     return memoryview(memory)
 
 
-class Sink:
-    """Whole pages go straight to the disk where the system allows it.
+class OutputFile:
+    """Whole pages are written with direct I/O (O_DIRECT) where the system has it.
 
     That saves the copy into the page cache, and leaves the final fsync nothing to wait for.
-    The first page is written last, so that no reader recognises what a killed run leaves.
+    The first page is written last, so that the file of a killed run has no valid header.
     """
 
     def __init__(self, path: Path, size: int) -> None:
@@ -41,7 +41,7 @@ class Sink:
                 self._direct = os.open(path, os.O_WRONLY | os.O_DIRECT)
 
     def reserve(self, size: int) -> None:
-        """Claim the space now, so that a full disk shows before the work and not after it."""
+        """Allocate the space now, so that a full disk is reported before the work starts."""
         if self._direct is not None:
             try:
                 os.posix_fallocate(self._direct, 0, size)
@@ -71,7 +71,7 @@ class Sink:
         os.fsync(self._file.fileno())
 
     def _past_first_page(self, offset: int, data: memoryview) -> tuple[int, memoryview]:
-        if held := data[: max(PAGE - offset, 0)]:  # its bytes first arrive in order
+        if held := data[: max(PAGE - offset, 0)]:  # appended in order, or patched later
             self._first_page[offset : offset + len(held)] = held
         return offset + len(held), data[len(held) :]
 
