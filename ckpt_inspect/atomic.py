@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -28,6 +28,11 @@ _ADVICE = {
 def cannot_write(path: Path, error: OSError) -> CheckpointError:
     advice = _ADVICE.get(error.errno or 0, "Check the path and the disk.")
     return CheckpointError(f"Cannot write {path}: {error.strerror or error}. {advice}")
+
+
+def refuse_input(output: Path, inputs: Iterable[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise CheckpointError(f"{output} is one of the inputs. Choose another name.")
 
 
 def hidden_beside(path: Path, ending: str) -> Path:

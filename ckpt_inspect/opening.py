@@ -87,28 +87,28 @@ def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
 def _open_object(thing: Any) -> Checkpoint:
     if isinstance(thing, Checkpoint):
         return thing
-    is_cell = hasattr(thing, "construct")  # MindSpore's CellList is a list too
-    if isinstance(thing, Mapping | list | tuple | Generator) and not is_cell:
-        from .formats import memory
+    from . import frameworks
+    from .formats import memory
 
+    if (live := frameworks.live_checkpoint(thing)) is not None:  # first: a CellList is a list too
+        return live
+    if isinstance(thing, Mapping | list | tuple | Generator):
         return memory.read(thing if isinstance(thing, Mapping) else list(thing))
-    from .frameworks import live_checkpoint
-
-    live = live_checkpoint(thing)
-    if live is None:
-        raise CheckpointError(
-            f"Cannot open a {type(thing).__name__}. Give a path, a URL, a dict of arrays, "
-            "a torch Module or a MindSpore Cell."
-        )
-    return live
+    models = " or ".join(adapter.model_kind for adapter in frameworks.adapters().values())
+    raise CheckpointError(
+        f"Cannot open a {type(thing).__name__}. Give a path, a URL, a dict of arrays, {models}."
+    )
 
 
 def _relabelled(checkpoint: Checkpoint, spelling: str) -> Checkpoint:
-    framework = framework_name(spelling)
-    if framework is None:
-        hint = nearest(str(spelling), FRAMEWORKS)
+    from .frameworks import adapters
+
+    known = list(dict.fromkeys((*FRAMEWORKS, *adapters())))
+    framework = framework_name(spelling) or spelling
+    if framework not in known:
+        hint = nearest(str(spelling), known)
         raise CheckpointError(
-            f"{spelling!r} is not one of the frameworks {', '.join(FRAMEWORKS)}.{hint}"
+            f"{spelling!r} is not one of the frameworks {', '.join(known)}.{hint}"
         )
     checkpoint = copy.copy(checkpoint)
     checkpoint.framework = framework

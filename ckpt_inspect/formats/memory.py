@@ -13,6 +13,7 @@ import numpy as np
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, Array, dtype_name
 from ..errors import CheckpointError
+from ..frameworks import live_checkpoint, to_array
 from ..naming.frameworks import guess_framework
 from ..storage import Computed, LocalFile, RawBytes
 from . import listing
@@ -67,9 +68,9 @@ def _interpret(frameworks: set[str], files: list[Path], name: str, node: Any) ->
         return replace(node, name=name)
     if isinstance(node, Mapping | list | tuple | str):
         return node
+    if hasattr(node, "sources") and hasattr(node, "ops"):  # an entry has a shape and a dtype too
+        raise CheckpointError("This is a Mapping, not a checkpoint. Are two arguments swapped?")
     if not (hasattr(node, "shape") and hasattr(node, "dtype")):
-        from ..frameworks import live_checkpoint
-
         model = live_checkpoint(node)
         if model is None:
             return Opaque(type(node).__name__)
@@ -80,8 +81,6 @@ def _interpret(frameworks: set[str], files: list[Path], name: str, node: Any) ->
         if dtype not in NAMES:
             return {"": node.tolist()}
         return Tensor(name, shape, dtype, Computed(partial(_native, node)))
-    from ..frameworks import to_array
-
     packages = {cls.__module__.partition(".")[0] for cls in type(node).__mro__}
     frameworks.update(_PACKAGES[package] for package in packages & _PACKAGES.keys())
     dtype = dtype_name(getattr(node.dtype, "name", dtype))

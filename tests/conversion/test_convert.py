@@ -118,6 +118,7 @@ LISTING = {"tensors": [{"name": "w", "shape": [2], "dtype": "float32"}]}
         ({"cancel": True}, "cancel must be a threading.Event"),
         ({"key": bytes(16), "cipher": ["AES-GCM"]}, "cipher must be"),
         ({"source": 3}, "source: Cannot open a int"),
+        ({"source": ci.Mapping([entry("a", (1,), "w0")])}, "source: This is a Mapping"),
         ({"target": 3}, "target: Cannot open a int"),
         ({"client": 4}, r"Client or an address|\[dask\]"),
     ],

@@ -115,3 +115,9 @@ def test_rarer_layers(cfg, count, last, tmp_path):
 def test_a_mistake_in_the_cfg_gets_its_line(cfg, cause, tmp_path):
     with pytest.raises(ci.CheckpointError, match=cause):
         ci.open(darknet_file(tmp_path / "m.weights", cfg))
+
+
+@pytest.mark.parametrize("argument", ["cfg", "like"])
+def test_an_argument_of_the_wrong_type_is_named(argument, tmp_path):
+    with pytest.raises(ci.CheckpointError, match=rf"^{argument}\b.*int"):
+        ci.open(darknet_file(tmp_path / "m.weights", CFG), **{argument: 3})

@@ -89,6 +89,7 @@ def test_the_command_line_writes_and_opens_it(run, tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    assert ".toy" in command("convert", "--help")
     command("convert", "source.npz", "-o", "a.toy")
     assert json.loads(command("show", "a.toy", "--json")) == {
         "framework": "darknet",

@@ -2,7 +2,7 @@
 
 Python's own unpickler, even with an allow-list, loads every array into memory and lets a few bytes
 ask for gigabytes or crash the interpreter. Here long bytes stay in the file, keys become text, and
-a call is only written down.
+a call is recorded but never made.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def load(cursor: Cursor, resolve: Callable[[Any], Any] = Persistent) -> Any:
 
 
 def key_text(key: Any, position: int) -> str:
-    """A dict key as a part of a name. Other keys are named by their position."""
+    """A dict key as a part of a name. A key that is no plain value is named by its position."""
     parts = key if type(key) is tuple and 0 < len(key) <= limits.RANK.most else (key,)
     if all(isinstance(part, str | int | float | None) for part in parts):
         return ".".join(str(part)[: limits.NAME.most] for part in parts)
