@@ -110,7 +110,7 @@ class Explanation:
         return self.divergence(cause, applier)
 
     def _activations(self) -> tuple[str, str]:
-        """The names of the target's activation and the source's. They are equal if none is found."""
+        """The target's activation and the source's, by name. Equal if none is found."""
         value, expected, plain = self.row.value, self.row.match.expected, signatures.NO_ACTIVATION
         ours, theirs = ([], []) if self.is_inside else self._operands()
         have = signatures.activation(value, ours, self.within)
@@ -149,7 +149,7 @@ class Explanation:
         return self.epsilon() if is_loaded else None
 
     def _missing_bias(self, *, surely: bool = False) -> Divergence | None:
-        """With `surely`, only for a layer that has no bias and whose output is off by a constant."""
+        """With `surely`, only for a layer without a bias whose output is off by a constant."""
         own, weights = self.comparison.entries_of(self.call), self.theirs.weights
         ours = [entry for entry in own if len(entry.shape) == 1]
         theirs = [

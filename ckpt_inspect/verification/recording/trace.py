@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...checkpoint import Checkpoint, Tensor
+from ...errors import CheckpointError
 from ...frameworks import Module
 from .calls import Call, Point, Weight, calls_from_arrays
 from .trace_file import Contents, read_trace, write_trace
