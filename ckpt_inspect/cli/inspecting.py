@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
-from ..render.tree import amount, composition, dtype_counts, origin, tree
+from ..render.tree import amount, composition, dtype_counts, tree
 from ..render.units import plural, printable, shape_text, shortened, size_text
 from .inputs import opened
 from .printing import print_json, print_table, progress_bar
@@ -34,7 +34,7 @@ def show(options: Namespace) -> None:
 
 def _print_summary(checkpoint: Checkpoint) -> None:
     """Printed last, so that a long list does not scroll it away."""
-    print("\n" + printable(f"{checkpoint.label} ({origin(checkpoint)})"))
+    print("\n" + printable(f"{checkpoint.label} ({checkpoint.origin})"))
     print(f"{amount(checkpoint.values())}; {printable(dtype_counts(checkpoint))}".rstrip("; "))
     kinds = composition(checkpoint)
     if list(kinds) != ["weights"]:

@@ -46,7 +46,7 @@ def convert(options: Namespace) -> None:
     mapping = None
     if options.mapping:
         refuse_input(Path(options.output).expanduser(), [Path(options.mapping).expanduser()])
-        mapping = exports.load(options.mapping)
+        mapping = Mapping.load(options.mapping)
     elif target is not None:
         mapping = _proposed(source, target, options)
     overrides = {"accept_review": options.accept_review, "allow_unmapped": options.allow_unmapped}
@@ -61,7 +61,7 @@ def extract(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    _save(exports.load(options.mapping), options.output, options, [Path(options.mapping)])
+    _save(Mapping.load(options.mapping), options.output, options, [Path(options.mapping)])
     print(f"Wrote {printable(options.output)}.")
 
 
@@ -71,7 +71,7 @@ def _proposed(source: Checkpoint, target: Checkpoint, options: Namespace) -> Map
     return matcher.propose(
         source,
         target,
-        start=exports.load(options.start) if options.start else None,
+        start=Mapping.load(options.start) if options.start else None,
         rename=_renames(options.rename or []),
         include=options.include,
         exclude=options.exclude,
@@ -107,7 +107,7 @@ def _loses_nothing(path: Path, mapping: Mapping) -> bool:
     if not path.stat().st_size:
         return True
     try:
-        old = exports.load(path)
+        old = Mapping.load(path)
     except CheckpointError:
         return False
     changed = (old[name] for name in old.changes(mapping))

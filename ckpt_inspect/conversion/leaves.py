@@ -9,14 +9,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..dtypes import Array, Shape
+from ..dtypes import Array, Shape, numpy_dtype
+from ..ops.views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
 from ..storage import byte_view
-from .views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
-from .workspace import workspace
+from .kernels.workspace import workspace
 
 READ_BYTES = 1 << 20  # read at once, to stay in the processor's cache
 TILE_BYTES = 2 << 20  # cast and transposed at once
@@ -39,8 +38,8 @@ class Scratch:
 class Held(View):
     """An array that only comes whole. The first thread to need it loads it."""
 
-    def __init__(self, shape: Shape, load: Callable[[], Array]) -> None:
-        self.shape, self._load = shape, load
+    def __init__(self, shape: Shape, dtype: str, load: Callable[[], Array]) -> None:
+        self.shape, self.dtype, self._load = shape, dtype, load
         self._lock = threading.Lock()
         self._array: Array | None = None
 
@@ -56,16 +55,21 @@ class Stored(View):
     """Values in C order that can be read at any offset."""
 
     def __init__(
-        self, shape: Shape, dtype: np.dtype[Any], read: ReadInto, scratch: Scratch | None = None
+        self, shape: Shape, dtype: str, read: ReadInto, scratch: Scratch | None = None
     ) -> None:
-        self.shape, self._dtype, self._read, self._scratch = shape, dtype, read, scratch
+        self.shape, self.dtype, self._dtype = shape, dtype, numpy_dtype(dtype)
+        self._read, self._scratch = read, scratch
         self._lock = threading.Lock()
         self._regrouped: View | None = None
 
-    def part(self, start: int, shape: Shape) -> Stored:
-        """The elements from `start` on, in another shape."""
-        read = _shifted(self._read, start * self._dtype.itemsize)
-        return Stored(shape, self._dtype, read, self._scratch)
+    def reshaped(self, shape: Shape) -> View:
+        return Stored(shape, self.dtype, self._read, self._scratch)
+
+    def sliced(self, axis: int, start: int, stop: int) -> View:
+        if axis:
+            return super().sliced(axis, start, stop)
+        read = _shifted(self._read, start * math.prod(self.shape[1:]) * self._dtype.itemsize)
+        return Stored((stop - start, *self.shape[1:]), self.dtype, read, self._scratch)
 
     def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
         if not steps and out.flags.c_contiguous and run_start(self.shape, box) is not None:
@@ -132,7 +136,7 @@ class Stored(View):
                 file.write(offset, np.ascontiguousarray(along(values, thin, start, stop)))
         shapes = [shape_of(with_side(everything, thin, *strip)) for strip in strips]
         reads = [_shifted(file.read_into, start * rows * slab) for start, _ in strips]
-        return Joined([Stored(s, self._dtype, r) for s, r in zip(shapes, reads, strict=True)], thin)
+        return Joined([Stored(s, self.dtype, r) for s, r in zip(shapes, reads, strict=True)], thin)
 
 
 class _ScratchFile:

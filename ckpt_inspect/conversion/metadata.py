@@ -15,7 +15,7 @@ from ..errors import CheckpointError
 from ..formats.writer import Writer
 from ..mapping import Mapping
 from ..ops import parse_ops
-from ..ops.op import NUMBER
+from ..ops.arguments import NUMBER
 
 Metadata = bool | abc.Mapping[str, Any] | None
 

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import NAMES, Array, is_float, is_integer
-from ..errors import MappingError, nearest
+from ..errors import CheckpointError, MappingError, nearest
 from ..mapping import Entry, Mapping
-from ..ops import Op, Ops, is_join
+from ..ops import Cast, Op, Ops, Reshape
+from ..ops.chain import run
 from ..storage import Computed, RawBytes
-from .arithmetic import CheckedOp
-from .casting import Cast, Losses, needs_cast_op
+from .kernels import casting
+from .kernels.casting import Loss, Losses, needs_cast_op
 
 DEQUANTIZE_HINT = "If it is quantised, open it with dequantize=True (--dequantize)."
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one tensor is made. Calling it makes it whole; `views` makes it piece by piece."""
+    """How one tensor is made. Calling it makes it whole; `planning` makes it piece by piece."""
 
     name: str
     sources: tuple[Tensor, ...]
@@ -31,22 +36,30 @@ class Recipe:
         return self.whole([source.read() for source in self.sources], Losses())
 
     def whole(self, arrays: list[Array], losses: Losses) -> Array:
-        for op in self.ops:
-            if op.name == "cast":
-                arrays = list(map(self.cast(losses, op), arrays))
-            elif is_join(op) or not arrays:
-                arrays = [self.checked(losses, op)(*arrays)]
-            else:
-                arrays = list(map(self.checked(losses, op), arrays))
-        return self.cast(losses)(arrays[0])
+        result = run(arrays, self.ops, lambda op, given: self.step(op, losses)(given))
+        return self.cast(losses)(result)
 
-    def checked(self, losses: Losses, op: Op) -> CheckedOp:
-        return CheckedOp(self.name, op, self.allow_overflow, losses)
+    def step(self, op: Op, losses: Losses) -> Callable[[Any], Array]:
+        """The op as a function that refuses overflow, and counts what a cast loses."""
+        if isinstance(op, Cast):
+            return casting.Cast(self.name, op["dtype"], True, self.allow_overflow, losses)
+        return partial(self._checked, op, losses)
 
-    def cast(self, losses: Losses, op: Op | None = None) -> Cast:
-        """The cast that an op asks for, or the last one, to the entry's dtype."""
-        dtype = op["dtype"] if op else self.dtype
-        return Cast(self.name, dtype, op is not None, self.allow_overflow, losses)
+    def cast(self, losses: Losses) -> casting.Cast:
+        """The last step, to the entry's dtype."""
+        return casting.Cast(self.name, self.dtype, False, self.allow_overflow, losses)
+
+    def _checked(self, op: Op, losses: Losses, given: Any) -> Array:
+        with np.errstate(all="ignore"):
+            result = np.asarray(op.apply(given))
+            count = op.overflows([given] if op.takes == "each" else given, result)
+        if count and not self.allow_overflow:
+            raise CheckpointError(
+                f"{self.name}: the op '{op.describe()}' overflows {result.dtype}. Put a cast "
+                "to a wider dtype before it, or pass allow_overflow=True (--allow-overflow)."
+            )
+        losses.add(self.name, Loss(count, overflowed=count))
+        return result
 
 
 def recipe_of(tensor: Tensor) -> Recipe | None:
@@ -121,7 +134,7 @@ def _problem(entry: Entry, sources: tuple[Tensor, ...]) -> str | None:
             return f"{tensor.name!r} is {tensor.dtype}. {DEQUANTIZE_HINT}"
     if entry.dtype not in NAMES:
         return f"{entry.dtype!r} is not a dtype that can be made.{nearest(entry.dtype, NAMES)}"
-    asked = [op["dtype"] for op in entry.ops if op.name == "cast"]
+    asked = [op["dtype"] for op in entry.ops if isinstance(op, Cast)]
     for have in asked[-1:] or [tensor.dtype for tensor in sources]:
         drops_imaginary = have.startswith("complex") and not entry.dtype.startswith("complex")
         if drops_imaginary or (is_float(have) and is_integer(entry.dtype)):
@@ -134,7 +147,7 @@ def _tensor(entry: Entry, sources: tuple[Tensor, ...], allow_overflow: bool) -> 
     if len(sources) == 1 and sources[0].dtype == entry.dtype:
         (only,) = sources
         same_bytes = isinstance(only.storage, RawBytes) and all(
-            op.name == "reshape" for op in entry.ops
+            isinstance(op, Reshape) for op in entry.ops
         )
         if same_bytes or not entry.ops:
             return Tensor(entry.target, shape, entry.dtype, only.storage, only.checksums)

@@ -1,10 +1,11 @@
-"""The source of our own functions, so that a script runs the very code that `convert` does."""
+"""Copy our own functions into a script, so that it runs the same code as `convert`."""
 
 from __future__ import annotations
 
 import ast
 import inspect
 import re
+import textwrap
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
@@ -20,7 +21,7 @@ def borrowed(functions: Iterable[Function]) -> tuple[list[str], list[str]]:
     for function in waiting:
         if function in definitions:
             continue
-        definitions[function] = source = _without_annotations(inspect.getsource(function))
+        definitions[function] = source = _standalone(function)
         names = (n.id for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Name))
         for name in sorted(set(names) & set(function.__globals__)):
             value = function.__globals__[name]
@@ -35,12 +36,20 @@ def borrowed(functions: Iterable[Function]) -> tuple[list[str], list[str]]:
     return ordered, list(definitions.values())
 
 
-def _without_annotations(source: str) -> str:
-    """The signature is written anew; the body keeps its comments and layout."""
+def name_in_script(function: Function) -> str:
+    """`Scale.apply` becomes `scale_op`."""
+    owner = function.__qualname__.rpartition(".")[0]
+    return f"{owner.lower()}_op" if owner else function.__name__
+
+
+def _standalone(function: Function) -> str:
+    """Without annotations. In an op's method, `self` becomes a last parameter, `op`."""
+    source = re.sub(r"\bself\b", "op", textwrap.dedent(inspect.getsource(function)))
     node = ast.parse(source).body[0]
     assert isinstance(node, ast.FunctionDef)
     for argument in (*node.args.args, *node.args.kwonlyargs):
         argument.annotation = None
+    node.args.args.sort(key=lambda argument: argument.arg == "op")
     body = "\n".join(source.splitlines()[node.body[0].lineno - 1 :])
     body = re.sub(r"(?m)^( +\w+): [\w\[\]]+ = ", r"\1 = ", body)
-    return f"def {node.name}({ast.unparse(node.args)}):\n{body}"
+    return f"def {name_in_script(function)}({ast.unparse(node.args)}):\n{body}"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..mapping import Mapping
-from ..render import mapping_html
+from ..entries import Contents
+from ..render.mapping_view import mapping_html
 
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -29,5 +29,5 @@ body .ci-view .ci-scroll {{ max-height: none }}
 """
 
 
-def report_html(mapping: Mapping) -> str:
+def report_html(mapping: Contents) -> str:
     return _PAGE.format(view=mapping_html(mapping, limit=None))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, groupby
 
+from ..entries import Contents, Entry
 from ..errors import MappingError
-from ..mapping import Entry, Mapping
 from ..naming.families import families, folded, split_indices
-from ..ops import OpError
+from ..ops import Op, OpError
+from ..ops.chain import run
+from ..ops.op import literal
 from ..render.units import plural, shortened
 from . import script_parts as parts
-from .borrowing import Function, borrowed
-from .expressions import expression, literal
+from .borrowing import Function, borrowed, name_in_script
 
 Loops = tuple[int | None, ...]  # for each index of a name, its counter's value, if it has one
 WIDTH = 100
@@ -60,7 +62,7 @@ if __name__ == "__main__":
 '''
 
 
-def script_text(mapping: Mapping) -> str:
+def script_text(mapping: Contents) -> str:
     helpers: list[Function] = []
     body = [*_statements(mapping.entries, (), helpers), *_unused(mapping)]
     if not any(entry.is_filled for entry in mapping.entries):
@@ -135,7 +137,7 @@ def _lines(entry: Entry, loops: Loops, helpers: list[Function]) -> Iterator[str]
         yield f"# REVIEW: {shortened(why, 300)}"
     sources = [f"source[{_name(name, loops)}]" for name in entry.sources]
     try:
-        values = expression(sources, entry.ops, helpers)
+        values = run(sources, entry.ops, partial(_expression, helpers))
     except OpError as error:
         raise MappingError(f"{entry.target}: {error}.") from None
     head = f"yield {target}, {entry.shape}, {literal(entry.dtype)},"
@@ -143,6 +145,16 @@ def _lines(entry: Entry, loops: Loops, helpers: list[Function]) -> Iterator[str]
         yield f"{head} {values}"
     else:
         yield from (f"{head} (", f"    {values}", ")")
+
+
+def _expression(helpers: list[Function], op: Op, operand: str | list[str]) -> str:
+    """One op as source text. The functions that it calls are added to `helpers`."""
+    if (short := op.expression(operand)) is not None:
+        helpers += op.script_helpers
+        return short
+    helpers.append(type(op).apply)
+    given = operand if isinstance(operand, str) else f"[{', '.join(operand)}]"
+    return f"{name_in_script(type(op).apply)}({given}, {literal(op.arguments)})"
 
 
 def _name(name: str, loops: Loops) -> str:
@@ -164,7 +176,7 @@ def _interleaved(texts: Sequence[str], fields: Sequence[str]) -> str:
     return "".join(text + field for text, field in zip(texts, [*fields, ""], strict=True))
 
 
-def _unused(mapping: Mapping) -> Iterator[str]:
+def _unused(mapping: Contents) -> Iterator[str]:
     groups = families(mapping.unused).values()
     if groups:
         yield from ("", "# Sources that no target takes:")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import pickle
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from ..ops.kinds.elementwise import cast
 
 Arrays = dict[str, Any]
 
@@ -132,39 +132,6 @@ def read(path: Path, readers: dict[str, Callable[[Path], Arrays]]) -> Arrays:
             sys.exit(f"{path} holds several checkpoints. Name one.")
         arrays |= found
     return arrays
-
-
-def cast(array: Any, dtype: str) -> Any:
-    """To bfloat16 or float8, the values are rounded but stay float32."""
-    if dtype == "bfloat16":
-        bits = np.asarray(array, np.float32).view(np.uint32).astype(np.uint64).reshape(-1)
-        bits = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16  # to nearest, ties to even
-        rounded = bits.astype(np.uint32).view(np.float32).reshape(array.shape)
-        return np.where(np.isnan(array), np.float32("nan"), rounded)
-    if dtype.startswith("float8"):
-        import torch
-
-        return torch.tensor(np.array(array, np.float32)).to(getattr(torch, dtype)).float().numpy()
-    with np.errstate(all="ignore"):
-        return array.astype(dtype, copy=False)
-
-
-def rearrange(array: Any, pattern: str, sizes: dict[str, int]) -> Any:
-    """What einops does, as a reshape, a transpose and a reshape."""
-    count = array.ndim - len(re.findall(r"\(.*?\)|[^\s()]+", pattern.split("->")[0])) + 1
-    pattern = pattern.replace("...", " ".join(f"_{axis}" for axis in range(count)))
-    before, after = (
-        [re.findall(r"\b(?!1\b)\w+", group) for group in re.findall(r"\(.*?\)|[^\s()]+", side)]
-        for side in pattern.split("->")
-    )
-    sizes = dict(sizes)
-    for group, length in zip(before, array.shape, strict=True):
-        given = math.prod(sizes.get(name, 1) for name in group)
-        sizes |= {name: length // given for name in group if name not in sizes}
-    names = [name for group in before for name in group]
-    array = array.reshape([sizes[name] for name in names])
-    array = array.transpose([names.index(name) for group in after for name in group])
-    return array.reshape([math.prod(sizes[name] for name in group) for group in after])
 
 
 def checked(name: str, shape: tuple[int, ...], dtype: str, array: Any) -> Any:

@@ -8,17 +8,19 @@ import json
 import re
 from typing import Any
 
-from ..checkpoint import Tensor
 from ..dtypes import dtype_name
+from ..entries import Contents
 from ..errors import CheckpointError, MappingError
-from ..mapping import Mapping, file
 from ..tables import Record, records
+from ..tensor import Tensor
+from . import json_file
 
 UNUSED = "unused"  # the status of a row that lists a source which no target takes
 # The ops too: were their column overlooked, a square matrix would fit and be wrong.
 _NEEDED = ("target", "shape", "dtype", "sources", "ops", "status")
 _FRAMEWORKS = ("source_framework", "target_framework")
-_COLUMNS = (*_NEEDED, "why", "source_shapes", "source_dtypes", *_FRAMEWORKS)
+_STATE = ("decided_by", "doubts")
+_COLUMNS = (*_NEEDED, "why", "source_shapes", "source_dtypes", *_FRAMEWORKS, *_STATE)
 _SPELLINGS = {"source": "sources", "op": "ops", "targets": "target"}
 _BETWEEN_NAMES = re.compile(r"[,;|\n]|\s\+\s")
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -31,9 +33,9 @@ _NOT_TEXT = re.compile(
 _CURLY_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019'", '""""""')
 
 
-def to_csv(mapping: Mapping) -> str:
+def to_csv(mapping: Contents) -> str:
     """UTF-8 with a byte order mark, without which Excel misreads names outside ASCII."""
-    rows = [_cells(file.entry_fields(entry, mapping)) for entry in mapping.entries]
+    rows = [_cells(json_file.entry_fields(entry, mapping)) for entry in mapping.entries]
     for name, why in mapping.unused.items():
         tensor = mapping.source_tensors[name]
         known = {"source_shapes": [tensor.shape], "source_dtypes": [tensor.dtype]}
@@ -50,7 +52,7 @@ def to_csv(mapping: Mapping) -> str:
 def _cells(fields: dict[str, Any]) -> dict[str, str]:
     cells = {}
     for column, value in fields.items():
-        if column in ("target", "sources", "source_dtypes"):
+        if column in ("target", "sources", "source_dtypes", "doubts"):
             value = _names_cell([value] if column == "target" else value)
         elif not isinstance(value, str):
             value = "" if column == "ops" and not value else json.dumps(value)
@@ -70,7 +72,7 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if _NOT_TEXT.match(cell.lstrip()) else cell
 
 
-def from_csv(text: str, label: str) -> Mapping:
+def from_csv(text: str, label: str) -> dict[str, Any]:
     """Columns can come in any order and case. Other columns, and titles above, are passed over."""
     columns, body = _below_header(records(text.removeprefix("\ufeff"), label, _NEEDED), label)
     rows: list[tuple[Any, int | None]] = []
@@ -93,7 +95,7 @@ def from_csv(text: str, label: str) -> Mapping:
         except CheckpointError as error:
             problems.append(f"line {line}: {error}")
     try:
-        found = file.from_rows(rows, label)
+        found = json_file.from_rows(rows, label)
     except MappingError as error:
         problems += error.problems
     if problems:
@@ -101,8 +103,7 @@ def from_csv(text: str, label: str) -> Mapping:
     # An unused row knows a source better than a row into which its name was just typed.
     found["source_tensors"] |= {tensor.name: tensor for tensor in unused}
     found["reasons"] = {tensor.name: why for tensor, why in unused.items()}
-    found.update(sides)
-    return Mapping(**found)
+    return found | sides
 
 
 def _column(heading: str) -> str:
@@ -135,8 +136,9 @@ def _below_header(rows: list[Record], label: str) -> tuple[list[str], list[Recor
 
 
 def _fields(cells: dict[str, str]) -> dict[str, Any]:
-    fields: dict[str, Any] = {key: cells.get(key, "") for key in ("dtype", "status", "why")}
+    fields: dict[str, Any] = {k: cells.get(k, "") for k in ("dtype", "status", "why", "decided_by")}
     fields |= {key: _names(cells.get(key, "")) for key in ("sources", "source_dtypes")}
+    fields["doubts"] = re.findall(r"\w+", cells.get("doubts", "").lower())
     fields["source_shapes"] = _json(cells.get("source_shapes", ""))
     ops = cells.get("ops", "")
     fields["ops"] = (

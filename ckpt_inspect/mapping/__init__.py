@@ -1,6 +1,17 @@
-"""The mapping: immutable entries, edits, checks and the file."""
+"""The Mapping class: checks, edits and inversion."""
 
-from .entry import OPEN_STATUSES, STATUSES, Candidate, Entry, Status
-from .mapping import Advisor, Mapping
+from ..entries import OPEN_STATUSES, STATUSES, Candidate, Doubt, Entry, Status
+from .mapping import Advisor, Mapping, MappingLike, as_mapping
 
-__all__ = ["OPEN_STATUSES", "STATUSES", "Advisor", "Candidate", "Entry", "Mapping", "Status"]
+__all__ = [
+    "OPEN_STATUSES",
+    "STATUSES",
+    "Advisor",
+    "Candidate",
+    "Doubt",
+    "Entry",
+    "Mapping",
+    "MappingLike",
+    "Status",
+    "as_mapping",
+]

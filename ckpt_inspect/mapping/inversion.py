@@ -1,17 +1,16 @@
-"""The way back: each source tensor from the targets that were made of it."""
+"""Invert a mapping: rebuild each source tensor from the targets that were made of it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..checkpoint import Tensor
 from ..dtypes import Shape, is_float, numpy_dtype
+from ..entries import Entry
 from ..naming.parts import classify
-from ..ops import Op, OpError, Ops, is_join, result_shape
-from ..ops.inverse import undone
-from ..ops.layout import slice_range
-from .entry import Entry
+from ..ops import Op, OpError, Ops, Reshape, Slice, is_join, result_shape
+from ..ops.chain import inverse
+from ..tensor import Tensor
 
 
 def inverted(entries: Sequence[Entry], sources: Mapping[str, Tensor]) -> Iterator[Entry]:
@@ -30,7 +29,7 @@ def inverted(entries: Sequence[Entry], sources: Mapping[str, Tensor]) -> Iterato
         elif parts[name].kind == "weights":
             yield replace(empty, why="It cannot be restored: the way there does not use it.")
         else:
-            yield replace(empty, status="keep", why="It is no weight, and was left behind.")
+            yield empty.kept("rule", "It is no weight, and was left behind.")
 
 
 def _restored(empty: Entry, users: list[Entry], sources: Mapping[str, Tensor]) -> Entry:
@@ -40,7 +39,7 @@ def _restored(empty: Entry, users: list[Entry], sources: Mapping[str, Tensor]) -
             return _made_from(empty, [user], _from_one(empty.target, user, sources))
         except OpError as error:
             failure = error
-    if all(len(u.sources) == 1 and any(op.name == "slice" for op in u.ops) for u in users):
+    if all(len(u.sources) == 1 and any(isinstance(op, Slice) for op in u.ops) for u in users):
         return _made_from(empty, *_from_slices(empty.shape, users))
     raise failure
 
@@ -52,7 +51,7 @@ def _made_from(empty: Entry, users: Sequence[Entry], ops: Ops) -> Entry:
     if coarser:
         why += f" The rounding to {coarser[0]} is not undone."
     names = tuple(user.target for user in users)
-    return replace(empty, sources=names, ops=ops, status=(doubted or users)[0].status, why=why)
+    return replace(empty.judged_like((doubted or users)[0]), sources=names, ops=ops, why=why)
 
 
 def _is_coarser(one: str, other: str) -> bool:
@@ -67,34 +66,23 @@ def _from_one(name: str, user: Entry, sources: Mapping[str, Tensor]) -> Ops:
     shapes = [sources[source].shape for source in user.sources]
     at = next((index for index, op in enumerate(user.ops) if is_join(op)), None)
     if at is None:
-        return undone(shapes[0], user.ops)
+        return inverse(shapes[0], user.ops)
     before, join, after = user.ops[:at], user.ops[at], user.ops[at + 1 :]
-    if join.name == "sum":
-        raise OpError("a sum loses its terms")
     index, joined = user.sources.index(name), result_shape(shapes, user.ops[: at + 1])
-    pieces = [result_shape([shape], before) for shape in shapes]
-    axis = join["axis"] % len(joined)
-    if join.name == "stack":
-        cut: Ops = (
-            Op("slice", axis=axis, start=index, stop=index + 1),
-            Op("reshape", shape=pieces[index]),
-        )
-    else:
-        start = sum(piece[axis] for piece in pieces[:index])
-        cut = (Op("slice", axis=axis, start=start, stop=start + pieces[index][axis]),)
-    return undone(joined, after) + cut + undone(shapes[index], before)
+    cut = join.extraction([result_shape([shape], before) for shape in shapes], index)
+    return inverse(joined, after) + cut + inverse(shapes[index], before)
 
 
 def _from_slices(shape: Shape, users: list[Entry]) -> tuple[list[Entry], Ops]:
     """Slices that cover one axis become a concat."""
     pieces, leads, returns = {}, set(), []
     for user in users:
-        at = next(index for index, op in enumerate(user.ops) if op.name == "slice")
+        at, cut = next((i, op) for i, op in enumerate(user.ops) if isinstance(op, Slice))
         whole = result_shape([shape], user.ops[:at])
-        axis, start, stop = slice_range(whole, user.ops[at])
+        axis, start, stop = cut.bounds(whole)
         pieces[start, stop] = user
         leads.add((user.ops[:at], axis))
-        returns.append(undone(result_shape([whole], user.ops[at : at + 1]), user.ops[at + 1 :]))
+        returns.append(inverse(cut.result_shape(whole), user.ops[at + 1 :]))
     bounds = sorted(pieces)
     if len(leads) > 1 or [0, *(stop for _, stop in bounds)] != [
         *(start for start, _ in bounds),
@@ -103,7 +91,7 @@ def _from_slices(shape: Shape, users: list[Entry]) -> tuple[list[Entry], Ops]:
         raise OpError("the slices that are taken do not cover it")
     ordered = [pieces[bound] for bound in bounds]
     for back in (returns[0], _any_length(returns[0], axis)):
-        ops = (*back, Op("concat", axis=axis), *undone(shape, user.ops[:at]))
+        ops = (*back, Op("concat", axis=axis), *inverse(shape, user.ops[:at]))
         if all(back in (other, _any_length(other, axis)) for other in returns):
             return ordered, ops
     raise OpError("its slices are changed in different ways, and one join cannot undo them")
@@ -111,7 +99,4 @@ def _from_slices(shape: Shape, users: list[Entry]) -> tuple[list[Entry], Ops]:
 
 def _any_length(ops: Ops, axis: int) -> Ops:
     """The same ops with the last reshape left open along the axis of the join."""
-    if not ops or ops[-1].name != "reshape":
-        return ops
-    shape = [-1 if index == axis else n for index, n in enumerate(ops[-1]["shape"])]
-    return (*ops[:-1], Op("reshape", shape=shape))
+    return (*ops[:-1], ops[-1].open_along(axis)) if ops and isinstance(ops[-1], Reshape) else ops

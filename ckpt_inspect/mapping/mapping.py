@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import copy
 import os
-from collections import Counter, abc
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..checkpoint import Checkpoint, Tensor
-from ..errors import PROBLEMS_SHOWN, MappingError, UnknownNameError, nearest
+from .. import exports, opening
+from ..checkpoint import Checkpoint
+from ..entries import Candidate, Contents, Entry
+from ..errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
 from ..naming.families import Family, families, family_of
 from ..naming.patterns import Pattern, matching
 from ..ops import OpError, Ops, OpsLike, describe, parse_ops
 from ..ops.fitting import fits, plain_fits
-from . import file
-from .entry import STATUSES, Candidate, Entry, Status
+from ..render.mapping_view import mapping_html
+from ..tensor import Tensor
 from .inversion import inverted
 from .siblings import repeat, with_ops_of
 
@@ -35,85 +35,27 @@ class Advisor(Protocol):
     def ops_for(self, entry: Entry, sources: tuple[str, ...]) -> Ops | None: ...
 
 
-class Mapping(abc.Mapping[str, Entry]):
+class Mapping(Contents):
     """For each target tensor, in target order, where its values come from."""
 
     def __init__(
-        self,
-        entries: Iterable[Entry],
-        *,
-        source_tensors: abc.Mapping[str, Tensor] | None = None,
-        reasons: abc.Mapping[str, str] | None = None,
-        source_framework: str = "unknown",
-        target_framework: str = "unknown",
-        advisor: Advisor | None = None,
+        self, entries: Iterable[Entry], *, advisor: Advisor | None = None, **contents: Any
     ) -> None:
-        self._entries: dict[str, Entry] = {}
-        for entry in entries:
-            if self._entries.setdefault(entry.target, entry) is not entry:
-                raise MappingError(f"{entry.target!r} has two entries. Remove one.")
-        described = (Tensor(t.name, t.shape, t.dtype) for t in (source_tensors or {}).values())
-        self._sources = {tensor.name: tensor for tensor in described}
-        self._reasons = dict(reasons or {})
+        super().__init__(entries, **contents)
         self._advisor = advisor
         self._index = _FamilyIndex(list(self._entries), list(self._sources))
-        self.source_framework = source_framework
-        self.target_framework = target_framework
 
     # Reading
-
-    def __getitem__(self, target: str) -> Entry:
-        if target not in self._entries:
-            hint = nearest(str(target), self._entries)
-            raise UnknownNameError(f"The mapping has no target {target!r}.{hint}")
-        return self._entries[target]
-
-    def __contains__(self, target: object) -> bool:
-        return target in self._entries
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
-
-    def __len__(self) -> int:
-        return len(self._entries)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n:,} {status}" for status, n in self.counts().items() if n)
         return f"<Mapping of {len(self):,} targets: {counts}; {len(self.unused):,} sources unused>"
 
     def _repr_html_(self) -> str:
-        from ..render import mapping_html
-
         return mapping_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_advisor": None}
-
-    def get(self, target: str, default: Any = None) -> Any:
-        return self._entries.get(target, default)
-
-    @property
-    def entries(self) -> tuple[Entry, ...]:
-        return tuple(self._entries.values())
-
-    @property
-    def source_tensors(self) -> abc.Mapping[str, Tensor]:
-        """The source as far as the mapping knows it: shapes and dtypes, no values."""
-        return MappingProxyType(self._sources)
-
-    @property
-    def unused(self) -> dict[str, str]:
-        """Each source tensor that no entry takes, with the reason."""
-        used = {name for entry in self._entries.values() for name in entry.sources}
-        return {
-            name: self._reasons.get(name) or "no target takes it"
-            for name in self._sources
-            if name not in used
-        }
-
-    def counts(self) -> dict[Status, int]:
-        found = Counter(entry.status for entry in self._entries.values())
-        return {status: found[status] for status in STATUSES}
 
     def siblings(self, target: str) -> list[str]:
         """The same tensor in every repeated block, this one included."""
@@ -129,15 +71,13 @@ class Mapping(abc.Mapping[str, Entry]):
             )
         return self._advisor.candidates(entry)
 
-    def changes(self, earlier: Mapping) -> list[str]:
+    def changes(self, earlier: MappingLike) -> list[str]:
         """The targets whose sources, ops or status differ from an earlier mapping's."""
+        earlier = as_mapping(earlier, "earlier")
         return [
             name
             for name, new in self._entries.items()
-            if (old := earlier.get(name)) is not new
-            and (
-                not old or (old.sources, old.ops, old.status) != (new.sources, new.ops, new.status)
-            )
+            if (old := earlier.get(name)) is not new and (not old or old.decision != new.decision)
         ]
 
     def to_frame(self) -> pd.DataFrame:
@@ -152,8 +92,9 @@ class Mapping(abc.Mapping[str, Entry]):
 
     # Checking
 
-    def problems(self, source: Checkpoint) -> list[str]:
+    def problems(self, source: Any) -> list[str]:
         """Every entry that cannot be made from this source, and why."""
+        source = opening.open(source)
         found: list[str] = []
         for entry in self._entries.values():
             if problem := entry.problem(source, suggest=len(found) < PROBLEMS_SHOWN):
@@ -161,8 +102,9 @@ class Mapping(abc.Mapping[str, Entry]):
                 found.append(f"{line}{entry.target}: {problem}")
         return found
 
-    def check(self, source: Checkpoint) -> None:
+    def check(self, source: Any) -> None:
         """Raise a MappingError that lists all problems, if there is one."""
+        source = opening.open(source)
         problems = self.problems(source)
         if not problems:
             return
@@ -180,8 +122,9 @@ class Mapping(abc.Mapping[str, Entry]):
         edited._entries = self._entries | {self[entry.target].target: entry for entry in entries}
         return edited
 
-    def with_source(self, source: Checkpoint) -> Mapping:
+    def with_source(self, source: Any) -> Mapping:
         """The same entries, knowing every tensor of the source, so that edits are checked."""
+        source = opening.open(source)
         return Mapping(
             self.entries,
             source_tensors=source,
@@ -210,7 +153,7 @@ class Mapping(abc.Mapping[str, Entry]):
             chosen = self._ops_for(entry, names) if ops is None else parse_ops(ops)
         except OpError as error:
             raise MappingError(f"{target}: {error}.") from None
-        edited = replace(entry, sources=names, ops=chosen, status="confirmed", why="Set by hand.")
+        edited = replace(entry, sources=names, ops=chosen).confirmed("user")
         if self._sources and (problem := edited.problem(self._sources)):
             raise MappingError(f"{target}: {problem}")
         return self.with_entries(self._repeated(edited) if siblings else [edited])
@@ -233,13 +176,12 @@ class Mapping(abc.Mapping[str, Entry]):
             if target in self and self[target].status == "unmapped":
                 raise MappingError(f"{target} has no source to confirm. Set one, or keep it.")
         chosen = self._chosen(targets, siblings)
-        return self.with_entries(replace(e, status="confirmed") for e in chosen if e.is_filled)
+        return self.with_entries(e.confirmed("user", e.why) for e in chosen if e.is_filled)
 
     def keep(self, *targets: str, siblings: bool = False) -> Mapping:
         """Leave targets without a source on purpose. Takes names, or patterns such as `head.*`."""
         return self.with_entries(
-            replace(entry, sources=(), ops=(), status="keep", why="Kept by hand.")
-            for entry in self._chosen(targets, siblings)
+            e.kept("user", "Kept by hand.") for e in self._chosen(targets, siblings)
         )
 
     def rename(self, source_pattern: str, target_pattern: str) -> Mapping:
@@ -253,9 +195,7 @@ class Mapping(abc.Mapping[str, Entry]):
         for target, name in found:
             ops = self._ops_for(self[target], (name,))
             why = f"Renamed by hand from {source_pattern}."
-            edited.append(
-                replace(self[target], sources=(name,), ops=ops, status="confirmed", why=why)
-            )
+            edited.append(replace(self[target], sources=(name,), ops=ops).confirmed("user", why))
         return self.with_entries(edited)
 
     def invert(self) -> Mapping:
@@ -321,24 +261,35 @@ class Mapping(abc.Mapping[str, Entry]):
     # The file
 
     def dumps(self) -> str:
-        return file.dumps(self)
+        return exports.dumps(self, ".json")
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the mapping file, or by suffix a `.csv` table, `.html` report or `.py` script."""
-        from ..exports import export
-
-        return export(self, path)
+        return exports.export(self, path)
 
     @classmethod
     def loads(cls, text: str, label: str = "The mapping") -> Mapping:
-        return cls(**file.loads(text, label))
+        return cls(**exports.parse(text, label))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Mapping:
         """Read a mapping file, or a table that `save` wrote."""
-        from ..exports import load
+        return cls(**exports.read(path))
 
-        return load(path)
+
+MappingLike = Mapping | str | os.PathLike[str]
+
+
+def as_mapping(given: object, argument: str = "mapping") -> Mapping:
+    """A mapping, or the one saved at a path."""
+    if isinstance(given, str | os.PathLike):
+        return Mapping.load(given)
+    if not isinstance(given, Mapping):
+        raise CheckpointError(
+            f"{argument} must be a Mapping or the path of one, not a {type(given).__name__}. "
+            "ci.propose(source, target) makes one."
+        )
+    return given
 
 
 class _FamilyIndex:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..checkpoint import Tensor
+from ..entries import Entry
 from ..naming.families import Family, family_of, split_indices
 from ..ops import Ops
 from ..ops.fitting import refit
-from .entry import Entry
+from ..tensor import Tensor
 
 
 def repeat(
@@ -35,7 +35,7 @@ def repeat(
             if adapted is None:
                 continue
             ops = adapted
-        yield replace(sibling, sources=names, ops=ops, status=example.status, why=example.why)
+        yield replace(sibling, sources=names, ops=ops).judged_like(example)
 
 
 def with_ops_of(example: Entry, sibling: Entry, sources: Mapping[str, Tensor]) -> Iterator[Entry]:
@@ -47,7 +47,7 @@ def with_ops_of(example: Entry, sibling: Entry, sources: Mapping[str, Tensor]) -
     elif sibling.shape != example.shape or len(sibling.sources) != len(example.sources):
         ops = None
     if ops is not None:
-        yield replace(sibling, ops=ops, status=example.status, why=example.why)
+        yield replace(sibling, ops=ops).judged_like(example)
 
 
 def _partners(target: str, source: str, targets: list[str], sources: list[str]) -> dict[str, str]:

@@ -1,17 +1,14 @@
-"""Check, size, describe and run a chain of ops. Those before the join act on every source."""
+"""Parse, size, run, invert and describe a chain of ops. Those before a join act on every source."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from ..dtypes import Array, Shape, dtype_name
-from ..errors import nearest
-from .layout import LAYOUT_KINDS
-from .op import Op, OpError, Ops, OpsLike
-from .values import VALUE_KINDS
+from ..dtypes import Array, Shape
+from .op import Op, OpError, Ops, OpsLike, kind_named
 
-KINDS = {kind.name: kind for kind in (*LAYOUT_KINDS, *VALUE_KINDS)}
+T = TypeVar("T")
 
 
 def parse_ops(ops: OpsLike) -> Ops:
@@ -28,15 +25,12 @@ def _parse_op(written: Any) -> Op:
         raise OpError(f'{written!r} is not an op such as {{"op": "transpose", "axes": [1, 0]}}')
     fields = {str(key).strip().lower(): value for key, value in written.items()}
     name = str(fields.pop("op", "")).strip().lower()
-    if name not in KINDS:
-        raise OpError(f"{name!r} is not an op.{nearest(name, KINDS)} Known: {', '.join(KINDS)}")
-    kind = KINDS[name]
+    kind = kind_named(name)
     known = {**kind.required, **kind.optional}
-    if name == "cast" and "dtype" in fields:
-        fields["dtype"] = dtype_name(fields["dtype"])
-    for key, value in fields.items():
+    for key, given in fields.items():
         if key not in known:
             raise OpError(f"{name} takes {', '.join(known) or 'nothing'}, not {key!r}")
+        fields[key] = value = known[key].normalised(given)
         if not known[key].accepts(value):
             raise OpError(f"{name}: {key} must be {known[key].expected}, not {value!r}")
     if missing := [key for key in kind.required if key not in fields]:
@@ -45,24 +39,16 @@ def _parse_op(written: Any) -> Op:
 
 
 def is_join(op: Op) -> bool:
-    return KINDS[op.name].takes == "all"
+    return op.takes == "all"
 
 
-def result_shape(shapes: Sequence[Shape], ops: Sequence[Op]) -> Shape:
-    """The shape that the ops give, or an OpError naming the op that does not fit."""
-    current = list(shapes)
+def run(inputs: Sequence[T], ops: Sequence[Op], step: Callable[[Op, Any], T]) -> T:
+    """Pass shapes, arrays, views or source texts through the chain."""
+    current = list(inputs)
     for op in ops:
-        kind = KINDS[op.name]
-        if (kind.takes == "none") == bool(current):
+        if (op.takes == "none") == bool(current):
             raise OpError(f"{op.name} {'takes no' if current else 'needs a'} source")
-        try:
-            if kind.takes == "each":
-                current = [kind.shape(shape, op) for shape in current]
-            else:
-                current = [kind.shape(current, op)]
-        except OpError as error:
-            given = ", ".join(str(list(shape)) for shape in current[:4])
-            raise OpError(f"{kind.describe(op)} does not fit {given}: {error}") from None
+        current = [step(op, one) for one in current] if op.takes == "each" else [step(op, current)]
     if len(current) != 1:
         raise OpError(
             f"{len(current)} sources need a concat, stack or sum" if current else "no source is set"
@@ -70,18 +56,33 @@ def result_shape(shapes: Sequence[Shape], ops: Sequence[Op]) -> Shape:
     return current[0]
 
 
+def result_shape(shapes: Sequence[Shape], ops: Sequence[Op]) -> Shape:
+    """The shape that the ops give, or an OpError naming the op that does not fit."""
+    return run(shapes, ops, _shape_step)
+
+
+def _shape_step(op: Op, given: Any) -> Shape:
+    try:
+        return op.result_shape(given)
+    except OpError as error:
+        shapes = ", ".join(str(list(s)) for s in ([given] if op.takes == "each" else given[:4]))
+        raise OpError(f"{op.describe()} does not fit {shapes}: {error}") from None
+
+
 def evaluate(arrays: Sequence[Array], ops: Sequence[Op]) -> Array:
     """Run the ops. The result can be a view of a source, in any memory order."""
     result_shape([array.shape for array in arrays], ops)
-    current = list(arrays)
+    return run(arrays, ops, lambda op, given: op.apply(given))
+
+
+def inverse(shape: Shape, ops: Sequence[Op]) -> Ops:
+    """For ops on one source: those that give back a tensor of `shape`."""
+    undoing: Ops = ()
     for op in ops:
-        kind = KINDS[op.name]
-        if kind.takes == "each":
-            current = [kind.apply(array, op) for array in current]
-        else:
-            current = [kind.apply(current, op)]
-    return current[0]
+        undoing = op.inverse(shape) + undoing
+        shape = op.result_shape(shape)
+    return undoing
 
 
 def describe(ops: Sequence[Op]) -> str:
-    return ", then ".join(KINDS[op.name].describe(op) for op in ops)
+    return ", then ".join(op.describe() for op in ops)

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 from ..dtypes import Shape
-from .chain import result_shape
-from .layout import slice_range
+from .chain import is_join, result_shape
 from .op import Op, OpError, Ops
 
 
@@ -16,6 +15,14 @@ def fits(shapes: Sequence[Shape], ops: Sequence[Op], want: Shape) -> bool:
         return result_shape(shapes, ops) == want
     except OpError:
         return False
+
+
+def shape_after(shapes: Sequence[Shape], ops: Sequence[Op]) -> Shape:
+    """The shape of the first operand partway through a chain, or () if the ops do not fit."""
+    try:
+        return result_shape(shapes if any(map(is_join, ops)) else shapes[:1], ops)
+    except OpError:
+        return ()
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -64,25 +71,13 @@ def refit(ops: Ops, old: Sequence[Shape], new: Sequence[Shape], want: Shape) -> 
     if list(old) == list(new) or not old or not new:
         return ops if fits(new, ops, want) else None
     adapted: list[Op] = []
-    try:
-        for index, op in enumerate(ops):
-            if op.name == "slice":
-                before, now = _shape_after(old, ops[:index]), _shape_after(new, adapted)
-                axis, start, stop = slice_range(before, op)
-                if (start * now[axis]) % before[axis] or (stop * now[axis]) % before[axis]:
-                    return None
-                start, stop = (bound * now[axis] // before[axis] for bound in (start, stop))
-                op = Op("slice", axis=axis, start=start, stop=stop)
-            elif op.name == "reshape" and index == len(ops) - 1 and 0 not in want:
-                op = Op("reshape", shape=want)
-            elif op.name == "rearrange" and "heads" in op.get("sizes", {}):
-                return None  # the number of heads cannot be told from the new shape
-            adapted.append(op)
-    except (OpError, IndexError, ZeroDivisionError):
-        return None
+    for index, op in enumerate(ops):
+        before, now = shape_after(old, ops[:index]), shape_after(new, adapted)
+        try:
+            refitted = op.refitted(before, now, want if index == len(ops) - 1 else None)
+        except (OpError, IndexError, ZeroDivisionError):
+            return None
+        if refitted is None:
+            return None
+        adapted.append(refitted)
     return tuple(adapted) if fits(new, adapted, want) else None
-
-
-def _shape_after(shapes: Sequence[Shape], ops: Sequence[Op]) -> Shape:
-    joined = any(op.name in ("concat", "stack", "sum") for op in ops)
-    return result_shape(shapes if joined else shapes[:1], ops)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from ..checkpoint import Checkpoint
+from ..tensor import Tensor
 from .markup import COLOURS, bar, more, section, table, text, view
-from .tree import Node, amount, composition, dtype_counts, origin, tree
+from .tree import Node, amount, composition, dtype_counts, tree
 from .units import plural, size_text
 
 ROWS = 2000  # of the whole tree, so that a saved notebook stays small
@@ -15,7 +15,9 @@ OPEN_ROWS = 20
 METADATA_ROWS = 100
 
 
-def checkpoint_html(checkpoint: Checkpoint) -> str:
+def checkpoint_html(
+    checkpoint: Mapping[str, Tensor], label: str, origin: str, metadata: Mapping[str, object]
+) -> str:
     totals = str(amount(checkpoint.values()))
     shares = [
         (f"{kind}: {plural(held.tensors, 'tensor')}, {size_text(held.nbytes)}", held.nbytes, colour)
@@ -24,20 +26,20 @@ def checkpoint_html(checkpoint: Checkpoint) -> str:
     nodes = tree(checkpoint)
     branches = _branches(nodes, _open_levels(nodes), ROWS)
     return view(
-        f"<div><b>{text(checkpoint.label, 'ci-name')}</b> ",
-        f"{text(origin(checkpoint), 'ci-dim')}</div>",
+        f"<div><b>{text(label, 'ci-name')}</b> ",
+        f"{text(origin, 'ci-dim')}</div>",
         f"<div>{totals} {text(f'({dtype_counts(checkpoint)})', 'ci-dim')}</div>",
         bar(shares),
-        _metadata(checkpoint),
+        _metadata(metadata),
         f'<div class="ci-scroll ci-tree">{branches}</div>',
     )
 
 
-def _metadata(checkpoint: Checkpoint) -> str:
-    count = len(checkpoint.metadata)
+def _metadata(metadata: Mapping[str, object]) -> str:
+    count = len(metadata)
     if not count:
         return ""
-    shown = islice(checkpoint.metadata.items(), METADATA_ROWS)
+    shown = islice(metadata.items(), METADATA_ROWS)
     rows = [(text(key, "ci-name"), text(value)) for key, value in shown]
     grid = table(("key", "value"), rows, count - METADATA_ROWS)
     return section(f"metadata ({count:,})", grid, opened=count <= 4)

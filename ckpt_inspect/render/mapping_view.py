@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
+from ..entries import OPEN_STATUSES, Contents, Entry
 from ..naming.families import families, family_of, folded, split_indices
+from ..ops import describe
 from .markup import COLOURS, bar, section, table, text, view
 from .units import plural, shape_text
-
-if TYPE_CHECKING:
-    from ..mapping import Entry, Mapping
 
 ROWS = 200
 _LOOKS = {  # in the order shown; the sign says it without colour
@@ -23,11 +21,11 @@ _LOOKS = {  # in the order shown; the sign says it without colour
 _HEADINGS = ("status", "target", "source", "ops", "why")
 
 
-def mapping_html(mapping: Mapping, limit: int | None = ROWS) -> str:
+def mapping_html(mapping: Contents, limit: int | None = ROWS) -> str:
     """`limit` is the most rows that each table shows."""
     groups = _folded(mapping)
-    waiting = [group for group in groups if group[0].status in ("review", "unmapped")]
-    settled = [group for group in groups if group[0].status not in ("review", "unmapped")]
+    waiting = [group for group in groups if group[0].status in OPEN_STATUSES]
+    settled = [group for group in groups if group[0].status not in OPEN_STATUSES]
     return view(
         f"<div>{_headline(mapping)}</div>",
         bar(
@@ -39,7 +37,7 @@ def mapping_html(mapping: Mapping, limit: int | None = ROWS) -> str:
     )
 
 
-def _headline(mapping: Mapping) -> str:
+def _headline(mapping: Contents) -> str:
     total = sum(entry.size for entry in mapping.entries)
     filled = sum(entry.size for entry in mapping.entries if entry.is_filled)
     share = f"{filled * 1000 // total / 10:g}%" if total else "none"  # rounded down: 100% is all
@@ -47,7 +45,7 @@ def _headline(mapping: Mapping) -> str:
     return f"<b>Mapping of {plural(len(mapping), 'tensor')}</b>, {share} of values filled {sides}"
 
 
-def _folded(mapping: Mapping) -> list[list[Entry]]:
+def _folded(mapping: Contents) -> list[list[Entry]]:
     """Siblings that are made in the same way. One with a crossed index keeps its own row."""
     groups: dict[object, list[Entry]] = {}
     for entry in mapping.entries:
@@ -65,7 +63,7 @@ def _shifts(source: Sequence[int], target: Sequence[int]) -> tuple[int, ...]:
     return tuple(there - here for there, here in zip(source, target, strict=False))
 
 
-def _form(mapping: Mapping, source: str) -> str:
+def _form(mapping: Contents, source: str) -> str:
     tensor = mapping.source_tensors.get(source)
     return f"{shape_text(tensor.shape)} {tensor.dtype}" if tensor else ""
 
@@ -75,7 +73,7 @@ def _named(names: Sequence[str], form: str) -> str:
 
 
 def _entries(
-    title: str, groups: list[list[Entry]], mapping: Mapping, limit: int | None, *, opened: bool
+    title: str, groups: list[list[Entry]], mapping: Contents, limit: int | None, *, opened: bool
 ) -> str:
     if not groups:
         return ""
@@ -84,9 +82,7 @@ def _entries(
     return section(f"{title} ({sum(map(len, groups)):,})", grid, opened=opened)
 
 
-def _row(group: list[Entry], mapping: Mapping) -> Sequence[str]:
-    from ..ops import describe  # `show` uses this package too, and has no time for the ops
-
+def _row(group: list[Entry], mapping: Contents) -> Sequence[str]:
     entry = group[0]
     sign, colour = _LOOKS[entry.status]
     times = f", {len(group):,} times" if len(group) > 1 else ""
@@ -104,7 +100,7 @@ def _row(group: list[Entry], mapping: Mapping) -> Sequence[str]:
     )
 
 
-def _unused(mapping: Mapping, limit: int | None) -> str:
+def _unused(mapping: Contents, limit: int | None) -> str:
     reasons: dict[str, list[str]] = {}
     for name, why in mapping.unused.items():
         reasons.setdefault(why, []).append(name)

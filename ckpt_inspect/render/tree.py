@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..checkpoint import Checkpoint, Tensor
 from ..dtypes import Shape
 from ..naming.families import folded
 from ..naming.parts import classify
+from ..tensor import Tensor
 from .units import count_text, plural, shape_text, size_text
 
 Row = tuple[tuple[str, ...], Shape, str]  # the parts of a name that are left, a shape and a dtype
@@ -44,7 +44,7 @@ def amount(tensors: Iterable[Tensor]) -> Amount:
     return Amount(len(sizes), sum(size for size, _ in sizes), sum(nbytes for _, nbytes in sizes))
 
 
-def composition(checkpoint: Checkpoint) -> dict[str, Amount]:
+def composition(checkpoint: Mapping[str, Tensor]) -> dict[str, Amount]:
     """Weights, EMA, optimizer state and so on: the weights first, then by size."""
     groups: dict[str, list[Tensor]] = {}
     for name, part in classify(checkpoint).items():
@@ -53,13 +53,7 @@ def composition(checkpoint: Checkpoint) -> dict[str, Amount]:
     return dict(sorted(amounts.items(), key=lambda item: (item[0] != "weights", -item[1].nbytes)))
 
 
-def origin(checkpoint: Checkpoint) -> str:
-    """The format, and whose layouts it holds if the format does not say."""
-    is_plain = checkpoint.framework in ("unknown", checkpoint.format)
-    return checkpoint.format + ("" if is_plain else f", {checkpoint.framework} layouts")
-
-
-def dtype_counts(checkpoint: Checkpoint) -> str:
+def dtype_counts(checkpoint: Mapping[str, Tensor]) -> str:
     counts = Counter(tensor.dtype for tensor in checkpoint.values())
     return ", ".join(f"{count:,} {dtype}" for dtype, count in counts.most_common())
 
@@ -86,7 +80,7 @@ class Node:
             yield from child.walk(depth + 1)
 
 
-def tree(checkpoint: Checkpoint) -> tuple[Node, ...]:
+def tree(checkpoint: Mapping[str, Tensor]) -> tuple[Node, ...]:
     rows = tuple((_parts(t.name), t.shape, t.dtype) for t in checkpoint.values())
     return _nodes(rows, {})
 

@@ -18,7 +18,7 @@ from ..inspection.scanning import Patterns, chosen, listed_checkpoints, same_byt
 from ..naming.families import natural_key
 from ..naming.patterns import matching
 from ..ops import OpError
-from ..ops.op import WHOLE, WHOLES
+from ..ops.arguments import WHOLE, WHOLES
 from .joining import joined
 
 Split = int | tuple[int, Sequence[int]] | None

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect import exports
 from tests.inspection.builders import assert_same, entry, noise, saved, values_of
 
 KEY = "0123456789abcdef"
@@ -46,7 +45,7 @@ def test_open_entries_stop_convert_until_each_kind_is_let_through(cli):
 def test_a_refused_proposal_can_be_saved(cli):
     saved("wide.ckpt", EXPECTED | {"extra.embedding_table": noise(9, 7)})
     assert cli("convert a.pth wide.ckpt -o o.ckpt --save-mapping m.csv").status == 1
-    assert exports.load("m.csv")["extra.embedding_table"].status == "unmapped"
+    assert ci.Mapping.load("m.csv")["extra.embedding_table"].status == "unmapped"
 
 
 def test_nothing_is_replaced_without_force_and_an_input_never(cli):

@@ -57,7 +57,7 @@ def test_the_schema_refuses_a_faulty_entry(fault):
 
 @pytest.mark.parametrize("name", ["v1.mapping.json", "v1.mapping.csv"])
 def test_a_version_1_mapping_opens_and_fits_its_listing(name):
-    mapping, listing = exports.load(FIXTURES / name), ci.open(FIXTURES / "v1.listing.json")
+    mapping, listing = ci.Mapping.load(FIXTURES / name), ci.open(FIXTURES / "v1.listing.json")
     cut = {"op": "slice", "axis": -1, "start": 4, "stop": 8}
     assert mapping["h.2.k"] == entry("h.2.k", (4, 4), "layers.3.qkv", cut, TRANSPOSE)
     assert mapping.counts() == {"sure": 24, "review": 1, "confirmed": 1, "unmapped": 1, "keep": 1}

@@ -25,7 +25,7 @@ def written(rows, **dialect):
 
 def test_the_table_imports_back_to_the_same_file(tmp_path):
     mapping = every_op.mapping()
-    assert exports.load(exports.export(mapping, tmp_path / "m.csv")).dumps() == mapping.dumps()
+    assert ci.Mapping.load(exports.export(mapping, tmp_path / "m.csv")).dumps() == mapping.dumps()
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_cells_stay_text_in_a_spreadsheet(name):
     mapping = ci.Mapping([entry(name, (1,), name, why=name)])
     cells = dict(zip(*rows_of(mapping), strict=True))
     assert {cells[column][0] for column in ("target", "sources", "why")} <= {"'", "["}
-    assert exports.loads(exports.dumps(mapping, ".csv")) == mapping
+    assert ci.Mapping.loads(exports.dumps(mapping, ".csv")) == mapping
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -56,7 +56,7 @@ def test_cells_stay_text_in_a_spreadsheet(name):
 @example("a;b", ["x, y", " z", "[w"])
 def test_any_name_survives(target, sources):
     mapping = ci.Mapping([entry(target, (1,), sources)])
-    assert exports.loads(exports.dumps(mapping, ".csv")) == mapping
+    assert ci.Mapping.loads(exports.dumps(mapping, ".csv")) == mapping
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_any_name_survives(target, sources):
 def test_tables_as_people_save_them(tmp_path, edit):
     mapping = every_op.mapping()
     (tmp_path / "m.txt").write_bytes(edit(rows_of(mapping)))
-    assert exports.load(tmp_path / "m.txt").dumps() == mapping.dumps()
+    assert ci.Mapping.load(tmp_path / "m.txt").dumps() == mapping.dumps()
 
 
 def test_cells_as_people_type_them():
@@ -81,7 +81,7 @@ def test_cells_as_people_type_them():
         "w,3x2,FP16,k,Transpose,Confirmed\n"
         'b,"(4,)",float32,x + y,"{\u201cop\u201d: \u201csum\u201d}",sure\n'
     )
-    assert exports.loads(text).entries == (
+    assert ci.Mapping.loads(text).entries == (
         entry("w", (3, 2), "k", TRANSPOSE, dtype="float16", status="confirmed"),
         entry("b", (4,), ["x", "y"], {"op": "sum"}),
     )
@@ -91,7 +91,7 @@ def test_every_mistake_gets_its_line():
     rows = ["a,[2],float32,a,,confirmd", "b,2.5,float32,b,,sure", "c,[2],float32,c,{,sure"]
     text = f"Title\n\n{HEADER}" + "\n".join(rows)
     with pytest.raises(ci.CheckpointError) as caught:
-        exports.loads(text, "m.csv")
+        ci.Mapping.loads(text, "m.csv")
     for expected in (
         "line 4: a: 'confirmd'",
         "Did you mean 'confirmed'",
@@ -116,4 +116,4 @@ def test_every_mistake_gets_its_line():
 )
 def test_other_tables_are_refused(text, cause):
     with pytest.raises(ci.CheckpointError, match=cause):
-        exports.loads(text)
+        ci.Mapping.loads(text)

@@ -1,6 +1,6 @@
 import ckpt_inspect as ci
 from ckpt_inspect.checkpoint import Tensor
-from ckpt_inspect.render import mapping_html
+from ckpt_inspect.render.mapping_view import mapping_html
 from ckpt_inspect.render.tree import composition, tree
 from ckpt_inspect.render.units import size_text
 from tests.inspection.builders import TRANSPOSE, entry

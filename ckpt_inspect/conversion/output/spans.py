@@ -10,7 +10,7 @@ import numpy as np
 from ...checkpoint import Tensor
 from ...dtypes import numpy_dtype
 from ...formats.writer import Part, Values
-from ..views import View
+from ...ops.views import View
 
 SPAN_BYTES = 4 << 20
 PANEL_BYTES = 36 << 20  # for a transposed tensor, where each span costs a pass over the source

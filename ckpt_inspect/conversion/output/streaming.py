@@ -16,10 +16,10 @@ from ...checkpoint import Tensor
 from ...errors import CancelledError
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Crc32, Part
+from ...ops.views import View
 from ..kernels.casting import Losses
 from ..leaves import Scratch
 from ..planning import view_of
-from ..views import View
 from . import spans
 from .crc import PartialCrcs
 from .output_file import PAGE, OutputFile, aligned_buffer

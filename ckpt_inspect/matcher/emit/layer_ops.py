@@ -9,8 +9,8 @@ from ...checkpoint import Tensor
 from ...dtypes import Shape
 from ...mapping import Candidate
 from ...ops import Op, Ops, result_shape
+from ...ops.chain import inverse
 from ...ops.fitting import fits, plain_fits
-from ...ops.inverse import undone
 from ...ops.recipes import TRANSPOSE
 from ...ops.simplify import simplified
 from ..layer import KERNELS, Layer, Pair
@@ -73,7 +73,7 @@ def _way_in_block(pairs: Sequence[Pair], param: str, groups: int) -> Candidate |
 def from_canonical(layer: Layer) -> Ops:
     """From a layer's canonical shape to the way its main tensor is stored."""
     forth = (Op("transpose", axes=layer.axes), Op("reshape", shape=layer.whole))
-    return undone(layer.main.shape, forth)
+    return inverse(layer.main.shape, forth)
 
 
 def _plain(pair: Pair, have: Shape, want: Shape) -> Ops | None:

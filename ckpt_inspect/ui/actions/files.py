@@ -13,7 +13,7 @@ from ... import exports
 from ...conversion import Report, convert
 from ...errors import CheckpointError
 from ...formats import registry
-from ...mapping import OPEN_STATUSES
+from ...mapping import OPEN_STATUSES, Mapping
 from ...render.units import plural
 from ...text import decode
 from ..frontend.board import Offer
@@ -59,7 +59,7 @@ class Files(widgets.HBox):
         return written
 
     def load(self, path: Any) -> None:
-        self._session.adopt(exports.load(path), f"Imported {Path(path).name}, which changed")
+        self._session.adopt(Mapping.load(path), f"Imported {Path(path).name}, which changed")
         self._own.add(Path(path).expanduser().absolute())
 
     def convert(self, out: Any, **options: Any) -> Report:
@@ -88,7 +88,7 @@ class Files(widgets.HBox):
     def _uploaded(self) -> None:
         for file in self.upload.value:
             self.upload.value = ()  # so that the same file can be chosen again
-            mapping = exports.loads(decode(bytes(file.content), file.name), file.name)
+            mapping = Mapping.loads(decode(bytes(file.content), file.name), file.name)
             self._session.adopt(mapping, f"Imported {file.name}, which changed")
 
     def _ask_convert(self, **allowed: bool) -> None:

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from ...checkpoint import Checkpoint
 from ...errors import CheckpointError
-from ...mapping import Entry, Mapping, file
+from ...exports import json_file
+from ...mapping import Entry, Mapping
 
 # Jupyter's own folder for recovery files, which projects already keep out of version control.
 DEFAULT_FOLDER = Path(".ipynb_checkpoints")
@@ -47,7 +48,7 @@ class Journal:
             # Another workbench on the same pair may have taken this file over and removed it.
             names = sorted(self._written) if is_behind or not self._path.exists() else targets
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            rows = [file.entry_fields(mapping[name], mapping) for name in names]
+            rows = [json_file.entry_fields(mapping[name], mapping) for name in names]
             with self._path.open("a", encoding="ascii") as handle:
                 handle.write(f"\n{json.dumps(rows)}")
         except OSError as error:
@@ -92,5 +93,5 @@ def _read(path: Path) -> list[Entry]:
     entries: list[Entry] = []
     for line in lines:
         with suppress(ValueError, TypeError, CheckpointError):  # truncated by a crash
-            entries += file.from_rows([(row, None) for row in json.loads(line)], "")["entries"]
+            entries += json_file.from_rows([(row, None) for row in json.loads(line)], "")["entries"]
     return entries

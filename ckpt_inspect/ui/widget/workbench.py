@@ -16,7 +16,6 @@ from ...conversion import Report
 from ...errors import CheckpointError
 from ...mapping import Mapping
 from ...ops import OpsLike
-from ...render import checkpoint_html, mapping_html
 from ...verification import Result
 from ..actions.editing import MappingEditor
 from ..actions.files import Files
@@ -51,7 +50,7 @@ class Inspector(widgets.VBox):
         super().__init__([board, board.jobs, *controls])
         self.add_class("ci-workbench")
         self.source, self._board = source, board
-        self._summary = StaticSummary(lambda: checkpoint_html(source))
+        self._summary = StaticSummary(lambda: source._repr_html_())
         board.tabs = list(panes)
         board.perform(lambda: board.on_tab(0))
 
@@ -96,7 +95,7 @@ class Workbench(Inspector):
         self._session, self._pane, self._verifier, self._files = session, pane, verifier, files
         super().__init__(board, panes, session.source, files)
         self.target = session.target
-        self._summary.html = lambda: mapping_html(session.mapping)
+        self._summary.html = lambda: session.mapping._repr_html_()
         pane.on_settled = self._summary.update
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
-"""Ops turned inside out: a view fills any box of its result from the same box of its input.
+"""Lazy views, which let `convert` stream a chain of ops.
 
-No array is made between the file and the output buffer, whatever the chain of ops.
+A view fills any box (a range on each axis) of its result by asking its input for the matching box,
+so no array is made between the file and the output buffer.
 """
 
 from __future__ import annotations
@@ -11,14 +12,19 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..dtypes import Array, Shape
+from ..dtypes import Array, Shape, numpy_dtype
 
 Box = tuple[slice, ...]
 Steps = tuple[Callable[[Array], Array], ...]
 
 
+class NeedsWholeError(Exception):
+    """This op cannot be done box by box, so the tensor is computed whole."""
+
+
 class View:
     shape: Shape
+    dtype: str
     inputs: Sequence[View] = ()
 
     def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
@@ -47,6 +53,23 @@ class View:
         sizes = (math.prod(self.shape[axis:]) for axis in range(len(self.shape) + 1))
         row = next(size for size in sizes if size <= limit)
         return limit // row * row
+
+    def reshaped(self, shape: Shape) -> View:
+        return Reshaped(self, shape)
+
+    def transposed(self, axes: Sequence[int]) -> View:
+        return Transposed(self.for_any_box(), axes)
+
+    def flipped(self, axis: int) -> View:
+        return Flipped(self.for_any_box(), axis)
+
+    def sliced(self, axis: int, start: int, stop: int) -> View:
+        return Sliced(self.for_any_box() if axis else self, axis, start, stop)
+
+    def for_any_box(self) -> View:
+        if self.runs_only:
+            raise NeedsWholeError
+        return self
 
 
 def shape_of(box: Box) -> Shape:
@@ -89,9 +112,20 @@ def run_start(shape: Shape, box: Box) -> int | None:
     return first if last - first + 1 == math.prod(shape_of(box)) else None
 
 
+class Zeros(View):
+    def __init__(self, shape: Shape, dtype: str) -> None:
+        self.shape, self.dtype = shape, dtype
+
+    def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        values = np.zeros((), numpy_dtype(self.dtype))
+        for step in steps:
+            values = step(np.broadcast_to(values, out.shape))
+        out[...] = values
+
+
 class Wrapper(View):
     def __init__(self, inner: View, shape: Shape | None = None) -> None:
-        self.inner, self.inputs = inner, [inner]
+        self.inner, self.inputs, self.dtype = inner, [inner], inner.dtype
         self.shape = inner.shape if shape is None else shape
 
 
@@ -107,6 +141,15 @@ class Transposed(Wrapper):
     @property
     def scatters(self) -> bool:
         return True
+
+    def reshaped(self, shape: Shape) -> View:
+        if groups := merged_axes(shape, self.shape):  # axes can as well be split beforehand
+            labels = [(a, i) for a, g in zip(self.axes, groups, strict=True) for i in range(len(g))]
+            before = sorted(range(len(shape)), key=labels.__getitem__)
+            inner = self.inner.reshaped(tuple(shape[axis] for axis in before))
+            if not inner.runs_only:
+                return Transposed(inner, [before.index(axis) for axis in range(len(shape))])
+        return super().reshaped(shape)
 
 
 class Flipped(Wrapper):
@@ -132,11 +175,11 @@ class Sliced(Wrapper):
 
 
 class Stepped(Wrapper):
-    """Each value changed on its own. That commutes with moving values, so it is passed down."""
+    """An elementwise step. It commutes with moving values, so it runs where they are read."""
 
-    def __init__(self, inner: View, step: Callable[[Array], Array]) -> None:
+    def __init__(self, inner: View, step: Callable[[Array], Array], dtype: str) -> None:
         super().__init__(inner)
-        self._step = step
+        self._step, self.dtype = step, dtype
 
     def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
         self.inner.fill(box, out, (self._step, *steps))
@@ -150,7 +193,10 @@ class Stepped(Wrapper):
 
 class Joined(View):
     def __init__(self, inputs: Sequence[View], axis: int) -> None:
-        self.inputs, self._axis = inputs, axis % len(inputs[0].shape)
+        self._axis, self.dtype = axis % len(inputs[0].shape), inputs[0].dtype
+        if any(view.dtype != self.dtype for view in inputs):
+            raise NeedsWholeError
+        self.inputs = [view.for_any_box() if self._axis else view for view in inputs]
         length = sum(view.shape[axis] for view in inputs)
         self.shape = shape_of(with_side(whole_box(inputs[0].shape), self._axis, 0, length))
 

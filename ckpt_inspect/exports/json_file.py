@@ -5,27 +5,33 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..checkpoint import Tensor
 from ..dtypes import Shape, dtype_name
+from ..entries import STATUSES, Contents, Entry
+from ..entries.reasons import DECIDERS, DOUBT_KINDS, Decider, Status
 from ..errors import CheckpointError, MappingError, nearest
 from ..ops import parse_ops
-from ..ops.op import WHOLES
+from ..ops.arguments import WHOLES
+from ..tensor import Tensor
 from ..text import lower_keys, parse_json
-from .entry import STATUSES, Entry
-
-if TYPE_CHECKING:
-    from .mapping import Mapping
 
 FORMAT = "ckpt-inspect-mapping"
 VERSION = 1
 _REQUIRED = ("target", "shape", "dtype", "sources", "status")
-_KEYS = (*_REQUIRED, "ops", "why", "source_shapes", "source_dtypes")
+_KEYS = (*_REQUIRED, "ops", "why", "source_shapes", "source_dtypes", "decided_by", "doubts")
 _TARGET_KEY = re.compile(r'(?<!\\)"\s*target\s*"\s*:', re.IGNORECASE)
+# Files without "decided_by" name these two deciders only through the exact sentences below.
+_FORMER_SENTENCES: dict[Decider, re.Pattern[str]] = {
+    "rule": re.compile(
+        r"A new head: it has [\d,]+ outputs, and .+ has [\d,]+\."
+        r"|It is .+, and keeps its own value\."
+    ),
+    "repair": re.compile(r"Repaired by a run[:,] .+"),
+}
 
 
-def dumps(mapping: Mapping) -> str:
+def dumps(mapping: Contents) -> str:
     head = {"format": FORMAT, "version": VERSION}
     head |= {"source_framework": mapping.source_framework}
     head |= {"target_framework": mapping.target_framework}
@@ -38,7 +44,7 @@ def dumps(mapping: Mapping) -> str:
     return f'{_line(head)[:-1]},\n"entries": {_rows(entries)},\n"unused": {_rows(unused)}}}\n'
 
 
-def entry_fields(entry: Entry, mapping: Mapping) -> dict[str, Any]:
+def entry_fields(entry: Entry, mapping: Contents) -> dict[str, Any]:
     fields = {
         "target": entry.target,
         "shape": list(entry.shape),
@@ -48,6 +54,10 @@ def entry_fields(entry: Entry, mapping: Mapping) -> dict[str, Any]:
         "status": entry.status,
         "why": entry.why,
     }
+    if {DECIDERS[entry.status][0], _decider(None, entry.status, entry.why)} != {entry.decided_by}:
+        fields["decided_by"] = entry.decided_by
+    if entry.doubts:
+        fields["doubts"] = list(entry.doubts)
     known = mapping.source_tensors
     if entry.sources and all(name in known for name in entry.sources):
         fields["source_shapes"] = [list(known[name].shape) for name in entry.sources]
@@ -153,7 +163,20 @@ def _entry(row: dict[str, Any], line: int | None) -> Entry:
         raise CheckpointError(f"{target}: {error}") from None
     why, dtype = str(row.get("why") or ""), dtype_name(row["dtype"])
     known_status = STATUSES[STATUSES.index(status)]
-    return Entry(target, shape, dtype, tuple(sources), ops, known_status, why, line)
+    by = _decider(row.get("decided_by"), known_status, why)
+    listed = row["doubts"] if isinstance(row.get("doubts"), list) else []
+    doubts = tuple(kind for kind in listed if kind in DOUBT_KINDS)
+    return Entry(target, shape, dtype, tuple(sources), ops, known_status, why, line, by, doubts)
+
+
+def _decider(written: object, status: Status, why: str) -> Decider:
+    """Anything but a decider of this status is a user's note, or was outdated by their edit."""
+    possible = DECIDERS[status]
+    named = (by for by in possible if by == str(written).strip().lower())
+    former = (
+        by for by, text in _FORMER_SENTENCES.items() if by in possible and text.fullmatch(why)
+    )
+    return next(named, None) or next(former, possible[0])
 
 
 def _shape(written: Any) -> Shape:

@@ -1,0 +1,66 @@
+"""One tensor of a checkpoint, read on demand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .dtypes import NAMES, Array, Shape, numpy_dtype
+from .errors import CheckpointError
+from .storage import CHUNK_BYTES, Checksum, Computed, RawBytes, Storage, byte_view
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A name, a shape and a dtype. The values stay in the file until they are read."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    storage: Storage | None = field(default=None, repr=False, compare=False)
+    checksums: tuple[Checksum, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes in memory; 0 for a dtype that is only listed, such as a quantised one."""
+        return self.size * numpy_dtype(self.dtype).itemsize if self.dtype in NAMES else 0
+
+    def read(self) -> Array:
+        """All values, in C order, once the checksums that cover them have passed."""
+        if isinstance(self.storage, Computed):
+            values = np.asarray(self.storage.load(), order="C")
+        else:
+            values = self.read_flat(0, self.size).reshape(self.shape)
+        for checksum in self.checksums:
+            if self.storage == RawBytes(checksum.source, (checksum.extent,)):
+                checksum.compare(checksum.update(byte_view(values), 0))
+            else:
+                checksum.verify()
+        return values
+
+    def read_flat(self, start: int, stop: int) -> Array:
+        """Elements `start` to `stop` in C order. Raw storage reads no more than that."""
+        if self.storage is None:
+            raise CheckpointError(
+                f"{self.name!r} comes from a listing, which holds no values. "
+                "Open the checkpoint itself."
+            )
+        if isinstance(self.storage, Computed):
+            return self.read().reshape(-1)[start:stop]
+        values = np.empty(stop - start, numpy_dtype(self.dtype))
+        self.storage.read_into(start * values.itemsize, byte_view(values))
+        return values
+
+    def chunks(self, elements: int = CHUNK_BYTES // 8) -> Iterator[Array]:
+        """The flat values in pieces of `elements`, so that memory stays bounded."""
+        whole = self.read().reshape(-1) if isinstance(self.storage, Computed) else None
+        for start in range(0, self.size, elements):
+            stop = min(start + elements, self.size)
+            yield self.read_flat(start, stop) if whole is None else whole[start:stop]
