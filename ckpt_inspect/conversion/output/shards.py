@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from ... import __version__
 from ...checkpoint import Tensor
 from ...errors import CheckpointError
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Part, Values
 from ...storage import LocalFile, RawBytes, byte_view
+from ...version import __version__
 from ..kernels.casting import Loss, Losses
 from ..recipe import recipe_of
 from .destination import RECEIPT_ENDING
