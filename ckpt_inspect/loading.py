@@ -12,7 +12,7 @@ import numpy as np
 
 from .checkpoint import Checkpoint
 from .conversion.kernels.casting import Losses
-from .conversion.recipe import mapped, recipe_of
+from .conversion.plan.recipe import mapped, recipe_of
 from .dtypes import Array
 from .errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
 from .frameworks import target_adapter_for

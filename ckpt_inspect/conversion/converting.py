@@ -10,22 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..dtypes import NAMES, dtype_name, is_float
 from ..errors import CheckpointError, MappingError
-from ..mapping import Entry, Mapping
+from ..mapping import Entry, Mapping, MappingLike, as_mapping
 from ..opening import open_argument
+from ..tensor import Tensor
 from .metadata import Metadata, choose_metadata, with_counters_set
 from .output.writing import Output
+from .plan.recipe import applied
 from .progress import Callback, Progress
-from .recipe import applied
 from .report import Report, some_of
 from .side_files import SideFiles, find_side_files
 
 
 def convert(
     source: Any,
-    mapping: Mapping | str | os.PathLike[str] | None,
+    mapping: MappingLike | None,
     out: str | os.PathLike[str],
     *,
     target: Any = None,
@@ -96,19 +97,13 @@ def convert(
     )
 
 
-def _resolved(mapping: Any, source: Checkpoint) -> tuple[Mapping, list[Path]]:
+def _resolved(mapping: MappingLike | None, source: Checkpoint) -> tuple[Mapping, list[Path]]:
     """The mapping, and the file that it comes from."""
-    if isinstance(mapping, str | os.PathLike):
-        return Mapping.load(mapping), [Path(mapping).expanduser()]
     if mapping is None:
         entries = (Entry(t.name, t.shape, t.dtype, (t.name,), (), "sure") for t in source.values())
         return Mapping(entries, target_framework=source.framework), []
-    if not isinstance(mapping, Mapping):
-        raise CheckpointError(
-            f"mapping is a Mapping, the path of one, or None; not a {type(mapping).__name__}. "
-            "Make one with ci.propose(source, target)."
-        )
-    return mapping, []
+    files = [Path(mapping).expanduser()] if isinstance(mapping, str | os.PathLike) else []
+    return as_mapping(mapping), files
 
 
 def _with_floats_as(dtype: str, mapping: Mapping) -> Mapping:

@@ -28,7 +28,7 @@ def with_counters_set(mapping: Mapping, asked: Metadata) -> tuple[Mapping, Metad
     if not isinstance(asked, abc.Mapping):
         return mapping, asked
     edited = {
-        name: replace(entry, sources=(), ops=parse_ops(fill), status="confirmed", why="Set.")
+        name: replace(entry, sources=(), ops=parse_ops(fill)).confirmed("user", "Set.")
         for name, value in asked.items()
         if (entry := mapping.get(name)) and entry.size == 1 and NUMBER.accepts(value)
         for fill in [{"op": "fill", "value": value, "shape": entry.shape}]

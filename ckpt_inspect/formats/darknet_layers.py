@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from ..checkpoint import Tensor
 from ..dtypes import Shape, is_float
 from ..errors import CheckpointError
+from ..tensor import Tensor
 
 # One layer's tensors by name, in the order of the file.
 Layer = dict[str, Shape]

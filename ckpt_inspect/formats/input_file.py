@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..naming.frameworks import guess_framework
 from ..storage import ByteSource, LocalFile, read_bytes
+from ..tensor import Tensor
 from ..text import decode
 from . import limits
 from .regions import Region

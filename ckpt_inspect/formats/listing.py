@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..dtypes import NAMES, dtype_name
 from ..errors import CheckpointError, nearest
+from ..tensor import Tensor
 from ..text import lower_keys
 from . import limits
 from .framework_names import FRAMEWORKS, framework_name

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..dtypes import NAMES, Array, dtype_name
 from ..errors import CheckpointError
 from ..frameworks import live_checkpoint, to_array
 from ..naming.frameworks import guess_framework
 from ..storage import Computed, LocalFile, RawBytes
+from ..tensor import Tensor
 from . import listing
 from .tree import Opaque, flatten
 

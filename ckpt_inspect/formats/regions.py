@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint import Tensor
 from ..dtypes import Array, Shape, numpy_dtype
 from ..errors import CheckpointError
 from ..storage import (
@@ -24,6 +23,7 @@ from ..storage import (
     damaged,
     read_bytes,
 )
+from ..tensor import Tensor
 from . import limits
 
 

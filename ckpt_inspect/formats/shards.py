@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..naming.frameworks import guess_framework
+from ..tensor import Tensor
 from . import limits, registry
 from .input_file import Folder, InputFile, Options
 

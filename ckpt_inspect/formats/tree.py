@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..checkpoint import Tensor
+from ..tensor import Tensor
 from . import limits
 
 _PLAIN = (str, int, float, bool, type(None))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..checkpoint import Tensor
+from ..tensor import Tensor
 
 
 @dataclass(frozen=True)

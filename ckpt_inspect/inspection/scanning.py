@@ -10,8 +10,8 @@ import numpy as np
 
 from ..checkpoint import Checkpoint, Tensor
 from ..conversion.kernels.casting import Losses
-from ..conversion.planning import view_of
-from ..conversion.recipe import recipe_of
+from ..conversion.plan.recipe import recipe_of
+from ..conversion.plan.views import view_of
 from ..dtypes import Array, numpy_dtype
 from ..errors import CheckpointError
 from ..frameworks import is_model

@@ -3,8 +3,8 @@
 import numpy as np
 
 import ckpt_inspect as ci
-from ckpt_inspect.conversion import leaves
 from ckpt_inspect.conversion.output import output_file, spans
+from ckpt_inspect.conversion.plan import source_views
 from ckpt_inspect.dtypes import numpy_dtype
 from ckpt_inspect.mapping import Entry
 from ckpt_inspect.ops import parse_ops
@@ -57,8 +57,8 @@ def shrink_blocks(patch, span=64, panel=None):
     patch.setattr(spans, "SPAN_BYTES", span)
     patch.setattr(spans, "PANEL_BYTES", panel or 4 * span)
     patch.setattr(output_file, "DIRECT_FROM", 0)
-    patch.setattr(leaves, "READ_BYTES", span * 2)
-    patch.setattr(leaves, "TILE_BYTES", span * 2)
-    patch.setattr(leaves, "CALL_BYTES", span)
-    patch.setattr(leaves, "MOST_PASSES", 2)
-    patch.setattr(leaves, "REGROUP_BYTES", span * 2)
+    patch.setattr(source_views, "READ_BYTES", span * 2)
+    patch.setattr(source_views, "TILE_BYTES", span * 2)
+    patch.setattr(source_views, "CALL_BYTES", span)
+    patch.setattr(source_views, "MOST_PASSES", 2)
+    patch.setattr(source_views, "REGROUP_BYTES", span * 2)

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.conversion import mapped, planning
+from ckpt_inspect.conversion import mapped
 from ckpt_inspect.conversion.output import streaming
+from ckpt_inspect.conversion.plan import views
 from ckpt_inspect.dtypes import numpy_dtype
 from ckpt_inspect.formats.registry import writers
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer
@@ -155,7 +156,7 @@ def test_a_large_tensor_is_never_held_whole(tmp_path, monkeypatch, shape, ops):
     arrays = weights(1, shape)
     source, expected = stored(tmp_path / "a.ckpt", arrays), evaluate([arrays["w0"]], parse_ops(ops))
     shrink_blocks(monkeypatch, span=512, panel=4096)
-    monkeypatch.setattr(planning, "_whole", lambda *_: pytest.fail("loaded whole"))
+    monkeypatch.setattr(views, "_whole", lambda *_: pytest.fail("loaded whole"))
     mapping = ci.Mapping([entry("t", expected.shape, "w0", ops)])
     report = ci.convert(source, mapping, tmp_path / "b.pth")
     assert bits_of(read_all(report.path)) == bits_of({"t": expected})

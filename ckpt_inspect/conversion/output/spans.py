@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import numpy_dtype
 from ...formats.writer import Part, Values
 from ...ops.views import View
+from ...tensor import Tensor
 
 SPAN_BYTES = 4 << 20
 PANEL_BYTES = 36 << 20  # for a transposed tensor, where each span costs a pass over the source

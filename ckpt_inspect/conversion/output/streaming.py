@@ -12,14 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...checkpoint import Tensor
 from ...errors import CancelledError
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Crc32, Part
 from ...ops.views import View
+from ...tensor import Tensor
 from ..kernels.casting import Losses
-from ..leaves import Scratch
-from ..planning import view_of
+from ..plan.source_views import Scratch
+from ..plan.views import view_of
 from . import spans
 from .crc import PartialCrcs
 from .output_file import PAGE, OutputFile, aligned_buffer

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import NAMES
 from ...errors import CheckpointError, MappingError
 from ...formats import registry
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Contents, Part, Writer
 from ...storage import LocalFile, RawBytes
+from ...tensor import Tensor
 from ..kernels.casting import Losses
-from ..recipe import DEQUANTIZE_HINT, origins
+from ..plan.recipe import DEQUANTIZE_HINT, origins
 from .destination import INDEX_ENDING, Destination
 from .shards import DEFAULT_SHARD_SIZE, Job, fingerprint, index_text, parse_size, split
 from .streaming import Advance
@@ -25,7 +26,7 @@ _LONGEST_NAME = 65_000  # of a zip member
 
 
 @dataclass(frozen=True)
-class Plan:
+class OutputPlan:
     """For each file, its tensors and its parts."""
 
     groups: list[list[Tensor]]
@@ -99,18 +100,20 @@ class Output:
         instead = f", or write {others}" if others else ""
         return f"the format has no {tensor.dtype}. Give its entry another dtype{instead}."
 
-    def plan(self, tensors: list[Tensor], metadata: Mapping[str, Any], framework: str) -> Plan:
+    def plan(
+        self, tensors: list[Tensor], metadata: Mapping[str, Any], framework: str
+    ) -> OutputPlan:
         groups = [tensors] if self.shard_bytes is None else split(tensors, self.shard_bytes)
         layouts: list[list[Part]] = []
         for group in groups:
             values = metadata if self.writer.has_header or not layouts else {}
             parts = self.writer.lay_out(Contents(group, values, framework))
             layouts.append(self.add_crc(parts) if self.add_crc else parts)
-        return Plan(groups, layouts)
+        return OutputPlan(groups, layouts)
 
     def write(
         self,
-        plan: Plan,
+        plan: OutputPlan,
         inputs: Iterable[Path],
         side_files: Sequence[Path],
         client: Any,
@@ -174,7 +177,7 @@ def _suffixes(qualifies: Callable[[Writer], bool]) -> str:
     return " or ".join(s for s in registry.output_suffixes() if qualifies(registry.writers()[s]))
 
 
-def _files_read(plan: Plan) -> set[Path]:
+def _files_read(plan: OutputPlan) -> set[Path]:
     storages = (o.storage for group in plan.groups for t in group for o in origins(t))
     sources = (storage.source for storage in storages if isinstance(storage, RawBytes))
     return {source.path for source in sources if isinstance(source, LocalFile)}

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import NAMES, Array, numpy_dtype
 from ...errors import CheckpointError, require
 from ...storage import Computed, damaged
+from ...tensor import Tensor
 from .. import limits
 from ..regions import Region, dense_tensor
 from .cursor import stream

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import Array, Shape, numpy_dtype
 from ...storage import damaged
+from ...tensor import Tensor
 from .. import limits
 from ..regions import InMemory, Region, derived_tensor, raw_tensor
 from .cursor import Cursor

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import NAMES, numpy_dtype
 from ...storage import damaged, read_bytes
+from ...tensor import Tensor
 from .. import limits
 from ..regions import InMemory, Region, dense_tensor, derived_tensor
 from ..tree import Opaque

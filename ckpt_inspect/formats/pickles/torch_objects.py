@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import NAMES, Array, Shape, dtype_name, numpy_dtype
 from ...storage import damaged
+from ...tensor import Tensor
 from .. import limits
 from ..containers.cursor import Cursor
 from ..regions import (

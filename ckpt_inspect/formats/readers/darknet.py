@@ -9,9 +9,10 @@ import warnings
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...errors import CheckpointError
 from ...storage import ByteSource, LocalFile
+from ...tensor import Tensor
 from ...text import decode
 from .. import darknet_layers, limits
 from ..darknet_layers import Layer

@@ -7,10 +7,11 @@ import struct
 from functools import partial
 from typing import Any
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import Array, numpy_dtype
 from ...errors import CheckpointError, require
 from ...storage import damaged
+from ...tensor import Tensor
 from .. import limits, shards
 from ..containers.cursor import Cursor
 from ..input_file import InputFile

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...naming.families import natural_key
+from ...tensor import Tensor
 from .. import keras_names, limits, shards
 from ..containers import hdf5
 from ..input_file import InputFile

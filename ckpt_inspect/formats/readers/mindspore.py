@@ -8,9 +8,10 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import NAMES, dtype_name
 from ...storage import Checksum, Extent, damaged, read_bytes
+from ...tensor import Tensor
 from .. import limits
 from ..containers import decryption
 from ..containers.protobuf import Message

@@ -9,10 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import Array, Shape, numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
+from ...tensor import Tensor
 from .. import limits
 from ..containers.protobuf import Message
 from ..input_file import InputFile

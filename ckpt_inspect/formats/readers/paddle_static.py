@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
+from ...tensor import Tensor
 from .. import limits
 from ..containers.cursor import Cursor
 from ..containers.protobuf import Message

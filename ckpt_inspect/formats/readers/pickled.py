@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import Array, numpy_dtype
 from ...errors import CheckpointError
 from ...storage import Computed, RawBytes
+from ...tensor import Tensor
 from .. import limits
 from ..containers.cursor import Cursor
 from ..input_file import InputFile

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import is_integer
 from ...storage import Checksum, Extent, damaged
+from ...tensor import Tensor
 from .. import limits
 from ..framework_names import framework_name
 from ..input_file import InputFile

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import Array, Shape
 from ...errors import CheckpointError
 from ...naming.families import natural_key
 from ...storage import ByteSource, damaged
+from ...tensor import Tensor
 from .. import limits
 from ..containers.cursor import Cursor
 from ..containers.protobuf import Message

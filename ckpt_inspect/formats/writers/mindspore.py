@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import Shape, numpy_dtype
+from ...tensor import Tensor
 from ..writer import Contents, Crc32, Part, Values, Writer
 
 # Protobuf cannot hold a field of 2 GiB, so MindSpore cuts tensors into records of this size.

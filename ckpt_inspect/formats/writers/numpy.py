@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import numpy_dtype
+from ...tensor import Tensor
 from ..containers.zip_writing import archive
 from ..writer import Contents, Part, Values, Writer
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import pickle
 import struct
 
-from ...checkpoint import Tensor
 from ...dtypes import numpy_dtype
+from ...tensor import Tensor
 from ..pickles.opcodes import call, items, named, pickled
 from ..writer import Contents, Part, Values, Writer
 

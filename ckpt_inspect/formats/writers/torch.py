@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pickle
 
-from ...checkpoint import Tensor
+from ...tensor import Tensor
 from ..containers.zip_writing import archive
 from ..pickles.opcodes import call, items, named, pickled
 from ..writer import Contents, Part, Values, Writer

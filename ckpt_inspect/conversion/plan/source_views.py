@@ -1,4 +1,4 @@
-"""The views that hold values: a tensor in a file, or an array in memory."""
+"""The views that a chain of ops starts from: a tensor in a file, or an array in memory."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..dtypes import Array, Shape, numpy_dtype
-from ..ops.views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
-from ..storage import byte_view
-from .kernels.workspace import workspace
+from ...dtypes import Array, Shape, numpy_dtype
+from ...ops.views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
+from ...storage import byte_view
+from ..kernels.workspace import workspace
 
 READ_BYTES = 1 << 20  # read at once, to stay in the processor's cache
 TILE_BYTES = 2 << 20  # cast and transposed at once
@@ -29,14 +29,14 @@ ReadInto = Callable[[int, memoryview], None]
 
 @dataclass(frozen=True)
 class Scratch:
-    """Where a huge tensor may be regrouped, and a call that raises once the work is to stop."""
+    """The folder for temporary copies of huge tensors, and a call that raises on cancellation."""
 
     folder: Path
     check: Callable[[], None]
 
 
-class Held(View):
-    """An array that only comes whole. The first thread to need it loads it."""
+class InMemory(View):
+    """An array that can only be loaded whole. The first thread to need it loads it."""
 
     def __init__(self, shape: Shape, dtype: str, load: Callable[[], Array]) -> None:
         self.shape, self.dtype, self._load = shape, dtype, load
@@ -101,7 +101,7 @@ class Stored(View):
 
     def _regrouped_for(self, box: Box) -> View | None:
         """A copy in strips as wide as this box, if reading such strips in place is too slow."""
-        # By the size too, or the narrow last strip of a small tensor would set this off.
+        # Without the size test, the narrow last strip of a small tensor would trigger a copy.
         small = math.prod(self.shape) * self._dtype.itemsize < MOST_PASSES * REGROUP_BYTES
         if small or self._scratch is None or run_start(self.shape, box) is not None:
             return None
@@ -140,7 +140,7 @@ class Stored(View):
 
 
 class _ScratchFile:
-    """A file without a name, so that not even a kill leaves it behind."""
+    """An anonymous temporary file, which even a killed process does not leave behind."""
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -166,7 +166,7 @@ def _first_long_axis(box: Box) -> int:
 
 
 def _tiles(box: Box, out: Array, itemsize: int) -> Iterator[tuple[Box, Array]]:
-    """A box and its place in the output, cut along the source's slowest axes."""
+    """Split a box and its output into tiles of TILE_BYTES, along the source's slowest axes."""
     if out.size * itemsize <= TILE_BYTES or out.size == 1:
         yield box, out
         return

@@ -1,4 +1,4 @@
-"""A source seen through a mapping: lazy tensors under the target's names."""
+"""Apply a mapping to a source, giving lazy tensors under the target's names."""
 
 from __future__ import annotations
 
@@ -9,22 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint import Checkpoint, Tensor
-from ..dtypes import NAMES, Array, is_float, is_integer
-from ..errors import CheckpointError, MappingError, nearest
-from ..mapping import Entry, Mapping
-from ..ops import Cast, Op, Ops, Reshape
-from ..ops.chain import run
-from ..storage import Computed, RawBytes
-from .kernels import casting
-from .kernels.casting import Loss, Losses, needs_cast_op
+from ...checkpoint import Checkpoint
+from ...dtypes import NAMES, Array, is_float, is_integer
+from ...errors import CheckpointError, MappingError, nearest
+from ...mapping import Entry, Mapping
+from ...ops import Cast, Op, Ops, Reshape
+from ...ops.chain import run
+from ...storage import Computed, RawBytes
+from ...tensor import Tensor
+from ..kernels import casting
+from ..kernels.casting import Loss, Losses, needs_cast_op
 
 DEQUANTIZE_HINT = "If it is quantised, open it with dequantize=True (--dequantize)."
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one tensor is made. Calling it makes it whole; `planning` makes it piece by piece."""
+    """A tensor's sources, ops and dtype. A call computes all of it; `views.view_of` streams it."""
 
     name: str
     sources: tuple[Tensor, ...]

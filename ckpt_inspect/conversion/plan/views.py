@@ -1,4 +1,4 @@
-"""Turn a tensor's recipe into a view, where its ops allow one."""
+"""Build a tensor's lazy view. If an op cannot stream, the view computes the whole tensor."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import Array, numpy_dtype
-from ..errors import CheckpointError
-from ..ops import Op
-from ..ops.chain import run
-from ..ops.views import NeedsWholeError, Stepped, View
-from ..storage import Computed, RawBytes
-from ..tensor import Tensor
-from .kernels.casting import Losses
-from .leaves import Held, Scratch, Stored
+from ...dtypes import Array, numpy_dtype
+from ...errors import CheckpointError
+from ...ops import Op
+from ...ops.chain import run
+from ...ops.views import NeedsWholeError, Stepped, View
+from ...storage import Computed, RawBytes
+from ...tensor import Tensor
+from ..kernels.casting import Losses
 from .recipe import Recipe, recipe_of
+from .source_views import InMemory, Scratch, Stored
 
 
 def view_of(tensor: Tensor, losses: Losses, scratch: Scratch | None = None) -> View:
@@ -28,7 +28,7 @@ def view_of(tensor: Tensor, losses: Losses, scratch: Scratch | None = None) -> V
             return _streamed(recipe, losses, scratch)
         except NeedsWholeError:
             pass
-    return Held(tensor.shape, tensor.dtype, partial(_whole, tensor, losses))
+    return InMemory(tensor.shape, tensor.dtype, partial(_whole, tensor, losses))
 
 
 def _whole(tensor: Tensor, losses: Losses) -> Array:

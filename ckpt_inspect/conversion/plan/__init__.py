@@ -1,0 +1,1 @@
+"""Plan how each target tensor is computed: its recipe, and a lazy view that streams it."""
