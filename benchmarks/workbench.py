@@ -67,7 +67,8 @@ EDITS = 7
 
 def pair(tensors, *, repeated):
     """Listings of a model of repeated blocks, or of one whose every tensor needs its own row."""
-    from ckpt_inspect.checkpoint import Checkpoint, Tensor
+    from ckpt_inspect.checkpoint import Checkpoint
+    from ckpt_inspect.tensor import Tensor
 
     def side(framework, prefix, leaves):
         found = []

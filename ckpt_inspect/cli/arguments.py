@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from .. import __version__
+from ..version import __version__
 
 KEY_VARIABLE = "CKPT_INSPECT_KEY"
 _OVERVIEW = """examples:

@@ -13,7 +13,6 @@ from ..dtypes import Shape
 from ..errors import CheckpointError
 from ..inspection.change import Change, tally
 from ..inspection.difference import NO_VALUES, changes, metadata_changes
-from ..mapping import Mapping
 from ..render.units import printable, shape_text, shortened
 from .inputs import key_from, opened_pair
 from .printing import print_json, print_table, progress_bar
@@ -25,7 +24,7 @@ _HEADINGS = ("status", "name", "shape", "dtype", "differing", "max abs", "relati
 def diff(options: Namespace) -> None:
     image = _image_path(options)
     a, b = opened_pair(options.a, options.b, options)
-    mapping = Mapping.load(options.mapping) if options.mapping else None
+    mapping = options.mapping or None
     with progress_bar() as progress:
         rows = changes(a, b, mapping, progress)
     summary = tally(row.status for row in rows)

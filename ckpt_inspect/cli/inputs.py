@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from collections.abc import Iterable
 from pathlib import Path
 
 from .. import opening
@@ -46,8 +45,3 @@ def opened(name: str, options: Namespace, like: Checkpoint | None = None) -> Che
 def opened_pair(first: str, second: str, options: Namespace) -> tuple[Checkpoint, Checkpoint]:
     target = opening.open(second, key=key_from(options), dequantize=options.dequantize)
     return opened(first, options, like=target), target
-
-
-def refuse_input(output: Path, inputs: Iterable[Path]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise CheckpointError(f"{output} is one of the inputs. Choose another name.")

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import exports
+from ..atomic import refuse_input
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..mapping import OPEN_STATUSES, Mapping
 from ..naming.families import families, folded
 from ..render.units import plural, printable
-from .inputs import key_from, opened, opened_pair, refuse_input
+from .inputs import key_from, opened, opened_pair
 from .printing import print_table
 
 OPEN_ROWS = 20
@@ -71,7 +71,7 @@ def _proposed(source: Checkpoint, target: Checkpoint, options: Namespace) -> Map
     return matcher.propose(
         source,
         target,
-        start=Mapping.load(options.start) if options.start else None,
+        start=options.start or None,
         rename=_renames(options.rename or []),
         include=options.include,
         exclude=options.exclude,
@@ -99,7 +99,7 @@ def _save(mapping: Mapping, name: str, options: Namespace, inputs: list[Path]) -
             f"{path} exists and may hold work of yours. Pass --force to replace it, or, if it is "
             "a mapping, propose with --start to keep what it settles."
         )
-    exports.export(mapping, path)
+    mapping.save(path)
 
 
 def _loses_nothing(path: Path, mapping: Mapping) -> bool:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import opening
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..conversion import mapped
 from ..errors import CheckpointError
-from ..mapping import Mapping
+from ..mapping import MappingLike, as_mapping
+from ..opening import open_argument
+from ..tensor import Tensor
 from .change import Change
 from .distance import distance
 from .scanning import Progress, cached, reporting, same_bytes
@@ -24,7 +25,7 @@ NO_VALUES = "a listing has no values"
 EXPLAINED_BYTES = 32 << 20  # larger tensors are not read whole to explain a difference
 
 
-def diff(a: Any, b: Any, mapping: Any = None, *, progress: Progress = None) -> Diff:
+def diff(a: Any, b: Any, mapping: MappingLike | None = None, *, progress: Progress = None) -> Diff:
     """A frame with one row for each tensor of either checkpoint; it has `summary()` and `plot()`.
 
     `status` is same, changed, retyped (equal values in another dtype), reshaped, missing (only in
@@ -33,18 +34,15 @@ def diff(a: Any, b: Any, mapping: Any = None, *, progress: Progress = None) -> D
     """
     from .frames import Diff
 
-    rows = changes(opening.open(a), opening.open(b), mapping, progress)
+    rows = changes(open_argument("a", a), open_argument("b", b), mapping, progress)
     return Diff(rows, columns=Change._fields)
 
 
-def through(source: Checkpoint, mapping: Any) -> Checkpoint:
-    """The source under the target's names, after its ops."""
-    return mapped(source, mapping if isinstance(mapping, Mapping) else Mapping.load(mapping))
-
-
-def changes(a: Checkpoint, b: Checkpoint, mapping: Any, progress: Progress) -> list[Change]:
+def changes(
+    a: Checkpoint, b: Checkpoint, mapping: MappingLike | None, progress: Progress
+) -> list[Change]:
     if mapping is not None:
-        a = through(a, mapping)
+        a = mapped(a, as_mapping(mapping))
     rows = [_compare(tensor, b.get(tensor.name)) for tensor in reporting(a.values(), progress)]
     note = "" if mapping is None else "the mapping gives it no values"
     for tensor in b.values():

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..checkpoint import Tensor
 from ..dtypes import Array
+from ..tensor import Tensor
 from .scanning import pieces, sum_of_products, widened
 
 

@@ -8,13 +8,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import astuple
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import opening
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..dtypes import NAMES, is_float
 from ..errors import CheckpointError
 from ..naming.parts import classify
+from ..opening import open_argument
 from ..render.units import plural
 from ..storage import Checksum, RawBytes
+from ..tensor import Tensor
 from .scanning import Progress, need_values, reporting, same_bytes
 from .statistics import Summary, summarize
 
@@ -43,7 +44,9 @@ def health(checkpoint: Any, *, progress: Progress = None) -> pd.DataFrame:
     """
     import pandas as pd
 
-    return pd.DataFrame(findings(opening.open(checkpoint), progress), columns=Finding._fields)
+    return pd.DataFrame(
+        findings(open_argument("checkpoint", checkpoint), progress), columns=Finding._fields
+    )
 
 
 def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]:

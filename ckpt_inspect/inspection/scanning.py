@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..conversion.kernels.casting import Losses
 from ..conversion.plan.recipe import recipe_of
 from ..conversion.plan.views import view_of
@@ -17,6 +17,7 @@ from ..errors import CheckpointError
 from ..frameworks import is_model
 from ..naming.patterns import matching
 from ..storage import Computed
+from ..tensor import Tensor
 
 PIECE = 1 << 16  # elements; as float64 they stay in the processor's cache
 READ = 16 * PIECE

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import opening
-from ..checkpoint import Tensor
 from ..dtypes import Array
 from ..errors import CheckpointError
+from ..opening import open_argument
+from ..tensor import Tensor
 from .scanning import (
     Patterns,
     Progress,
@@ -90,7 +90,9 @@ def stats(checkpoint: Any, include: Patterns = None, *, progress: Progress = Non
     import pandas as pd
 
     rows = []
-    for tensor in reporting(chosen(need_values(opening.open(checkpoint)), include), progress):
+    for tensor in reporting(
+        chosen(need_values(open_argument("checkpoint", checkpoint)), include), progress
+    ):
         try:
             summary = summarize(tensor)
             figures, note = [getattr(summary, name) for name in FIGURES], ""

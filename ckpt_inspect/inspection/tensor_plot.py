@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import opening
-from ..checkpoint import Tensor
 from ..conversion import mapped
 from ..dtypes import Array
 from ..errors import CheckpointError
-from ..mapping import Mapping
+from ..mapping import Mapping, MappingLike, as_mapping
+from ..opening import open_argument
 from ..render.units import shape_text
+from ..tensor import Tensor
 from .distance import distance
 from .scanning import as_real, cached, pieces
 from .statistics import Summary, summarize
@@ -30,23 +30,25 @@ class Picture(NamedTuple):
     grid: Array
 
 
-def plot_tensor(source: Any, name: str, target: Any = None, mapping: Any = None) -> NotebookFigure:
+def plot_tensor(
+    source: Any, name: str, target: Any = None, mapping: MappingLike | None = None
+) -> NotebookFigure:
     """A histogram and a heat map of one tensor, with the target's beside it if that has values.
 
     With a mapping, `name` is a target name, and the source is drawn after its ops.
     """
     if not isinstance(name, str):
         raise CheckpointError(f"name takes the name of a tensor, not {type(name).__name__}.")
-    source = opening.open(source)
+    source = open_argument("source", source)
     if mapping is None:
         sides = {"source": source[name]}
     else:
-        mapping = mapping if isinstance(mapping, Mapping) else Mapping.load(mapping)
+        mapping = as_mapping(mapping)
         entry, sides = mapping[name], {}
         if entry.is_filled:
             sides["source after its ops"] = mapped(source, Mapping([entry]))[name]
     if target is not None:
-        sides["target"] = opening.open(target)[name]
+        sides["target"] = open_argument("target", target)[name]
     sides = {side: cached(t) for side, t in sides.items() if t.storage is not None and t.size}
     if not sides:
         raise CheckpointError(

@@ -11,12 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import opening
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..dtypes import is_float
 from ..errors import CheckpointError
 from ..formats import registry
 from ..naming.families import natural_key
+from ..opening import open_argument
+from ..tensor import Tensor
 from .distance import distance
 from .scanning import Patterns, Progress, cached, chosen, listed_checkpoints, need_values, reporting
 from .statistics import summarize
@@ -59,10 +60,12 @@ def drift(
         series = series_in(folder, key)
         if not series:
             with suppress(CheckpointError):  # a folder of .npy files is one checkpoint
-                series = {"": {folder.name: need_values(opening.open(folder, key=key))}}
+                series = {
+                    "": {folder.name: need_values(open_argument("checkpoints", folder, key=key))}
+                }
     else:
         things = listed_checkpoints(checkpoints)
-        opened = [need_values(opening.open(thing, key=key)) for thing in things]
+        opened = [need_values(open_argument("checkpoints", thing, key=key)) for thing in things]
         labels = [Path(checkpoint.label).name for checkpoint in opened]
         if len(set(labels)) < len(labels):
             labels = [f"{number}: {label}" for number, label in enumerate(labels)]
@@ -102,7 +105,7 @@ def _checkpoints_in(folder: Path, key: bytes | None) -> Iterator[tuple[Path, Che
         if not is_candidate or path.name.startswith(".") or path in taken:
             continue
         try:
-            checkpoint = need_values(opening.open(path, key=key))
+            checkpoint = need_values(open_argument("checkpoints", path, key=key))
         except CheckpointError as error:
             if not path.is_dir():  # other folders hold logs
                 warnings.warn(f"Left out of the drift: {error}", stacklevel=4)

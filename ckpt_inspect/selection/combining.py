@@ -11,14 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import opening
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..errors import CheckpointError, MappingError
 from ..inspection.scanning import Patterns, chosen, listed_checkpoints, same_bytes
 from ..naming.families import natural_key
 from ..naming.patterns import matching
+from ..opening import open_argument
 from ..ops import OpError
 from ..ops.arguments import WHOLE, WHOLES
+from ..tensor import Tensor
 from .joining import joined
 
 Split = int | tuple[int, Sequence[int]] | None
@@ -43,7 +44,7 @@ def combine(
     copies must be equal. An axis of None takes the first copy, and `(0, [1, 1, 1])` joins the
     three blocks of a fused tensor each on its own.
     """
-    parts = [opening.open(thing) for source in sources for thing in _expanded(source)]
+    parts = [open_argument("sources", thing) for source in sources for thing in _expanded(source)]
     if not parts:
         raise CheckpointError("There is nothing to combine. Name two checkpoints or more.")
     wanted, starts = _each(include, parts, "include"), _each(prefixes, parts, "prefixes")
@@ -58,7 +59,7 @@ def combine(
             copies.setdefault(name, []).append(replace(tensor, name=name))
     label = " + ".join(Path(part.label).name for part in parts[:3]) + " + …" * (len(parts) > 3)
     splits = _splits(axes or {}, copies, label)
-    whole = Checkpoint([]) if target is None else opening.open(target)
+    whole = Checkpoint([]) if target is None else open_argument("target", target)
     tensors, problems = [], []
     for name, pieces in copies.items():
         try:

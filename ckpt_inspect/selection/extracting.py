@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from typing import Any, Literal
 
-from .. import opening
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..mapping import Entry, Mapping
 from ..naming.parts import Part, classify
+from ..opening import open_argument
 
 _FIRST_PART = re.compile(r"[^./]*[./]")
 # Keys under which a training script saves the whole model. What lies beside them is not part of it.
@@ -33,7 +33,7 @@ def extract(
     """
     if not isinstance(prefix, str | None):
         raise CheckpointError(f"prefix takes the start of a name, not {type(prefix).__name__}.")
-    checkpoint = opening.open(source)
+    checkpoint = open_argument("source", source)
     parts = _with_unpaired_averages(classify(checkpoint))
     reasons = {name: _DROPPED[p.kind] for name, p in parts.items() if p.kind in _DROPPED}
     names = [name for name in checkpoint if name not in reasons]

@@ -10,10 +10,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from ..checkpoint import Tensor
 from ..dtypes import Array, numpy_dtype
 from ..ops import Op, OpError, result_shape
 from ..storage import Computed, Extent, RawBytes, Storage, byte_view
+from ..tensor import Tensor
 
 Stretch = tuple[int, int, int]  # a rank, and a start and a stop along the axis in its piece
 

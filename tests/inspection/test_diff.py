@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.checkpoint import Tensor
+from ckpt_inspect.tensor import Tensor
 from tests.inspection.builders import TRANSPOSE, entry, noise, saved
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.storage import Computed
+from ckpt_inspect.tensor import Tensor
 from tests.inspection.builders import noise, saved
 
 

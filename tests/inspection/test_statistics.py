@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.inspection import scanning
 from ckpt_inspect.inspection.tensor_plot import BINS, CELLS, picture
+from ckpt_inspect.tensor import Tensor
 from tests.inspection.builders import TRANSPOSE, entry, noise, saved
 
 

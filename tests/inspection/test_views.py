@@ -1,8 +1,8 @@
 import ckpt_inspect as ci
-from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.render.mapping_view import mapping_html
 from ckpt_inspect.render.tree import composition, tree
 from ckpt_inspect.render.units import size_text
+from ckpt_inspect.tensor import Tensor
 from tests.inspection.builders import TRANSPOSE, entry
 
 MARKUP = '<img src=x onerror="alert(1)">'

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import ckpt_inspect as ci
-from ckpt_inspect.ops.recipes import TRANSPOSE
+from ckpt_inspect.ops import TRANSPOSE
 
 SIZES = {"first": (5, 8), "mix": (8, 8), "last": (8, 3)}
 

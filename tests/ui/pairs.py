@@ -4,8 +4,7 @@ import numpy as np
 
 import ckpt_inspect as ci
 from ckpt_inspect.mapping import Entry
-from ckpt_inspect.ops import Op
-from ckpt_inspect.ops.recipes import TRANSPOSE, part
+from ckpt_inspect.ops import TRANSPOSE, Op, part
 
 BLOCKS = 4
 

@@ -5,9 +5,9 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.mapping import STATUSES, Entry
-from ckpt_inspect.ops import OpError, result_shape
-from ckpt_inspect.ops.recipes import TRANSPOSE
-from ckpt_inspect.ui.choices import choices
+from ckpt_inspect.ops import TRANSPOSE, OpError, result_shape
+from ckpt_inspect.ops.menus import menus as menus_for
+from ckpt_inspect.ui.panes import editor
 from ckpt_inspect.ui.state.ops_text import read_ops, write_ops
 from ckpt_inspect.ui.widget.example import example_pair
 from tests.ui.screen import Screen, until
@@ -218,13 +218,25 @@ def test_a_mapping_for_another_pair_is_refused(bench):
     ],
 )
 def test_every_ready_choice_fits_and_survives_being_typed(shapes, want, menus):
-    offered = choices(Entry("t", want, "float32"), shapes, ())
+    offered = menus_for(shapes, (), want)
     assert menus <= set(offered)
-    for menu, recipes in offered.items():
-        assert len({label for label, _ in recipes}) == len(recipes)
-        for _, ops in recipes:
+    for menu, choices in offered.items():
+        assert len({label for label, _ in choices}) == len(choices)
+        for _, ops in choices:
             assert result_shape([] if menu == "Fill" else shapes, ops) == want
             assert read_ops(write_ops(ops)) == ops
+
+
+def test_the_menus_are_built_once_for_each_draft_of_the_ops(bench, screen, monkeypatch):
+    built = []
+    monkeypatch.setattr(editor, "menus", lambda *draft: built.append(draft) or menus_for(*draft))
+    bench.select(OUTPUTS[0])
+    built.clear()
+    for top in range(3):
+        screen.do("scroll", top=top)
+    assert built == []
+    screen.do("choose", menu="Transpose", label="transpose")
+    assert built == [([(8, 8)], (TRANSPOSE,), (8, 8))]
 
 
 def test_typed_ops_are_never_run(tmp_path):

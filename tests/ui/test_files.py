@@ -9,9 +9,9 @@ import pytest
 from traitlets import Bunch
 
 import ckpt_inspect as ci
-from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.cli import starter_notebook
 from ckpt_inspect.storage import Computed
+from ckpt_inspect.tensor import Tensor
 from tests.ui import pairs
 from tests.ui.screen import Screen, until
 
@@ -37,7 +37,7 @@ def test_export_asks_before_it_replaces_someone_elses_file(bench, screen):
 def test_export_never_replaces_an_input():
     listing = json.dumps({"tensors": [{"name": "w", "shape": [2], "dtype": "float32"}]})
     Path("target.json").write_text(listing)
-    with pytest.raises(ci.CheckpointError, match="one of the checkpoints"):
+    with pytest.raises(ci.CheckpointError, match="one of the inputs"):
         ci.workbench({"w": np.ones(2)}, "target.json").export("target.json")
     assert Path("target.json").read_text() == listing
 
@@ -169,7 +169,7 @@ def test_without_files_a_chooser_offers_those_nearby():
     [
         ({"inputs": (1,)}, "two live models"),
         ({"key": b"secret"}, "result of ci.open"),
-        ({"mapping": 3}, "takes a ci.Mapping"),
+        ({"mapping": 3}, "must be a Mapping"),
         ({"target": "missing.ckpt"}, "missing.ckpt"),
     ],
 )

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.checkpoint import Tensor
 from ckpt_inspect.mapping import Entry
+from ckpt_inspect.tensor import Tensor
 from ckpt_inspect.ui.panes.pane import WINDOW_ROWS
 from tests.ui.screen import Screen
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Any
 import ipywidgets as widgets
 
 from ... import exports
+from ...atomic import refuse_input
 from ...conversion import Report, convert
 from ...errors import CheckpointError
 from ...formats import registry
-from ...mapping import OPEN_STATUSES, Mapping
+from ...mapping import OPEN_STATUSES, Mapping, as_mapping
 from ...render.units import plural
 from ...text import decode
 from ..frontend.board import Offer
@@ -34,7 +36,9 @@ class Files(widgets.HBox):
         control = partial(_button, self._board.perform)
         mapping_controls = [
             self.mapping_path,
-            control("Export", self._ask_export, "Write the mapping: .json, .csv, .html or .py"),
+            control(
+                "Export", self._ask_export, f"Write the mapping as {', '.join(exports.SUFFIXES)}"
+            ),
             control("Import", self._import, "Read a mapping from this path"),
             control("Download", self._download, "Save the mapping through the browser"),
             self.upload,
@@ -49,18 +53,20 @@ class Files(widgets.HBox):
 
     def export(self, path: Any) -> Path:
         self._session.settle()
-        path = Path(path).expanduser()
-        inputs = (*self._session.source.files, *self._session.target.files)
-        if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
-            raise CheckpointError(f"{path} is one of the checkpoints. Choose another name.")
-        written = exports.export(self._session.mapping, path)
+        session = self._session
+        if isinstance(path, str | os.PathLike):  # `save` refuses anything else
+            refuse_input(Path(path).expanduser(), (*session.source.files, *session.target.files))
+        written = session.mapping.save(path)
         self._own.add(written.absolute())
         self._board.say("done", f"Exported the mapping to {written}.")
         return written
 
-    def load(self, path: Any) -> None:
-        self._session.adopt(Mapping.load(path), f"Imported {Path(path).name}, which changed")
-        self._own.add(Path(path).expanduser().absolute())
+    def load(self, given: Any) -> None:
+        mapping = as_mapping(given)
+        path = None if mapping is given else Path(given).expanduser()
+        self._session.adopt(mapping, f"Imported {path.name if path else 'it'}, which changed")
+        if path:
+            self._own.add(path.absolute())
 
     def convert(self, out: Any, **options: Any) -> Report:
         session = self._session

@@ -7,11 +7,11 @@ import itertools
 from dataclasses import replace
 
 from ...checkpoint import Checkpoint
+from ...dtypes import Shape
 from ...errors import CheckpointError
 from ...mapping import Candidate, Entry, Mapping
-from ...ops import Ops, describe, result_shape
-from ...ops.recipes import Recipe
-from ..choices import choices
+from ...ops import Choice, Ops, describe, result_shape
+from ...ops.menus import menus
 from ..frontend.board import Data
 from ..state.ops_text import read_ops, write_ops
 from ..state.outline import searcher
@@ -29,6 +29,7 @@ class Draft:
         self.candidates: list[Candidate] | None = None
         self.options: list[Candidate] = []
         self._serial = next(_serials)
+        self._menus: tuple[object, dict[str, list[Choice]]] = None, {}
         self._write(entry.ops)
 
     @property
@@ -44,8 +45,8 @@ class Draft:
             self._write(())
 
     def choose(self, menu: str, label: str) -> None:
-        ops = next(each.ops for each in self._choices()[menu] if each.label == label)
-        self.sources = () if menu == "Fill" else self.sources
+        ops = next(each.ops for each in self._current_menus()[menu] if each.label == label)
+        self.sources = () if ops and ops[0].takes == "none" else self.sources
         self._write(ops)
 
     def ops(self) -> Ops:
@@ -64,7 +65,7 @@ class Draft:
             "problem": problem,
             "changed": self.is_changed,
             "menus": {
-                m: [each.label for each in offered] for m, offered in self._choices().items()
+                m: [each.label for each in offered] for m, offered in self._current_menus().items()
             },
             "searching": bool(self.query),
             "waiting": candidates is None,
@@ -74,21 +75,27 @@ class Draft:
     def _write(self, ops: Ops) -> None:
         self.text, self._text_serial = write_ops(ops), next(_serials)
 
-    def _choices(self) -> dict[str, list[Recipe]]:
+    def _current_menus(self) -> dict[str, list[Choice]]:
+        """Rebuilt only when the sources or the ops change, not on each scroll or redraw."""
         try:
             ops = self.ops()
         except CheckpointError:
             ops = ()
-        return choices(self.entry, [self._source[name].shape for name in self.sources], ops)
+        if self._menus[0] != (recipe := (self.sources, ops)):
+            self._menus = recipe, menus(self._shapes(), ops, self.entry.shape)
+        return self._menus[1]
+
+    def _shapes(self) -> list[Shape]:
+        return [self._source[name].shape for name in self.sources]
 
     def _outcome(self) -> tuple[str, str]:
         """Why the draft cannot be applied, and the shape that it gives; either can be empty."""
         try:
             ops = self.ops()
-            shape = result_shape([self._source[name].shape for name in self.sources], ops)
+            shape = result_shape(self._shapes(), ops)
         except CheckpointError as error:
             return str(error), ""
-        drafted = replace(self.entry, sources=self.sources, ops=ops, status="confirmed")
+        drafted = replace(self.entry, sources=self.sources, ops=ops).confirmed("user")
         return drafted.problem(self._source) or "", str(list(shape))
 
     def _found(self, unused: dict[str, str]) -> list[Candidate]:
@@ -102,13 +109,15 @@ class Draft:
         return [Candidate((name,)) for name in best]
 
     def _option(self, option: Candidate, unused: dict[str, str]) -> Data:
-        current = option.sources == self.entry.sources
+        # A search result has no ops yet, so only its sources are compared.
+        entry = self.entry
+        current = option.sources == entry.sources if self.query else option.recipe == entry.recipe
         return {
             "name": joined(option.sources) if option.sources else "no source",
             "form": form_of(self._source[n] for n in option.sources) if option.sources else "",
             "ops": describe(option.ops),
             "why": option.why,
             "score": None if self.query else round(float(option.score), 2),
-            "current": current and (bool(self.query) or option.ops == self.entry.ops),
-            "taken": any(n not in unused and n not in self.entry.sources for n in option.sources),
+            "current": current,
+            "taken": any(n not in unused and n not in entry.sources for n in option.sources),
         }

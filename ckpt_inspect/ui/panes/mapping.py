@@ -149,8 +149,11 @@ class MappingPane(Pane):
         if len(rows) != 1 or rows[0].module is not None:
             return None
         entry = self.mapping[rows[0].names[0]]
-        kept = self._draft and _made(self._draft.entry) == _made(entry)
-        if self._draft is None or not kept:
+        draft = self._draft
+        if draft is None or (draft.entry.target, draft.entry.recipe) != (
+            entry.target,
+            entry.recipe,
+        ):
             draft = self._draft = Draft(entry, self.session.source)
             if len(self.mapping) <= _RANKED_AT_ONCE:
                 draft.candidates = self.session.candidates(entry.target, wait=False)
@@ -233,7 +236,7 @@ class MappingPane(Pane):
             image = picture(plot_tensor(source, name, target, mapping))
             return {"image": image, "alt": f"Histogram and heat map of {name}"}
 
-        return _made(draft.entry), read
+        return (name, draft.entry.recipe), read
 
     def on_filter(self, name: str) -> None:
         if name == "unused":
@@ -255,10 +258,6 @@ class MappingPane(Pane):
     def on_type_rename(self, source: str, target: str) -> None:
         if self.renaming is not None:
             self.renaming = source.strip(), target.strip()
-
-
-def _made(entry: Entry) -> tuple[str, Sequence[str], object]:
-    return entry.target, entry.sources, entry.ops
 
 
 def _can_confirm(entry: Entry) -> bool:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...errors import CheckpointError
 from ...mapping import Entry
 from ...render.units import plural, printable
+from ...tensor import Tensor
 from ..frontend.board import Board, Data
 from ..frontend.jobs import Debouncer
 from ..state.outline import Outline, Row

@@ -66,7 +66,7 @@ class Journal:
         return [
             entry
             for name, entry in self._earlier.items()
-            if name not in self._written and _decision(entry) != _decision(mapping[name])
+            if name not in self._written and entry.decision != mapping[name].decision
         ]
 
     def discard_earlier(self) -> None:
@@ -74,10 +74,6 @@ class Journal:
             with suppress(OSError):
                 path.unlink()
         self._earlier_files, self._earlier = [], {}
-
-
-def _decision(entry: Entry) -> object:
-    return entry.sources, entry.ops, entry.status
 
 
 def _fingerprint(*checkpoints: Checkpoint) -> str:

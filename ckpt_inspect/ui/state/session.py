@@ -196,10 +196,6 @@ class Session:
 
     def _fitted(self, mapping: Mapping) -> Mapping:
         """The mapping checked against both sides, with an entry for each target."""
-        if not isinstance(mapping, Mapping):
-            raise CheckpointError(
-                f"A mapping is needed, not {type(mapping).__name__}. See ci.Mapping.load."
-            )
         problems = [
             f"{name}: the mapping has it as {list(entry.shape)}, the target "
             + (f"as {list(self.target[name].shape)}." if name in self.target else "not at all.")
@@ -256,7 +252,7 @@ class Session:
 
 def _filled(entry: Entry, value: float) -> Entry:
     ops = parse_ops({"op": "fill", "value": value, "shape": entry.shape})
-    return replace(entry, ops=ops, status="confirmed", why="Filled by hand.")
+    return replace(entry, ops=ops).confirmed("user", "Filled by hand.")
 
 
 def _scope(target: str, siblings: Siblings) -> set[str] | None:

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...dtypes import Array, Shape
 from ...storage import Computed
+from ...tensor import Tensor
 
 _WIDTH, _VOCABULARY, _CONTEXT, _BLOCKS, _CLASSES = 64, 500, 32, 6, 3
 

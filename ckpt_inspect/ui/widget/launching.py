@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ... import opening
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...errors import CheckpointError, nearest
 from ...frameworks import is_model
 from ...inspection.training_run import local_folder, series_in
-from ...mapping import Mapping
+from ...mapping import Mapping, MappingLike, as_mapping
 from ...matcher import propose
+from ...opening import open_argument
+from ...tensor import Tensor
 from ..frontend.jobs import fast_thread_switching
 from ..state.journal import DEFAULT_FOLDER, Journal
 from ..state.session import Session
@@ -26,7 +27,7 @@ _HINTS = [name for name in propose.__kwdefaults__ or () if name != "start"]
 def workbench(
     source: Any = None,
     target: Any = None,
-    mapping: Mapping | PathLike | None = None,
+    mapping: MappingLike | None = None,
     *,
     inputs: Any = None,
     models: tuple[Any, Any] | None = None,
@@ -64,11 +65,11 @@ def workbench(
             "Verifying needs inputs=(x,) and two live models: give them as the source and the "
             "target, or as models=(source_model, target_model)."
         )
-    given = Mapping.load(mapping) if isinstance(mapping, str | os.PathLike) else mapping
-    if given is not None and not isinstance(given, Mapping):
-        raise CheckpointError(f"mapping= takes a ci.Mapping or a path, not {type(given).__name__}.")
-    target = _target_of(given) if target is None and given is not None else opening.open(target)
-    source = opening.open(source, like=target)
+    given = None if mapping is None else as_mapping(mapping)
+    if target is None and given is not None:
+        target = _target_of(given)
+    target = open_argument("target", target)
+    source = open_argument("source", source, like=target)
     folder = Path(autosave) if isinstance(autosave, str | os.PathLike) else DEFAULT_FOLDER
     journal = Journal(folder, source, target) if autosave else None
     session = Session(source, target, given, hints=hints, journal=journal)
@@ -91,4 +92,4 @@ def _inspector(source: Any) -> Inspector:
         run = max(series_in(folder).values(), key=len, default={})
         if len(run) > 1:
             return Inspector.of_run(folder, list(run.values())[-1])
-    return Inspector.of_checkpoint(opening.open(source))
+    return Inspector.of_checkpoint(open_argument("source", source))

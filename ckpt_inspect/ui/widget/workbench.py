@@ -14,7 +14,7 @@ import ipywidgets as widgets
 from ...checkpoint import Checkpoint
 from ...conversion import Report
 from ...errors import CheckpointError
-from ...mapping import Mapping
+from ...mapping import Mapping, MappingLike, as_mapping
 from ...ops import OpsLike
 from ...verification import Result
 from ..actions.editing import MappingEditor
@@ -108,9 +108,9 @@ class Workbench(Inspector):
         return self._session.mapping
 
     @mapping.setter
-    def mapping(self, mapping: Mapping) -> None:
+    def mapping(self, mapping: MappingLike) -> None:
         with self._editing():
-            self._session.adopt(mapping, "Set from Python, which changed")
+            self._session.adopt(as_mapping(mapping), "Set from Python, which changed")
 
     def set_source(
         self,
@@ -173,7 +173,7 @@ class Workbench(Inspector):
         """Write the mapping as .json, .csv, .html or .py."""
         return self._files.export(path)
 
-    def load(self, path: PathLike) -> None:
+    def load(self, path: MappingLike) -> None:
         """Import a mapping from its .json or .csv file."""
         with self._editing():
             self._files.load(path)
