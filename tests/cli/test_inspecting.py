@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from tests.inspection.builders import TRANSPOSE, entry, noise, saved
+from tests.builders import TRANSPOSE, entry, noise, saved
 
 WEIGHTS = {f"h.{i}.fc.weight": noise(2, 3, seed=i) for i in range(3)}
 COMMANDS = ("show", "propose", "convert", "diff", "lab", "export", "extract", "health", "drift")

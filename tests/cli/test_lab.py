@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.inspection.builders import noise, saved
+from tests.builders import noise, saved
 
 
 def test_a_missing_file_is_refused_before_anything_starts(cli):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from tests.inspection.builders import assert_same, entry, noise, saved, values_of
+from tests.builders import assert_same, entry, noise, saved, values_of
 
 KEY = "0123456789abcdef"
 SOURCE = {

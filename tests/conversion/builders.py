@@ -6,10 +6,7 @@ import ckpt_inspect as ci
 from ckpt_inspect.conversion.output import output_file, spans
 from ckpt_inspect.conversion.plan import source_views
 from ckpt_inspect.dtypes import numpy_dtype
-from ckpt_inspect.mapping import Entry
-from ckpt_inspect.ops import parse_ops
-
-TRANSPOSE = {"op": "transpose", "axes": [1, 0]}
+from tests.builders import TRANSPOSE, entry, saved
 
 
 def random_bits(dtype, shape, seed=0):
@@ -26,25 +23,16 @@ def weights(count=6, shape=(64, 48), seed=0):
 
 
 def stored(path, arrays, **options):
-    return ci.open(ci.convert(arrays, None, path, **options).path)
-
-
-def entry(target, shape, sources=(), ops=(), dtype="float32", status="sure", why=""):
-    sources = (sources,) if isinstance(sources, str) else tuple(sources)
-    return Entry(target, tuple(shape), dtype, sources, parse_ops(ops), status, why)
+    return ci.open(saved(path, arrays, **options))
 
 
 def transposing(source, dtype="float32"):
     tensors = ci.open(source).values()
-    return ci.Mapping(entry(t.name, t.shape[::-1], t.name, TRANSPOSE, dtype) for t in tensors)
+    return ci.Mapping(entry(t.name, t.shape[::-1], t.name, TRANSPOSE, dtype=dtype) for t in tensors)
 
 
 def bits_of(arrays):
     return {name: (str(a.dtype), a.shape, a.tobytes()) for name, a in arrays.items()}
-
-
-def read_all(thing, **options):
-    return {name: tensor.read() for name, tensor in ci.open(thing, **options).items()}
 
 
 def files_in(folder):

@@ -1,7 +1,5 @@
 """A cast gives NumPy's values, says what it lost, and refuses what it would ruin."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,14 +7,15 @@ import ckpt_inspect as ci
 from ckpt_inspect.conversion import mapped
 from ckpt_inspect.conversion.kernels.casting import Cast, Loss, Losses
 from ckpt_inspect.dtypes import NAMES, numpy_dtype
-from tests.conversion.builders import entry, random_bits, read_all
+from tests.builders import entry, values_of
+from tests.conversion.builders import random_bits
 
 
 def cast(tmp_path, values, dtype, asked=False, **options):
     ops = [{"op": "cast", "dtype": dtype}] * asked
-    mapping = ci.Mapping([entry("t", values.shape, "s", ops, dtype)])
+    mapping = ci.Mapping([entry("t", values.shape, "s", *ops, dtype=dtype)])
     report = ci.convert({"s": values}, mapping, tmp_path / "a.pth", force=True, **options)
-    return read_all(report.path)["t"], report
+    return values_of(report.path)["t"], report
 
 
 def test_the_loss_is_counted(tmp_path):
@@ -79,7 +78,7 @@ def test_arithmetic_on_integers_must_come_out_whole():
     source = ci.open({"step": np.array(7)})
 
     def scaled(factor):
-        made = entry("t", (), "step", {"op": "scale", "factor": factor}, "int32")
+        made = entry("t", (), "step", {"op": "scale", "factor": factor}, dtype="int32")
         return mapped(source, ci.Mapping([made]))["t"].read()
 
     assert scaled(2) == 14
@@ -140,7 +139,7 @@ def test_half_precision_has_the_bits_that_numpy_gives(want, kind):
 )
 def test_an_op_that_overflows_is_refused_unless_allowed(tmp_path, value, dtype, sources, op):
     source = {"s": np.array([1, value], numpy_dtype(dtype))}
-    mapping = ci.Mapping([replace(entry("t", (2,), "s", [op], dtype), sources=tuple(sources))])
+    mapping = ci.Mapping([entry("t", (2,), sources, op, dtype=dtype)])
     with pytest.raises(ci.CheckpointError, match=r"t: the op .* overflows .*allow_overflow"):
         ci.convert(source, mapping, tmp_path / "a.pth")
     assert not list(tmp_path.iterdir())
@@ -150,7 +149,7 @@ def test_an_op_that_overflows_is_refused_unless_allowed(tmp_path, value, dtype, 
 
 
 def test_an_infinity_in_the_source_is_no_overflow_of_an_op(tmp_path):
-    mapping = ci.Mapping([entry("t", (3,), "s", [{"op": "scale", "factor": 2}], "float32")])
+    mapping = ci.Mapping([entry("t", (3,), "s", {"op": "scale", "factor": 2})])
     report = ci.convert({"s": np.float32([1, -np.inf, np.nan])}, mapping, tmp_path / "a.pth")
-    np.testing.assert_array_equal(read_all(report.path)["t"], [2, -np.inf, np.nan])
+    np.testing.assert_array_equal(values_of(report.path)["t"], [2, -np.inf, np.nan])
     assert not report.losses

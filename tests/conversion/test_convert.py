@@ -8,16 +8,8 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.conversion import mapped, progress
-from tests.conversion.builders import (
-    TRANSPOSE,
-    entry,
-    files_in,
-    random_bits,
-    read_all,
-    shrink_blocks,
-    stored,
-    weights,
-)
+from tests.builders import TRANSPOSE, entry, values_of
+from tests.conversion.builders import files_in, random_bits, shrink_blocks, stored, weights
 
 SHAPE = (64, 48)
 OVERRIDES = {"accept_review": True, "allow_unmapped": True}
@@ -27,7 +19,7 @@ MAPPING = ci.Mapping(
         entry("<guess>", SHAPE, "w1", dtype="float16", status="review", why="Two fit."),
         entry("missing", (2,), status="unmapped"),
         entry("head", (3,), status="keep"),
-        entry("ones", (2,), ops={"op": "fill", "value": 1, "shape": [2]}, status="confirmed"),
+        entry("ones", (2,), (), {"op": "fill", "value": 1, "shape": [2]}, status="confirmed"),
     ]
 )
 
@@ -65,7 +57,7 @@ def test_the_report_accounts_for_every_tensor(tmp_path):
 def test_keep_takes_the_value_of_the_target(tmp_path):
     target = {"head": np.arange(3, dtype=np.float32), "missing": np.zeros(2, np.float32)}
     report = ci.convert(weights(), MAPPING, tmp_path / "a.ckpt", target=target, **OVERRIDES)
-    result = read_all(report.path)
+    result = values_of(report.path)
     assert (result["head"].tolist(), result["ones"].tolist()) == ([0, 1, 2], [1, 1])
     assert list(report.left_out) == ["missing"]
     with pytest.raises(ci.CheckpointError, match=r"head: it is kept as \[3\]"):
@@ -158,7 +150,7 @@ def test_numbers_appended_to_a_ckpt_are_carried_or_set(tmp_path):
     carried = ci.convert(source, renamed, tmp_path / "b.pth", metadata=True)
     assert ci.open(carried.path).metadata == {"epoch": 3}
     changed = ci.convert(source, None, tmp_path / "c.ckpt", metadata={"epoch": 4})
-    assert read_all(changed.path)["epoch"] == 4
+    assert values_of(changed.path)["epoch"] == 4
 
 
 def test_side_files(tmp_path):

@@ -12,16 +12,8 @@ import ckpt_inspect as ci
 from ckpt_inspect import atomic
 from ckpt_inspect.conversion.output import output_file
 from ckpt_inspect.errors import CancelledError
-from tests.conversion.builders import (
-    bits_of,
-    entry,
-    files_in,
-    read_all,
-    shrink_blocks,
-    stored,
-    transposing,
-    weights,
-)
+from tests.builders import entry, values_of
+from tests.conversion.builders import bits_of, files_in, shrink_blocks, stored, transposing, weights
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX processes and links")
 
@@ -71,7 +63,7 @@ def test_killed_at_any_moment(tmp_path, source, old_shards, new_shards):
     assert run(tmp_path, KILLED_AT_EACH_STEP, new_shards).stderr == ""
     whole, seen = [bits_of(weights(seed=1)), bits_of(weights())], set()
     for folder in tmp_path.glob("killed*"):
-        seen.add(whole.index(bits_of(read_all(folder / "a.ckpt"))))
+        seen.add(whole.index(bits_of(values_of(folder / "a.ckpt"))))
         ci.convert(source, None, folder / "a.ckpt", force=True, shard_size=new_shards)
         assert files_in(folder) == files_in(tmp_path / "new")
     assert seen == {0, 1}
@@ -175,7 +167,7 @@ def test_a_second_run_is_refused_and_the_first_finishes(tmp_path, source, out):
     )
     assert "Another run is writing old/a.ckpt" in second[0].stderr
     assert list(files_in(out.parent)) == ["a.ckpt"]
-    assert bits_of(read_all(out)) == bits_of(weights())
+    assert bits_of(values_of(out)) == bits_of(weights())
 
 
 def test_nothing_is_replaced_without_force(tmp_path, source, out):
@@ -201,7 +193,7 @@ def test_an_input_is_never_the_output(tmp_path, source, name, given):
     target = source if given == "target" else None
     with pytest.raises(ci.CheckpointError, match="is an input"):
         ci.convert(thing, None, tmp_path / name, target=target, force=True)
-    assert bits_of(read_all(tmp_path / name)) == bits_of(weights())
+    assert bits_of(values_of(tmp_path / name)) == bits_of(weights())
 
 
 def test_source_shards_and_the_mapping_are_inputs_too(tmp_path):
@@ -281,7 +273,7 @@ def test_keys_appear_nowhere(tmp_path):
     for text in (*shown, str(error.value), repr(files_in(tmp_path))):
         assert key.decode() not in text
         assert key.hex() not in text
-    assert bits_of(read_all(report.path, key=key)) == bits_of(weights())
+    assert bits_of(values_of(report.path, key=key)) == bits_of(weights())
 
 
 def test_without_direct_writes_links_or_locks(tmp_path, monkeypatch, source):

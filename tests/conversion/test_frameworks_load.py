@@ -11,7 +11,8 @@ import ckpt_inspect as ci
 from ckpt_inspect.formats.containers import encryption, zip_writing
 from ckpt_inspect.formats.registry import writers
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer
-from tests.conversion.builders import bits_of, random_bits, read_all, weights
+from tests.builders import values_of
+from tests.conversion.builders import bits_of, random_bits, weights
 
 SHAPES = [(), (1,), (3, 5), (2, 0, 3), (2, 3, 1, 7)]
 KEY = b"0123456789abcdef"
@@ -50,7 +51,7 @@ def test_torch_loads_every_dtype(tmp_path, monkeypatch, mmap, zip64_from):
     path = ci.convert(arrays, None, tmp_path / "a.pth").path
     state = torch.load(path, weights_only=True, mmap=mmap)
     assert list(state) == list(arrays)
-    assert torch_bits(state) == bits_of(arrays) == bits_of(read_all(path))
+    assert torch_bits(state) == bits_of(arrays) == bits_of(values_of(path))
     assert all(t.is_contiguous() and t.data_ptr() % 64 == 0 for t in state.values())
     with zipfile.ZipFile(path) as archive:
         assert archive.testzip() is None
@@ -71,7 +72,7 @@ def test_mindspore_loads_every_dtype(tmp_path, monkeypatch, record_bytes, crc):
     monkeypatch.setattr(ckpt_writer, "RECORD_BYTES", record_bytes)
     arrays = every_dtype(".ckpt")
     path = ci.convert(arrays, None, tmp_path / "a.ckpt", crc=crc).path
-    assert mindspore_bits(path, crc_check=crc) == bits_of(arrays) == bits_of(read_all(path))
+    assert mindspore_bits(path, crc_check=crc) == bits_of(arrays) == bits_of(values_of(path))
 
 
 def test_mindspore_notices_damage_by_our_crc(tmp_path):
@@ -109,7 +110,7 @@ def test_mindspore_decrypts(tmp_path, monkeypatch, cipher, block_bytes):
     path = ci.convert(arrays, None, tmp_path / "a.ckpt", key=KEY, cipher=cipher).path
     assert arrays["w0"].tobytes()[:16] not in path.read_bytes()
     assert mindspore_bits(path, dec_key=KEY, dec_mode=cipher) == bits_of(arrays)
-    assert bits_of(read_all(path, key=KEY)) == bits_of(arrays)
+    assert bits_of(values_of(path, key=KEY)) == bits_of(arrays)
 
 
 def test_safetensors_loads_every_dtype(tmp_path):

@@ -16,12 +16,11 @@ from ckpt_inspect.dtypes import numpy_dtype
 from ckpt_inspect.formats.registry import writers
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer
 from ckpt_inspect.ops import evaluate, parse_ops, result_shape
+from tests.builders import entry, values_of
 from tests.conversion.builders import (
     bits_of,
-    entry,
     files_in,
     random_bits,
-    read_all,
     shrink_blocks,
     stored,
     transposing,
@@ -47,7 +46,7 @@ def test_every_dtype_reads_back(tmp_path, monkeypatch, suffix, seed):
         name = f"t{len(arrays)}" + "".join(rng.choices("ab_. é层:\"'<", k=rng.randint(0, 200)))
         shape = random_shape(rng) if rng.random() < 0.9 else (2, 0)
         arrays[name + "x"] = random_bits(dtype, shape, len(arrays))
-    assert bits_of(read_all(stored(tmp_path / f"a{suffix}", arrays))) == bits_of(arrays)
+    assert bits_of(values_of(stored(tmp_path / f"a{suffix}", arrays))) == bits_of(arrays)
 
 
 @pytest.mark.parametrize("span", [50, 5000, 50000])
@@ -125,7 +124,7 @@ def test_streamed_ops_agree_with_whole_arrays(tmp_path, monkeypatch, seed):
         result = expected[f"t{index}"] = evaluate([*sources.values()], ops).astype(
             numpy_dtype(want)
         )
-        entries.append(entry(f"t{index}", result.shape, sources, ops, want))
+        entries.append(entry(f"t{index}", result.shape, sources, *ops, dtype=want))
     source, mapping = stored(tmp_path / "a.pth", arrays), ci.Mapping(entries)
     plain = ci.convert(source, mapping, tmp_path / "b.ckpt")
     shrink_blocks(monkeypatch)
@@ -134,8 +133,8 @@ def test_streamed_ops_agree_with_whole_arrays(tmp_path, monkeypatch, seed):
     from_memory = ci.convert(arrays, mapping, tmp_path / "d.safetensors")
     nested = ci.convert(mapped(source, mapping), None, tmp_path / "e.pth")
     for result in (plain.path, in_pieces.path, from_memory.path, nested.path):
-        assert bits_of(read_all(result)) == bits_of(expected)
-    assert bits_of(read_all(mapped(source, mapping))) == bits_of(expected)
+        assert bits_of(values_of(result)) == bits_of(expected)
+    assert bits_of(values_of(mapped(source, mapping))) == bits_of(expected)
     assert plain.losses == in_pieces.losses == from_memory.losses
 
 
@@ -157,9 +156,9 @@ def test_a_large_tensor_is_never_held_whole(tmp_path, monkeypatch, shape, ops):
     source, expected = stored(tmp_path / "a.ckpt", arrays), evaluate([arrays["w0"]], parse_ops(ops))
     shrink_blocks(monkeypatch, span=512, panel=4096)
     monkeypatch.setattr(views, "_whole", lambda *_: pytest.fail("loaded whole"))
-    mapping = ci.Mapping([entry("t", expected.shape, "w0", ops)])
+    mapping = ci.Mapping([entry("t", expected.shape, "w0", *ops)])
     report = ci.convert(source, mapping, tmp_path / "b.pth")
-    assert bits_of(read_all(report.path)) == bits_of({"t": expected})
+    assert bits_of(values_of(report.path)) == bits_of({"t": expected})
 
 
 def test_a_huge_transpose_reads_its_source_once(tmp_path, monkeypatch):

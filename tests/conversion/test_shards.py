@@ -11,7 +11,8 @@ import ckpt_inspect as ci
 from ckpt_inspect.checkpoint import Checkpoint, Tensor
 from ckpt_inspect.errors import CancelledError
 from ckpt_inspect.storage import Computed
-from tests.conversion.builders import bits_of, files_in, read_all, stored, transposing, weights
+from tests.builders import values_of
+from tests.conversion.builders import bits_of, files_in, stored, transposing, weights
 
 
 def interrupted(source, mapping, out, **options):
@@ -34,7 +35,7 @@ def test_shards_keep_to_the_limit_and_open_again(tmp_path, suffix):
     assert index["metadata"]["total_size"] == sum(array.nbytes for array in arrays.values())
     homes = [f"a-{number:05}-of-00004{suffix}" for number in (1, 1, 2, 3, 4)]
     assert index["weight_map"] == dict(zip(arrays, homes, strict=True))
-    assert bits_of(read_all(report.path)) == bits_of(read_all(tmp_path)) == bits_of(arrays)
+    assert bits_of(values_of(report.path)) == bits_of(values_of(tmp_path)) == bits_of(arrays)
 
 
 @pytest.mark.parametrize("size", [0, -5, "big", "5 parsecs", True])
@@ -83,7 +84,7 @@ def test_resume_reuses_nothing_after_a_change(tmp_path, change):
     report = ci.convert(source, mapping, out, shard_size="13kB", **options)
     fresh = ci.convert(source, mapping, tmp_path / "fresh.ckpt")
     assert "Resumed" not in str(report)
-    assert bits_of(read_all(report.path, key=options.get("key"))) == bits_of(read_all(fresh.path))
+    assert bits_of(values_of(report.path, key=options.get("key"))) == bits_of(values_of(fresh.path))
     assert sorted(out.parent.iterdir()) == sorted(report.files)
 
 
@@ -141,7 +142,7 @@ def test_a_scheduler_address_and_a_relative_path(tmp_path, monkeypatch, client):
     report = ci.convert(
         "a.ckpt", None, "b.ckpt", shard_size="25kB", client=client.scheduler.address
     )
-    assert bits_of(read_all(report.path)) == bits_of(weights())
+    assert bits_of(values_of(report.path)) == bits_of(weights())
 
 
 def test_an_error_on_a_worker_comes_back(tmp_path, client):

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import ckpt_inspect as ci
+from tests.builders import assert_same
 from tests.cookbook import files, networks
 from tests.cookbook.files import trained
-from tests.inspection.builders import assert_same
 
 PAGE = (Path(__file__).parents[2] / "docs" / "cookbook.md").read_text("utf-8")
 SET_UP, *RECIPES = PAGE.split("\n## ")

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import ckpt_inspect as ci
-from tests.inspection.builders import TRANSPOSE, entry, noise
+from tests.builders import TRANSPOSE, entry, noise
 
 
 def op(name, **arguments):

@@ -10,8 +10,8 @@ import pytest
 import ckpt_inspect as ci
 from ckpt_inspect import exports
 from ckpt_inspect.ops import KINDS
+from tests.builders import TRANSPOSE, entry
 from tests.exports import every_op
-from tests.inspection.builders import TRANSPOSE, entry
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCHEMA = json.loads((files("ckpt_inspect.exports") / "mapping.schema.json").read_text())

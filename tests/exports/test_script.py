@@ -9,8 +9,8 @@ import pytest
 import ckpt_inspect as ci
 from ckpt_inspect import exports
 from ckpt_inspect.ops import KINDS
+from tests.builders import assert_same, entry, noise, saved, values_of
 from tests.exports import every_op
-from tests.inspection.builders import assert_same, entry, noise, saved, values_of
 
 OVERRIDES = ("--accept-review", "--allow-unmapped")
 

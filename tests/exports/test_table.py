@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import ckpt_inspect as ci
 from ckpt_inspect import exports
+from tests.builders import TRANSPOSE, entry
 from tests.exports import every_op
-from tests.inspection.builders import TRANSPOSE, entry
 
 HEADER = "target,shape,dtype,sources,ops,status\n"
 

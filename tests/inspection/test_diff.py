@@ -4,7 +4,7 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.tensor import Tensor
-from tests.inspection.builders import TRANSPOSE, entry, noise, saved
+from tests.builders import TRANSPOSE, entry, noise, saved
 
 
 def row_of(a, b):

@@ -4,7 +4,7 @@ import pytest
 import ckpt_inspect as ci
 from ckpt_inspect.storage import Computed
 from ckpt_inspect.tensor import Tensor
-from tests.inspection.builders import noise, saved
+from tests.builders import noise, saved
 
 
 @pytest.fixture

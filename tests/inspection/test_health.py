@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from tests.inspection.builders import noise, saved
+from tests.builders import noise, saved
 
 
 def found_in(thing):

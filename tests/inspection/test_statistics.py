@@ -8,7 +8,7 @@ import ckpt_inspect as ci
 from ckpt_inspect.inspection import scanning
 from ckpt_inspect.inspection.tensor_plot import BINS, CELLS, picture
 from ckpt_inspect.tensor import Tensor
-from tests.inspection.builders import TRANSPOSE, entry, noise, saved
+from tests.builders import TRANSPOSE, entry, noise, saved
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", ml_dtypes.bfloat16, "int16", "bool"])

@@ -3,7 +3,7 @@ from ckpt_inspect.render.mapping_view import mapping_html
 from ckpt_inspect.render.tree import composition, tree
 from ckpt_inspect.render.units import size_text
 from ckpt_inspect.tensor import Tensor
-from tests.inspection.builders import TRANSPOSE, entry
+from tests.builders import TRANSPOSE, entry
 
 MARKUP = '<img src=x onerror="alert(1)">'
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from tests.inspection.builders import assert_same, noise, saved, values_of
+from tests.builders import assert_same, noise, saved, values_of
 
 
 def test_parts_of_two_models(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
-from tests.inspection.builders import noise
+from tests.builders import noise
 
 
 def taken(names, *arguments, **options):

@@ -1,4 +1,4 @@
-"""Small checkpoint files for the tests of inspection, exports and the command line."""
+"""Small arrays, files and entries that tests of several folders share."""
 
 from pathlib import Path
 
