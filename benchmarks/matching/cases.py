@@ -6,10 +6,11 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ckpt_inspect.checkpoint import Checkpoint, Tensor
+from ckpt_inspect.checkpoint import Checkpoint
 from ckpt_inspect.mapping import Entry
 from ckpt_inspect.ops import parse_ops
 from ckpt_inspect.ops.simplify import agree
+from ckpt_inspect.tensor import Tensor
 
 PAIRS = Path(__file__).with_name("pairs")
 

@@ -4,7 +4,8 @@ import resource
 import time
 
 import ckpt_inspect as ci
-from ckpt_inspect.checkpoint import Checkpoint, Tensor
+from ckpt_inspect.checkpoint import Checkpoint
+from ckpt_inspect.tensor import Tensor
 
 EXPERTS, WIDTH, HIDDEN = 256, 1024, 384
 ATTENTION = {"q_proj": "wq", "k_proj": "wk", "v_proj": "wv", "o_proj": "wo"}

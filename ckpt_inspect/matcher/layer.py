@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..dtypes import Shape
 from ..naming.families import split_leaf
 from ..naming.parts import Part
+from ..tensor import Tensor
 from . import vocabulary, words
 from .words import Path
 
@@ -164,10 +165,10 @@ class Side:
 
 @dataclass(eq=False)
 class Pair:
-    """Two layers that correspond. A doubt says why a person should look."""
+    """Two layers that correspond. `doubt` is about the pairing itself; empty means sure."""
 
     target: Layer
     source: Layer
     why: str = ""
     doubt: str = ""
-    layout_doubt: str = ""
+    orientation_doubt: str = ""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..checkpoint import Checkpoint
-from ..mapping import Entry, Mapping
-from ..opening import open as open_checkpoint
+from ..mapping import Entry, Mapping, MappingLike, as_mapping
+from ..opening import open_argument
 from . import vocabulary
 from .assign.pins import Pins
 from .emit import training_state
@@ -29,7 +28,7 @@ def propose(
     source: Any,
     target: Any,
     *,
-    start: Mapping | str | os.PathLike[str] | None = None,
+    start: MappingLike | None = None,
     rename: hints.Renames | None = None,
     include: hints.Patterns | None = None,
     exclude: hints.Patterns | None = None,
@@ -47,11 +46,10 @@ def propose(
     values: whether to compare values, for two sides that hold the same trained weights. By
         default a few small tensors are read to find out.
     """
-    hints.check_forms(start, rename, include, exclude, order)
-    target = open_checkpoint(target)
-    whole = open_checkpoint(source, like=target)
-    if not isinstance(start, Mapping):
-        start = Mapping(()) if start is None else Mapping.load(start)
+    hints.check_forms(rename, include, exclude, order)
+    target = open_argument("target", target)
+    whole = open_argument("source", source, like=target)
+    start = Mapping(()) if start is None else as_mapping(start, "start")
     source = hints.selected(whole, include, exclude)
     aliases = hints.aliases(source, target, rename)
     settled = corrections.settled_entries(start, whole, target)

@@ -73,14 +73,6 @@ NORM_ORDERS = {
     "darknet": ("bias", "weight", "mean", "variance"),
 }
 USUAL_NORM_ORDER = ("weight", "bias", "mean", "variance")
-# The gates of a recurrent layer, by their number, where a framework differs from the usual.
-USUAL_GATES = {4: "ifgo", 3: "rzn"}
-GATES = {
-    "keras": {3: "zrn"},
-    "tensorflow": {3: "zrn"},
-    "onnx": {4: "iofg", 3: "zrn"},
-}
-OTHER_GATES = {4: ("igfo", "iofg", "ifog"), 3: ("zrn", "rzn")}
 
 # After a number, these go on with the same word: `dense_4_h_to_h` is one segment.
 AFTER_NUMBER_IN_WORD = r"h_to|h$"
@@ -219,6 +211,7 @@ RESHAPED_EMBEDDING = _words("patch position embed")  # authors store these in di
 LAYER_TYPE = _words("norm conv dense")  # does not tell `bn_a` and `conv_a` from `bn_b` and `conv_b`
 TRANSPOSED_CONV = _words("deconv upsample")
 BEFORE_PIXEL_SHUFFLE = _words("upsample upscale")
+SHUFFLED_PIXELS = (4, 9)  # upscaling by 2 and by 3
 RAW_WEIGHT = _words("orig direction")  # stored before pruning or weight normalisation
 
 # Naming rules of single lineages.

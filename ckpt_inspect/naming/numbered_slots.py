@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..checkpoint import Tensor
 from ..dtypes import is_float
 from ..storage import RawBytes
+from ..tensor import Tensor
 
 _NUMBERED = re.compile(r"(.*state)\.([0-9]{1,9})\.(?!step$)(\w+)")
 _BUFFERS = ("running_mean", "running_var")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ..checkpoint import Tensor
 from ..dtypes import Shape, is_integer
+from ..tensor import Tensor
 from .numbered_slots import numbered_slots
 
 

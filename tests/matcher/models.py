@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from ckpt_inspect.checkpoint import Checkpoint, Tensor
+from ckpt_inspect.checkpoint import Checkpoint
+from ckpt_inspect.ops import Op
+from ckpt_inspect.tensor import Tensor
 
 WIDTH, HIDDEN, WORDS = 32, 96, 500
 
@@ -72,6 +74,12 @@ LONG = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o
 LONG += ("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")
 SHORT = ("attention.wq", "attention.wk", "attention.wv", "attention.wo")
 SHORT += ("feed_forward.w1", "feed_forward.w3", "feed_forward.w2")
+
+
+def rotary(heads):
+    """The op from rotary pairs to halves, on the outputs of a kernel."""
+    pattern = "(heads d two) a1 -> (heads two d) a1"
+    return Op("rearrange", pattern=pattern, sizes={"heads": heads, "two": 2})
 
 
 def rotary_model(names, blocks=range(3), width=WIDTH):

@@ -1,7 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
 import ckpt_inspect as ci
-from ckpt_inspect.ops.recipes import rotary
 from tests.matcher import models
 from tests.matcher.models import LONG, SHORT, WIDTH, cnn, dense, listing, prefixed
 
@@ -50,7 +51,7 @@ def test_one_rotary_answer_settles_q_and_k():
     first = ci.propose(*sides).set_ops("layers.0.self_attn.q_proj.weight", written)
     again = ci.propose(*sides, start=first)
     assert again.counts()["review"] == 0
-    assert again["layers.2.self_attn.k_proj.weight"].ops == (rotary(2, 0, 2, to_halves=True),)
+    assert again["layers.2.self_attn.k_proj.weight"].ops == (models.rotary(2),)
 
 
 def test_one_square_shows_the_layout_of_a_file_that_does_not_say():
@@ -74,6 +75,31 @@ def test_a_kept_layer_stays_kept():
     sides = pair(cnn(), cnn())
     again = ci.propose(*sides, start=ci.propose(*sides).keep("fc.*"))
     assert (again["fc.weight"].status, again.counts()["sure"]) == ("keep", len(again) - 2)
+
+
+@pytest.mark.parametrize("why", ["A new head for our classes.", "It keeps its own value."])
+def test_the_words_of_a_reason_do_not_undo_a_keep(tmp_path, why):
+    sides = pair(cnn(), cnn())
+    kept = ci.propose(*sides).keep("fc.*")
+    saved = kept.with_entries([replace(kept["fc.weight"], why=why)]).save(tmp_path / "m.json")
+    assert ci.propose(*sides, start=saved)["fc.weight"].status == "keep"
+
+
+def test_a_new_head_is_filled_once_it_fits_whatever_its_reason_says(tmp_path):
+    first = ci.propose(*pair(cnn(classes=4), cnn()))
+    saved = first.with_entries([replace(first["fc.weight"], why="Later.")]).save(
+        tmp_path / "m.json"
+    )
+    assert ci.propose(*pair(cnn(), cnn()), start=saved)["fc.weight"].status == "sure"
+
+
+def test_confirmed_ops_are_repeated_but_do_not_settle_which_layer_it_is():
+    source = {f"arr_{index}": shape for index, shape in enumerate(cnn(widths=(8,) * 4).values())}
+    sides = listing(source, "numpy"), listing(cnn(widths=(8,) * 4))
+    double = {"op": "scale", "factor": 2}
+    first = ci.propose(*sides).set_ops("stage1.conv.weight", double)
+    entry = ci.propose(*sides, start=first)["stage3.conv.weight"]
+    assert (entry.ops, entry.doubts) == ((double,), ("pairing",))
 
 
 def test_a_saved_mapping_carries_to_a_deeper_and_wider_model(tmp_path):
@@ -174,7 +200,12 @@ def test_a_renaming_that_shifts_does_not_wrap_around_in_silence():
     assert [entry.status == "sure" for entry in mapping.entries] == [False, True, True, True]
 
 
-@pytest.mark.parametrize("hint", [{"rename": [1]}, {"start": {}}, {"include": 3}, {"order": "ab"}])
+@pytest.mark.parametrize("hint", [{"rename": [1]}, {"include": 3}, {"order": "ab"}])
 def test_a_hint_of_the_wrong_form_names_the_right_one(hint):
     with pytest.raises(ci.CheckpointError, match=f"In propose, {min(hint)}"):
         ci.propose(*pair(cnn(), cnn()), **hint)
+
+
+def test_a_start_that_is_no_mapping_is_refused():
+    with pytest.raises(ci.CheckpointError, match=r"start must be a Mapping .* not a dict"):
+        ci.propose(*pair(cnn(), cnn()), start={})

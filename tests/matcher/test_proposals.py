@@ -239,6 +239,7 @@ def test_any_two_listings_give_a_mapping_that_fits():
         assert mapping.problems(source) == []
         for entry in mapping.entries[:4]:
             assert entry.why
+            assert bool(entry.doubts) == (entry.status == "review")
             for way in mapping.candidates(entry.target)[:2]:
                 edited = mapping.set_source(entry.target, way.sources, way.ops)
                 again = ci.propose(source, target, start=edited)

@@ -20,6 +20,7 @@ def test_every_entry_is_right_and_most_are_sure(case):
     assert result.wrong == []
     assert result.sure > 0.6 * result.needed
     assert all(entry.why.endswith(".") for entry in mapping.entries)
+    assert all(bool(entry.doubts) == (entry.status == "review") for entry in mapping.entries)
 
 
 @each_case

@@ -3,7 +3,6 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.ops import evaluate
-from ckpt_inspect.ops.recipes import rotary
 from tests.matcher import models
 
 
@@ -47,7 +46,7 @@ def test_values_answer_the_rotary_question():
     source = models.arrays(models.rotary_model(models.SHORT))
     target = ported(source, models.rotary_model(models.LONG))
     name = "layers.1.self_attn.q_proj.weight"
-    target[name] = evaluate([target[name]], [rotary(2, 0, 4, to_halves=True)])
+    target[name] = evaluate([target[name]], [models.rotary(4)])
     mapping = ci.propose(source, target)
     assert_gives(mapping, source, target)
     assert mapping.counts()["review"] == 0

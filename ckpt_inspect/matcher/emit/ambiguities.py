@@ -1,41 +1,124 @@
-"""Find the layers where a permutation could hide behind equal shapes."""
+"""Find layers whose shapes agree but whose values may be in another order, and the likely orders.
+
+The orders come from the catalogue in `ops.layouts`. The rules here say when each is in doubt."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from ...entries import Candidate, Doubt
+from ...ops import TRANSPOSE, layouts
+from ...ops.fitting import fits
+from ...ops.layouts import Permutation
 from .. import vocabulary
-from ..layer import Layer, Pair, Side
+from ..layer import KERNELS, Layer, Pair, Side
 from ..parse import canonical
-from . import answers
-from .answers import Ambiguity
-from .layer_ops import is_bare_square
+from .layer_ops import is_bare_square, way_between
 
 _KERNEL = ("weight",)
-_TEXTS = {
-    "bare": "The matrix is square and stands outside any layer, so it may need a transpose.",
-    "deconv": "Flax stores a transposed convolution flipped.",
-    "flatten": "It follows a flattened feature map, and one side has channels last.",
-    "fused": "A fused layer can hold q, k and v as three blocks, or head by head.",
-    "gated": "The names do not say which half is the gate.",
-    "gates": "Frameworks order a recurrent layer's gates differently.",
-    "modulation": "Its outputs are cut into scales and shifts, which authors order differently.",
-    "raw": "One side stores this weight before it is normalised or pruned.",
-    "shuffle": "It may feed a pixel shuffle, whose channels frameworks order differently.",
-    "rotary": "With rotary positions, the pairs in q and k lie side by side or half a head apart.",
+_DOUBTS = {
+    "bare": Doubt(
+        "orientation",
+        "The matrix is square and stands outside any layer, so it may need a transpose.",
+    ),
+    "deconv": Doubt("orientation", "Flax stores a transposed convolution flipped."),
+    "flatten": Doubt(
+        "layout", "It follows a flattened feature map, and one side has channels last."
+    ),
+    "fused": Doubt("layout", "A fused layer can hold q, k and v as three blocks, or head by head."),
+    "gated": Doubt("layout", "The names do not say which half is the gate."),
+    "gates": Doubt("layout", "Frameworks order a recurrent layer's gates differently."),
+    "modulation": Doubt(
+        "layout", "Its outputs are cut into scales and shifts, which authors order differently."
+    ),
+    "raw": Doubt("encoding", "One side stores this weight before it is normalised or pruned."),
+    "shuffle": Doubt(
+        "layout", "It may feed a pixel shuffle, whose channels frameworks order differently."
+    ),
+    "rotary": Doubt(
+        "layout",
+        "With rotary positions, the pairs in q and k lie side by side or half a head apart.",
+    ),
+}
+# The catalogue's rows that a rule below offers where they apply. Any other is offered everywhere.
+_HAVE_RULES = {
+    *(layout.name for layout in (layouts.ROTARY, layouts.PER_HEAD, layouts.SWAPPED_PARTS)),
+    *("gate order", "flatten order", "pixel shuffle order"),
 }
 
 
+@dataclass(frozen=True)
+class Answer:
+    """A permutation of the target's outputs or inputs, or fused parts interleaved in `groups`."""
+
+    permutation: Permutation | None = None
+    on_inputs: bool = False
+    groups: int = 1
+
+
+Answers = dict[str, Answer]  # by label, which means the same for every layer
+_UNCHANGED = {"as it is": Answer()}
+
+
+@dataclass(frozen=True)
+class Ambiguity:
+    """The first answer is the best guess. The user's answer holds for the whole `topic`."""
+
+    topic: str
+    doubt: Doubt
+    answers: Answers
+    params: tuple[str, ...]
+
+
+def answered(pairs: Sequence[Pair], param: str, answer: Answer) -> Candidate | None:
+    """The sources and ops that an answer gives one parameter, if it can apply."""
+    plain = way_between(pairs, param, answer.groups)
+    if plain is None or answer.permutation is None or (answer.on_inputs and param != "weight"):
+        return plain
+    layer = pairs[0].target.origin
+    shape, axis = layer.tensors[param].shape, -1
+    if param == "weight":
+        if layer.kind != "conv" and not canonical.is_matrix(layer):
+            return None
+        axis = (layer.axes if layer.kind == "conv" else layer.axes[-2:])[answer.on_inputs]
+    if not shape or not shape[axis]:
+        return None
+    op = answer.permutation.op(shape, axis)
+    return Candidate(plain.sources, (*plain.ops, op)) if fits([shape], (op,), shape) else None
+
+
+def interleaved(key_width: int) -> Answers:
+    """For q, k and v that one side keeps apart, and the other fuses head by head."""
+    return _UNCHANGED | {
+        f"interleaved by head, head size {size}": Answer(groups=key_width // size)
+        for size in layouts.head_sizes(key_width)
+        if size < key_width
+    }
+
+
+def without_rule(layer: Layer) -> Iterator[tuple[str, Answer]]:
+    """The permutations that fit a kernel, of those layouts that no rule here looks for."""
+    for layout in layouts.LAYOUTS if layer.kind in KERNELS else ():
+        if layout.name not in _HAVE_RULES and (layer.kind == "dense" or layout.in_kernels):
+            on_inputs = layout.acts_on == "inputs"
+            for way in layout.permutations(layer.shape[on_inputs], None):
+                yield way.label, Answer(way, on_inputs)
+
+
+def _unchanged_or(ways: Iterable[Permutation]) -> Answers:
+    return _UNCHANGED | {way.label: Answer(way) for way in ways}
+
+
 def _ask(
-    kind: str,
-    offered: dict[str, answers.Answer] = answers.UNCHANGED,
+    rule: str,
+    answers: Answers = _UNCHANGED,
     scope: object = "",
     params: tuple[str, ...] = ("weight", "bias"),
 ) -> Ambiguity:
-    """One answer settles all ambiguities of a kind, or of a kind within `scope`."""
-    return Ambiguity(f"{kind} {scope}", _TEXTS[kind], offered, params)
+    """One answer holds for all ambiguities of this rule, or for those with the same `scope`."""
+    return Ambiguity(f"{rule} {scope}", _DOUBTS[rule], answers, params)
 
 
 class Ambiguities:
@@ -43,8 +126,8 @@ class Ambiguities:
         self._sides = (target, source)
         layers = list({x.family: x for side in self._sides for x in side.layers}.values())
         tables = [layer for layer in layers if layer.kind == "table"]
-        self._reads_text = any(not table.has("position", "relative") for table in tables)
-        has_positions = any(layer.has("position", "relative", "cross") for layer in layers)
+        self._reads_text = any(not table.has(*vocabulary.POSITIONS) for table in tables)
+        has_positions = any(layer.has(*vocabulary.POSITIONS, "cross") for layer in layers)
         self._may_rotate = self._reads_text and not has_positions
         self._channels_last = [canonical.stores_channels_last(side) for side in self._sides]
         differ = len(set(self._channels_last)) > 1
@@ -53,7 +136,7 @@ class Ambiguities:
         self._key_width = min(keys, default=0)
 
     def is_particular(self, layer: Layer) -> bool:
-        """Whether the layer's repeats need not get the same question."""
+        """Whether its ambiguity depends on its position, and so may differ from its repeats'."""
         return layer in self._flattened
 
     def about(self, pairs: Sequence[Pair]) -> Ambiguity | None:
@@ -64,15 +147,17 @@ class Ambiguities:
             return self._gates(target if target.has("hh") else target.twin)
         if target in self._flattened and source in self._flattened:
             channels = self._flattened[target if self._sides[0].in_run_order else source]
-            offered = answers.flatten_orders(channels, self._channels_last[1])
+            way = layouts.flatten_order(channels, to_channels_first=self._channels_last[1])
+            offered = {"inputs reordered": Answer(way, on_inputs=True)} | _UNCHANGED
             return _ask("flatten", offered, params=_KERNEL)
         if is_bare_square(pairs[0]):
-            return _ask("bare", answers.EITHER_WAY_ROUND, target.family, _KERNEL)
+            transposed = Permutation("transposed", lambda *_: TRANSPOSE)
+            return _ask("bare", _unchanged_or([transposed]), target.family, _KERNEL)
         is_cut = pairs[0].target.rows is not None or pairs[0].source.rows is not None
         if target.templates[-2:] == source.templates[-2:] and not is_cut:
             return None
         pieces = [layer for pair in pairs for layer in (pair.target, pair.source)]
-        attends = any(x.has("is_q", "is_k", "is_v", "is_qkv", "kv") for x in pieces)
+        attends = any(x.has(*vocabulary.MAKES_QKV) for x in pieces)
         ask = self._about_attention if attends else self._about_others
         return next(ask(pieces, target, source, is_cut), None)
 
@@ -82,70 +167,75 @@ class Ambiguities:
         outputs, key_width = target.whole[0], self._key_width
         fused = [x.origin for x in pieces if x.rows or x.has("is_qkv", "kv")]
         is_renamed = is_cut or target.own_name != source.own_name
-        rotates = self._may_rotate and any(x.has("is_q", "is_k", "is_qkv") for x in pieces)
+        rotates = self._may_rotate and any(x.has(*vocabulary.MAKES_QK) for x in pieces)
         if is_renamed and not all(map(self._is_blockwise, fused)):
-            offered = answers.interleaved(key_width) if is_cut else answers.regrouped(outputs)
-            asked = _ask("fused", offered)
-            yield replace(asked, text=f"{asked.text} {_TEXTS['rotary']}") if rotates else asked
+            per_head = layouts.PER_HEAD.permutations(outputs, None)
+            asked = _ask("fused", interleaved(key_width) if is_cut else _unchanged_or(per_head))
+            both = Doubt("layout", f"{asked.doubt.text} {_DOUBTS['rotary'].text}")
+            yield replace(asked, doubt=both) if rotates else asked
         if rotates:
             is_alone = len(pieces) == 2 and not target.has("is_qkv")
-            yield _ask(
-                "rotary", answers.rotations(outputs, key_width) if is_alone else answers.UNCHANGED
-            )
+            ways = layouts.ROTARY.permutations(outputs, None) if is_alone else ()
+            yield _ask("rotary", _unchanged_or(way for way in ways if key_width % way.size == 0))
 
     def _about_others(
         self, pieces: list[Layer], target: Layer, source: Layer, is_cut: bool
     ) -> Iterator[Ambiguity]:
         outputs, inputs = target.shape[:2]
+        halves = _unchanged_or(layouts.SWAPPED_PARTS.permutations(2, None))
         is_chunked = target.kind == "dense" and outputs > inputs and outputs % inputs == 0
         if is_chunked and any(x.has("modulation") for x in pieces):
-            yield _ask("modulation", answers.HALVES, target.family)
+            yield _ask("modulation", halves, target.family)
         gated = [x.origin for x in pieces if x.has("gateup") or _is_gated_piece(x)]
         if gated and not all(x.has("gateup") for x in (gated if is_cut else (target, source))):
-            yield _ask("gated", answers.HALVES)
+            yield _ask("gated", halves)
         if (
             is_cut
             and target.has("ih", "hh")
-            and any(s.framework in vocabulary.GATES for s in self._sides)
+            and any(s.framework in layouts.FRAMEWORK_GATES for s in self._sides)
         ):
             yield _ask("gates")
-        if source.has("orig", "direction") != target.has("orig", "direction"):
+        if source.has(*vocabulary.RAW_WEIGHT) != target.has(*vocabulary.RAW_WEIGHT):
             yield _ask("raw", params=_KERNEL)
         frameworks = {side.framework for side in self._sides}
-        factor = outputs // inputs if outputs in (4 * inputs, 9 * inputs) else 0
-        upsamples = target.kind == "conv" and any(x.has("upsample", "upscale") for x in pieces)
-        if factor and upsamples and len(frameworks) > 1:
-            yield _ask("shuffle", answers.pixel_orders(factor))
-        from_or_to_flax = sum(side.framework == "flax" for side in self._sides) == 1
-        if from_or_to_flax and target.kind == "conv" and any(x.has("deconv") for x in pieces):
+        pixels = next((n for n in vocabulary.SHUFFLED_PIXELS if outputs == n * inputs), 0)
+        upsamples = any(x.has(*vocabulary.BEFORE_PIXEL_SHUFFLE) for x in pieces)
+        if target.kind == "conv" and pixels and upsamples and len(frameworks) > 1:
+            yield _ask("shuffle", _unchanged_or(layouts.pixel_orders(pixels)))
+        one_flips = sum(side.framework in vocabulary.FLIPS_DECONV for side in self._sides) == 1
+        if one_flips and target.kind == "conv" and any(x.has("deconv") for x in pieces):
             yield _ask("deconv", params=_KERNEL)
 
     def _is_blockwise(self, fused: Layer) -> bool:
         if fused.own_name in vocabulary.BLOCKWISE_QKV:
             return True
-        return not self._reads_text and fused.kind == "dense" and fused.own_name in ("qkv", "kv")
+        is_vision = not self._reads_text and fused.kind == "dense"
+        return is_vision and fused.own_name in vocabulary.BLOCKWISE_QKV_IN_VISION
 
     def _gates(self, hidden: Layer) -> Ambiguity | None:
         count = hidden.shape[0] // hidden.shape[-1] if hidden.main.size else 0
-        if count not in vocabulary.USUAL_GATES:
+        if count not in layouts.GATE_ORDERS:
             return None
-        usual = vocabulary.USUAL_GATES[count]
-        want, have = (vocabulary.GATES.get(s.framework, {}).get(count, usual) for s in self._sides)
+        want, have = (layouts.gates_of(side.framework, count) for side in self._sides)
         if want == have and None not in map(canonical.usual_inputs_first, self._sides):
             return None
-        return _ask("gates", answers.gate_orders(have, want), count)
+        answers: Answers = {}
+        for order in (have, want, *layouts.GATE_ORDERS[count]):
+            way = layouts.gate_order(order, want)
+            answers |= _UNCHANGED if order == want else {way.label: Answer(way)}
+        return _ask("gates", answers, count)
 
 
 def _is_gated_piece(layer: Layer) -> bool:
-    """Cut from a fused layer, which is more than being one expert of a stack."""
+    """Whether it is the gate or the up half of a fused layer, and not just one of its experts."""
     is_half = layer.shape[0] * (layer.stacked or 1) < layer.whole[0]
     return is_half and layer.has("is_gate", "is_up")
 
 
 def _after_flatten(side: Side) -> dict[Layer, int]:
-    """Dense layers whose inputs are several pixels of a convolution's channels, with how many."""
+    """Dense layers that read a flattened feature map, with its number of channels."""
     found: dict[Layer, int] = {}
-    made = Counter(layer.shape[0] for layer in side.layers if layer.kind in ("dense", "conv"))
+    made = Counter(layer.shape[0] for layer in side.layers if layer.kind in KERNELS)
     convs = [_channels(layer) for layer in side.layers if layer.kind == "conv"]
     normed = {layer.shape[0] for layer in side.layers if layer.kind == "vector"} - set(made)
     channels = convs[-1] if convs else 0

@@ -6,15 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from ...mapping import Candidate, Entry
-from ...ops import Op, Ops
+from ...entries import Candidate, Entry
+from ...ops import TRANSPOSE, Op, Ops, resizes
 from ...ops.fitting import fits
-from ...ops.recipes import TRANSPOSE, resizes
 from .. import settings, vocabulary
 from ..assign import similarity
 from ..layer import Layer, Pair, Side
-from .ambiguities import Ambiguities
-from .answers import answered, interleaved
+from .ambiguities import Ambiguities, answered, interleaved, without_rule
 from .layer_ops import way_between
 from .unpaired import overlap
 
@@ -56,7 +54,7 @@ class CandidateFinder:
             if all(n in source for n in way.sources) and fits(
                 [source[n].shape for n in way.sources], way.ops, entry.shape
             ):
-                best.setdefault((way.sources, way.ops), way)
+                best.setdefault(way.recipe, way)
         return list(best.values())
 
     def ops_for(self, entry: Entry, sources: tuple[str, ...]) -> Ops | None:
@@ -78,25 +76,28 @@ class CandidateFinder:
 
     def _variants(self, layer: Layer, param: str, entry: Entry) -> Iterator[Candidate]:
         """The same sources in another layout, and their moving average."""
-        pairs = self._pairs.get(layer)
-        question = self._ambiguities.about(pairs) if pairs else None
-        if pairs and question and param in question.params:
-            for place, (label, answer) in enumerate(question.answers.items()):
+        pairs = self._pairs.get(layer, ())
+        ambiguity = self._ambiguities.about(pairs) if pairs else None
+        if pairs and ambiguity and param in ambiguity.params:
+            for place, (label, answer) in enumerate(ambiguity.answers.items()):
                 if way := answered(pairs, param, answer):
                     score = settings.LAYOUT - settings.LAYOUT_STEP * place
                     yield replace(way, why=f"The same source, {label}.", score=score)
-        cut = [x for pair in pairs or () for x in (pair.target, pair.source) if x.rows]
+        cut = [x for pair in pairs for x in (pair.target, pair.source) if x.rows]
         if pairs and cut and not cut[0].stacked:
             for label, answer in interleaved(min(x.shape[0] for x in cut)).items():
                 if cut[0].has(*vocabulary.QKV) and (way := answered(pairs, param, answer)):
                     yield replace(
                         way, why=f"The same source, {label}.", score=settings.UNLIKELY_LAYOUT
                     )
+        for label, answer in without_rule(layer) if pairs else ():
+            if way := answered(pairs, param, answer):
+                yield replace(way, why=f"The same source, {label}.", score=settings.ANY_LAYOUT)
         if entry.sources and len(entry.shape) == 2 and entry.shape[0] == entry.shape[1]:
             is_transposed = entry.ops[-1:] == (TRANSPOSE,)
             ops = entry.ops[:-1] if is_transposed else (*entry.ops, TRANSPOSE)
             why = f"The same source, {'not ' * is_transposed}transposed."
-            is_doubted = any(pair.layout_doubt for pair in pairs or ())
+            is_doubted = any(pair.orientation_doubt for pair in pairs)
             score = settings.DOUBTED_TRANSPOSE if is_doubted else settings.TRANSPOSE
             yield Candidate(entry.sources, ops, why, score)
         averages = self._source.averages

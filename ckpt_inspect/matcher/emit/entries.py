@@ -6,25 +6,29 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from ...checkpoint import Tensor
-from ...mapping import Candidate, Entry, Status
-from ...ops import Op, Ops
+from ...entries import Candidate, Decider, Doubt, Entry
+from ...ops import Op, Ops, Transpose
 from ...ops.fitting import fits
 from ...ops.simplify import agree
+from ...tensor import Tensor
 from ..layer import Layer, Pair, Rows, Side
-from .ambiguities import Ambiguities
-from .answers import Ambiguity, Answer, answered
+from .ambiguities import Ambiguities, Ambiguity, Answer, answered
 from .layer_ops import source_tensor
 
-ANSWERED = "As you chose"
-GUESSED = "A guess."
+
+def entry_for(
+    tensor: Tensor, way: Candidate, evidence: str, *doubts: Doubt, by: Decider = "matcher"
+) -> Entry:
+    """`sure`, or `review` if there are doubts. A doubt without text is none."""
+    entry = Entry(tensor.name, tensor.shape, tensor.dtype, way.sources, way.ops)
+    return entry.proposed(evidence, [doubt for doubt in doubts if doubt.text], by)
 
 
-def entry_for(tensor: Tensor, way: Candidate, why: str, doubt: str = "") -> Entry:
-    status: Status = "review" if doubt else "sure"
-    return Entry(
-        tensor.name, tensor.shape, tensor.dtype, way.sources, way.ops, status, doubt or why
-    )
+def with_warning(entry: Entry, doubt: Doubt) -> Entry:
+    """`review`, with this doubt in front of its former evidence or doubts."""
+    if entry.status != "review":
+        doubt = doubt._replace(text=f"{doubt.text} {entry.why}")
+    return entry.doubted(doubt, first=True)
 
 
 def _by_target(pairs: Sequence[Pair], target: Side) -> dict[Layer, list[Pair]]:
@@ -80,49 +84,51 @@ class EntryWriter:
         """Record the layout that a settled entry uses, for all layers with the same ambiguity."""
         tensors = pairs[0].target.tensors
         known = [(param, settled[t.name]) for param, t in tensors.items() if t.name in settled]
-        question = self.ambiguities.about(pairs) if known else None
+        ambiguity = self.ambiguities.about(pairs) if known else None
         for param, entry in known:
-            if question is None or question.topic in self._chosen or param not in question.params:
+            if (
+                ambiguity is None
+                or ambiguity.topic in self._chosen
+                or param not in ambiguity.params
+            ):
                 continue
             shapes = tuple(self._source.checkpoint[name].shape for name in entry.sources)
-            for label, answer in question.answers.items():
+            for label, answer in ambiguity.answers.items():
                 way = answered(pairs, param, answer)
                 if way and way.sources == entry.sources and agree(shapes, way.ops, entry.ops):
-                    self._chosen[question.topic] = label
+                    self._chosen[ambiguity.topic] = label
                     break
 
     def _entries(self, pairs: Sequence[Pair]) -> Iterator[Entry]:
         layer = pairs[0].target.origin
-        question, ops_by_param = self._ways(pairs)
+        ambiguity, ops_by_param = self._ways(pairs)
         guessed = next((x.doubt for p in pairs for x in (p.target, p.source) if x.doubt), "")
         which = next((pair.doubt for pair in pairs if pair.doubt), "")
+        pairing = Doubt("pairing", which or guessed)
         for param, tensor in layer.tensors.items():
             if special := _recurrent_bias(pairs[0], param):
+                gates = _gate_ops(ambiguity, self._chosen, tensor) if special.sources else ()
+                way = Candidate(special.sources, special.ops + gates)
                 why = "One side has one bias where the other adds two."
-                asked = question.text if question else ""
-                gates = tuple(
-                    op for op in _gate_ops(question, self._chosen, tensor) if special.sources
-                )
                 yield entry_for(
-                    tensor, Candidate(special.sources, special.ops + gates), why, which or asked
+                    tensor, way, why, pairing, *([ambiguity.doubt] if ambiguity else [])
                 )
                 continue
             ops = ops_by_param[param]
             if ops is None:
                 continue
             sources = tuple(t.name for pair in pairs if (t := source_tensor(pair, param)))
-            why, doubt = pairs[0].why + _layout_note(pairs, ops), ""
-            if question and param in question.params:
-                label = self._chosen.get(question.topic)
-                if label in question.answers:
-                    why = f"{ANSWERED} for a layer like it: {label}."
+            why = pairs[0].why + _layout_note(pairs, ops)
+            by: Decider = "matcher"
+            turned = (pair.orientation_doubt for pair in pairs if param == "weight")
+            doubt = Doubt("orientation", next(filter(None, turned), ""))
+            if ambiguity and param in ambiguity.params:
+                label = self._chosen.get(ambiguity.topic)
+                if label in ambiguity.answers:
+                    why, by = f"As you chose for a layer like it: {label}.", "answer"
                 else:
-                    doubt = question.text
-            if param == "weight":
-                doubt = doubt or next((p.layout_doubt for p in pairs if p.layout_doubt), "")
-            if which or guessed:
-                doubt = f"{GUESSED} {which or guessed} {doubt}".strip()
-            yield entry_for(tensor, Candidate(sources, ops), why, doubt)
+                    doubt = ambiguity.doubt
+            yield entry_for(tensor, Candidate(sources, ops), why, pairing, doubt, by=by)
 
     def _ways(self, pairs: Sequence[Pair]) -> tuple[Ambiguity | None, dict[str, Ops | None]]:
         """The layer's ambiguity, and the ops for each parameter. Cached for its repeats."""
@@ -132,27 +138,27 @@ class EntryWriter:
             for x in (p.target, p.source)
         )
         if key not in self._written or self.ambiguities.is_particular(pairs[0].target):
-            question = self.ambiguities.about(pairs)
+            ambiguity = self.ambiguities.about(pairs)
             ways = {}
             for param in pairs[0].target.tensors:
                 answer = Answer()
-                if question and param in question.params:
-                    answer = _answer(question, self._chosen)
+                if ambiguity and param in ambiguity.params:
+                    answer = _answer(ambiguity, self._chosen)
                 way = answered(pairs, param, answer)
                 ways[param] = way.ops if way else None
-            self._written[key] = question, ways
+            self._written[key] = ambiguity, ways
         return self._written[key]
 
 
-def _answer(question: Ambiguity, chosen: Mapping[str, str]) -> Answer:
-    return question.answers.get(
-        chosen.get(question.topic, ""), next(iter(question.answers.values()))
+def _answer(ambiguity: Ambiguity, chosen: Mapping[str, str]) -> Answer:
+    return ambiguity.answers.get(
+        chosen.get(ambiguity.topic, ""), next(iter(ambiguity.answers.values()))
     )
 
 
-def _gate_ops(question: Ambiguity | None, chosen: Mapping[str, str], tensor: Tensor) -> Ops:
-    make = _answer(question, chosen).make if question else None
-    return (make(len(tensor.shape), len(tensor.shape) - 1),) if make else ()
+def _gate_ops(ambiguity: Ambiguity | None, chosen: Mapping[str, str], tensor: Tensor) -> Ops:
+    way = _answer(ambiguity, chosen).permutation if ambiguity else None
+    return (way.op(tensor.shape, -1),) if way else ()
 
 
 def _recurrent_bias(pair: Pair, param: str) -> Candidate | None:
@@ -185,6 +191,6 @@ def _layout_note(pairs: Sequence[Pair], ops: Ops) -> str:
         return f" The target holds {len(pairs)} layers in one."
     if pairs[0].source.rows:
         return " The source holds several layers in one."
-    if any(op.name == "transpose" for op in ops):
+    if any(isinstance(op, Transpose) for op in ops):
         return " The two sides store it in different layouts."
     return ""

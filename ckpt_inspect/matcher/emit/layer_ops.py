@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...checkpoint import Tensor
 from ...dtypes import Shape
-from ...mapping import Candidate
-from ...ops import Op, Ops, result_shape
+from ...entries import Candidate
+from ...ops import TRANSPOSE, Op, Ops, Reshape, result_shape
 from ...ops.chain import inverse
 from ...ops.fitting import fits, plain_fits
-from ...ops.recipes import TRANSPOSE
 from ...ops.simplify import simplified
+from ...tensor import Tensor
 from ..layer import KERNELS, Layer, Pair
 
 
@@ -130,10 +129,7 @@ def _joined(
     shortened = [simplified(shape, ops) for shape, ops in zip(shapes, leading, strict=True)]
     if len(set(shortened)) > 1:  # parts of unequal size differ in their first axis alone
         shortened = [
-            tuple(
-                Op("reshape", shape=(-1, *op["shape"][1:])) if op.name == "reshape" else op
-                for op in ops
-            )
+            tuple(op.open_along(0) if isinstance(op, Reshape) else op for op in ops)
             for ops in shortened
         ]
     if len(set(shortened)) > 1:

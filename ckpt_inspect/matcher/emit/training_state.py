@@ -6,15 +6,14 @@ import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
-from ...checkpoint import Tensor
-from ...mapping import Entry, Status
+from ...entries import Doubt, Entry
 from ...naming.families import natural_key, split_leaf
 from ...naming.parts import Part
-from ...ops import KINDS, Op
+from ...ops import Cast, Op
 from ...ops.fitting import squeezed
+from ...tensor import Tensor
 from ..layer import Side
 
-OWN_VALUE = "keeps its own value."
 REASONS = {
     "ema": "a moving average of the weights",
     "optimizer": "optimizer state",
@@ -46,8 +45,7 @@ def choose_raw_or_average(
         if wants_average:
             entries[name] = replace(entry, sources=tuple(averages.get(s, s) for s in entry.sources))
         else:
-            earlier = f"{entry.why} " if entry.status == "review" else ""
-            entries[name] = replace(entry, status="review", why=earlier + _ASK_FOR_COPY)
+            entries[name] = entry.doubted(Doubt("average", _ASK_FOR_COPY))
 
 
 def state_entries(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator[Entry]:
@@ -71,9 +69,9 @@ def state_entries(target: Side, source: Side, entries: Mapping[str, Entry]) -> I
             twin = alike.get(tensor.name) if part.kind != "counter" or not module else None
             if neighbour:
                 twin = source.checkpoint.get(split_leaf(neighbour.sources[0])[0] + leaf, twin)
-            found = _copied(tensor, part, twin, _inherited(neighbour))
-        why = f"It is {REASONS[part.kind]}, and {OWN_VALUE}"
-        yield found or Entry(tensor.name, tensor.shape, tensor.dtype, status="keep", why=why)
+            found = _copied(tensor, part, twin, neighbour)
+        why = f"It is {REASONS[part.kind]}, and keeps its own value."
+        yield found or Entry(tensor.name, tensor.shape, tensor.dtype).kept("rule", why)
 
 
 def _has_slots(side: Side) -> bool:
@@ -86,26 +84,25 @@ def _after_owner(tensor: Tensor, part: Part, owner: Entry, slots: dict[Part, str
     entry = replace(owner, target=tensor.name, dtype=tensor.dtype)
     names = tuple(slots.get(part._replace(owner=name), "") for name in owner.sources)
     if all(names):
-        return replace(
-            entry, sources=names, status=_inherited(owner), why=f"It follows {part.owner}."
-        )
+        return _as_sure_as(owner, replace(entry, sources=names), f"It follows {part.owner}.")
     why = "The source has no moving average, so it starts from the weights."
-    return replace(entry, status="review", why=why) if part.kind == "ema" else None
+    return entry.proposed("", [Doubt("average", why)]) if part.kind == "ema" else None
 
 
-def _copied(tensor: Tensor, part: Part, twin: Tensor | None, status: Status) -> Entry | None:
+def _copied(tensor: Tensor, part: Part, twin: Tensor | None, weight: Entry | None) -> Entry | None:
     if twin is None or squeezed(twin.shape) != squeezed(tensor.shape):
         return None
     ops = () if twin.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
     why = f"It is {REASONS[part.kind]}, and both sides have it."
-    return Entry(tensor.name, tensor.shape, tensor.dtype, (twin.name,), ops, status, why)
+    entry = Entry(tensor.name, tensor.shape, tensor.dtype, (twin.name,), ops)
+    return _as_sure_as(weight, entry, why) if weight else entry.proposed(why)
 
 
-def _inherited(owner: Entry | None) -> Status:
-    if owner is None:
-        return "sure"
-    changes_values = any(KINDS[op.name].changes_values and op.name != "cast" for op in owner.ops)
-    return "review" if owner.status == "review" or changes_values else "sure"
+def _as_sure_as(weight: Entry, entry: Entry, why: str) -> Entry:
+    """State is in doubt if its weight is, or if the weight's ops change values."""
+    changes_values = any(op.changes_values and not isinstance(op, Cast) for op in weight.ops)
+    in_doubt = weight.status == "review" or changes_values
+    return entry.proposed(why, [Doubt("source", why)] if in_doubt else [])
 
 
 def _alike(rest: list[Tensor], source: Side) -> dict[str, Tensor]:

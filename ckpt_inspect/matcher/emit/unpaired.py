@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ...checkpoint import Tensor
 from ...dtypes import Shape
-from ...mapping import Candidate, Entry
+from ...entries import Candidate, Doubt, Entry
 from ...ops import Op
 from ...ops.fitting import plain_fits, squeezed
+from ...tensor import Tensor
 from .. import settings, vocabulary
 from ..layer import KERNELS, Layer, Pair, Side
 from .entries import entry_for
 from .layer_ops import from_canonical
-
-NEW_HEAD = "A new head"
 
 
 def overlap(one: Layer, other: Layer) -> float:
@@ -94,7 +92,7 @@ class UnpairedTargets:
             or any(x.shape_class == layer.shape_class for x in self._spare)
         ):
             doubt = f"It may be tied to {table.name}, but another source fits too."
-        return entry_for(tensor, Candidate((table.name,), ways[0]), why, doubt)
+        return entry_for(tensor, Candidate((table.name,), ways[0]), why, Doubt("source", doubt))
 
     def _with_bias_of(self, shape: Shape) -> list[Layer]:
         return [
@@ -122,7 +120,8 @@ class UnpairedTargets:
         _, bias = self._loose.pop(index)
         ops = () if bias.shape == tensor.shape else (Op("reshape", shape=tensor.shape),)
         why = "The bias has this name and size, and stands apart from its kernel."
-        return entry_for(tensor, Candidate((bias.name,), ops), why, "" if alike == 1 else why)
+        doubt = Doubt("source", "" if alike == 1 else why)
+        return entry_for(tensor, Candidate((bias.name,), ops), why, doubt)
 
     def _same_elements(self, layer: Layer, tensor: Tensor) -> Entry | None:
         """An embedding of a similar name, with padding rows or in a shape that no layout gives."""
@@ -143,12 +142,8 @@ class UnpairedTargets:
                 way = Candidate((theirs.name,), ops if tensor is layer.main else ())
                 if tensor is list(layer.tensors.values())[-1]:
                     self._spare.remove(other)
-                return entry_for(
-                    tensor,
-                    way,
-                    "",
-                    "The names agree, but the shapes differ in a way that only the code explains.",
-                )
+                why = "The names agree, but the shapes differ in a way that only the code explains."
+                return entry_for(tensor, way, "", Doubt("layout", why))
         return None
 
     def _empty(self, layer: Layer, param: str, tensor: Tensor) -> Entry:
@@ -163,7 +158,7 @@ class UnpairedTargets:
         other = self._namesakes[layer.family]
         if other and layer.kind in KERNELS and self._is_head(layer, other):
             sizes = f"it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}"
-            return replace(entry, status="keep", why=f"{NEW_HEAD}: {sizes}.")
+            return entry.kept("rule", f"A new head: {sizes}.")
         if other and overlap(layer, other) > settings.SAME_NAME_OVERLAP:
             return replace(entry, why=f"{other.label} has its name but another size.")
         return replace(entry, why="No source layer that is left fits it.")

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ...checkpoint import Tensor
-from ...mapping import Entry
+from ...entries import Doubt, Entry
 from ...mapping import Mapping as CheckpointMapping
+from ...ops import Ops, Slice, Transpose
 from ...ops.fitting import refit
+from ...tensor import Tensor
 from ..assign.pins import Pins
 from ..assign.similarity import fit_of
+from ..emit.entries import with_warning
 from ..emit.layer_ops import way_between
-from ..emit.training_state import OWN_VALUE
-from ..emit.unpaired import NEW_HEAD
 from ..layer import Layer, Pair, Side
 
 
@@ -23,7 +23,7 @@ def settled_entries(
     """The confirmed and kept entries that apply here, adapted if this model has other sizes."""
     settled = {}
     for entry in start.entries:
-        if not _is_a_persons(entry) or entry.target not in target:
+        if not entry.is_settled or entry.target not in target:
             continue
         wanted = target[entry.target]
         if (entry.shape, entry.dtype) != (wanted.shape, wanted.dtype):
@@ -40,11 +40,6 @@ def settled_entries(
     return settled
 
 
-def _is_a_persons(entry: Entry) -> bool:
-    is_proposed = entry.why.startswith(NEW_HEAD) or entry.why.endswith(OWN_VALUE)
-    return entry.status == "confirmed" or (entry.status == "keep" and not is_proposed)
-
-
 def outdated(
     start: CheckpointMapping, settled: Mapping[str, Entry], entries: Mapping[str, Entry]
 ) -> Iterator[Entry]:
@@ -52,8 +47,8 @@ def outdated(
     for old in start.entries:
         new = entries.get(old.target)
         if old.status == "confirmed" and old.target not in settled and new and new.is_filled:
-            why = f"The entry that you confirmed does not fit these checkpoints. {new.why}"
-            yield replace(new, status="review", why=why)
+            why = "The entry that you confirmed does not fit these checkpoints."
+            yield with_warning(new, Doubt("conflict", why))
 
 
 def pins_from(entries: Iterable[Entry], target: Side, source: Side) -> Pins:
@@ -73,21 +68,20 @@ def pins_from(entries: Iterable[Entry], target: Side, source: Side) -> Pins:
             if fit_of(one, other) > 0 and not {one, other} & taken:
                 pins.given.append((one, other))
                 taken |= {one, other}
-                names = [op.name for op in entry.ops]
-                if (
-                    entry.status == "confirmed"
-                    and len(entry.shape) == 2
-                    and set(names) <= {"transpose", "slice"}
-                ):
-                    pins.transposed[one] = names.count("transpose") == 1
+                is_plain = all(isinstance(op, Transpose | Slice) for op in entry.ops)
+                if entry.status == "confirmed" and len(entry.shape) == 2 and is_plain:
+                    pins.transposed[one] = sum(isinstance(op, Transpose) for op in entry.ops) == 1
     return pins
 
 
 def _sliced_piece(entry: Entry, target: Layer, pieces: list[Layer]) -> list[Layer]:
     param = target.param_of(entry.target)
-    starts = [op.get("start") or 0 for op in entry.ops if op.name == "slice"]
     for piece in pieces:
         plain = way_between([Pair(target, piece)], param) if fit_of(target, piece) else None
-        if plain and [op["start"] for op in plain.ops if op.name == "slice"] == starts:
+        if plain and _slice_starts(plain.ops) == _slice_starts(entry.ops):
             return [piece]
     return []
+
+
+def _slice_starts(ops: Ops) -> list[int]:
+    return [op.get("start") or 0 for op in ops if isinstance(op, Slice)]

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...checkpoint import Checkpoint
+from ...entries import Candidate, Doubt, Entry
 from ...errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
-from ...mapping import Candidate, Entry
-from ...mapping import Mapping as CheckpointMapping
 from ...naming.families import split_leaf
 from ...naming.patterns import Pattern, matching
 from ...ops.fitting import plain_fits
@@ -95,13 +93,12 @@ def overruled(
         meant = [aliases[name] for name in entry.sources if aliases.get(name, "") in target]
         if meant and entry.target not in meant and entry.target not in settled:
             why = f"Your renaming gives its source to {meant[0]}, which it does not fit."
-            yield replace(entry, status="review", why=why)
+            yield entry.doubted(Doubt("conflict", why), first=True)
 
 
-def check_forms(start: Any, rename: Any, include: Any, exclude: Any, order: Any) -> None:
+def check_forms(rename: Any, include: Any, exclude: Any, order: Any) -> None:
     path = (type(None), str, os.PathLike)
     problems = {
-        "start is a Mapping or its path": not isinstance(start, (*path, CheckpointMapping)),
         "rename is a dict or the path of a CSV file": not isinstance(rename, (*path, Mapping)),
         "include and exclude are a pattern or a list of patterns": not all(
             given is None or _is_texts(given) for given in (include, exclude)
@@ -168,5 +165,7 @@ def exact_entries(
         if new in target and (ways := plain_fits([source[old].shape], target[new].shape)):
             doubt = "Your renaming names it, but more than one layout fits." if ways[1:] else ""
             way = Candidate((old,), ways[0])
-            found[new] = entry_for(target[new], way, "Your renaming names it.", doubt)
+            found[new] = entry_for(
+                target[new], way, "Your renaming names it.", Doubt("orientation", doubt)
+            )
     return found

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ...checkpoint import Tensor
-from ...mapping import Entry, Status
+from ...entries import Doubt, Entry
 from ...mapping.siblings import repeat, with_ops_of
 from ...naming.families import Family, families, family_of
-from ..emit.entries import ANSWERED, GUESSED
+from ...tensor import Tensor
 
 
 def propagate(
@@ -29,7 +28,7 @@ def propagate(
         for example, *others in by_kind.values() if unsettled else ():
             if any(other.shape == example.shape and other.ops != example.ops for other in others):
                 continue  # the confirmed entries disagree, so there is no rule
-            example = replace(example, status="sure", why=f"It follows {example.target}.")
+            example = example.proposed(f"It follows {example.target}.", by="answer")
             repeated = (
                 repeat(example, siblings, source, source_families) if len(by_kind) == 1 else ()
             )
@@ -45,14 +44,14 @@ def _learned(
 ) -> Iterator[Entry]:
     for sibling in siblings:
         if not sibling.is_filled or _source_kinds(sibling) != _source_kinds(example):
-            if sibling.target in moved:  # overruling a sure entry deserves a look
-                status: Status = "review" if sibling.status == "sure" else "sure"
-                yield replace(moved[sibling.target], status=status)
-        elif not sibling.why.startswith(ANSWERED):
+            if entry := moved.get(sibling.target):
+                overrules = sibling.status == "sure"
+                yield entry.doubted(Doubt("conflict", entry.why)) if overrules else entry
+        elif sibling.decided_by != "answer" or sibling.doubts:
             for learned in with_ops_of(example, sibling, source):
-                if sibling.why.startswith(GUESSED):  # which layer it is stays in doubt
+                if "pairing" in sibling.doubts:  # the ops do not show which layer it is
                     yield replace(sibling, ops=learned.ops)
-                elif (sibling.status, sibling.ops) != ("sure", learned.ops):
+                elif sibling.decision != learned.decision:
                     yield learned
 
 

@@ -41,7 +41,7 @@ def settle_orientations(
         if all(doubts) and is_twin and flips <= {False} and target.framework == source.framework:
             orient(pair.target, has_inputs_first(pair.source))
         elif any(doubts):
-            pair.layout_doubt = doubts[0] or doubts[1]
+            pair.orientation_doubt = doubts[0] or doubts[1]
 
 
 def _is_square(layer: Layer) -> bool:

@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 
-from ...checkpoint import Tensor
 from ...naming.families import natural_key
 from ...ops.fitting import squeezed
+from ...tensor import Tensor
 from .. import settings, vocabulary, words
 from ..layer import Layer
 from ..words import Path

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ...checkpoint import Tensor
 from ...ops.fitting import squeezed
+from ...tensor import Tensor
 from .. import settings, vocabulary
 from ..layer import Layer
 

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from ...checkpoint import Tensor
 from ...dtypes import Array, is_float, numpy_dtype
+from ...tensor import Tensor
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _CHUNK = 1 << 20

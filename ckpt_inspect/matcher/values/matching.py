@@ -9,13 +9,15 @@ from functools import cache
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, Tensor
-from ...dtypes import Array, numpy_dtype
+from ...checkpoint import Checkpoint
+from ...dtypes import Array, Shape, numpy_dtype
+from ...entries import Candidate, Doubt, Entry
 from ...errors import CheckpointError
-from ...mapping import Candidate, Entry
-from ...ops import Op, Ops, describe, evaluate, is_join, recipes, result_shape
+from ...ops import TRANSPOSE, Op, Ops, describe, evaluate, is_join, layouts, result_shape
 from ...ops.fitting import fits, plain_fits
+from ...tensor import Tensor
 from .. import settings
+from ..emit.entries import with_warning
 from .fingerprints import Fingerprints, is_comparable, rounded
 
 _FINEST = "float32"
@@ -75,11 +77,11 @@ def _by_size(checkpoint: Checkpoint) -> dict[int, list[Tensor]]:
 
 def _shown(entry: Entry, way: Candidate) -> Entry:
     shown = replace(entry, sources=way.sources, ops=way.ops)
-    if entry.status != "sure" or shown == entry:
-        return replace(shown, status="sure", why="The target holds exactly these values.")
+    if entry.status != "sure" or way.recipe == entry.recipe:
+        return shown.proposed("The target holds exactly these values.", by="values")
     named = ", ".join(filter(None, (*entry.sources, describe(entry.ops) or "as it is")))
     why = f"The values contradict the names, which say {named}. The earlier port may be wrong."
-    return replace(shown, status="review", why=why)
+    return shown.proposed("", [Doubt("values", why)], by="values")
 
 
 class ValueMatcher:
@@ -110,8 +112,8 @@ class ValueMatcher:
                 missed.append(entry)
         # Where most values differ, the target was trained further, and a difference means nothing.
         for entry in missed if found > settings.SAME_VALUES_SHARE * (found + len(missed)) else ():
-            why = f"The names lead here, but the target holds other values. {entry.why}"
-            yield replace(entry, status="review", why=why)
+            why = "The names lead here, but the target holds other values."
+            yield with_warning(entry, Doubt("values", why))
 
     def _gives(self, way: Candidate, wanted: Array) -> bool:
         tensors = [self._source[name] for name in way.sources]
@@ -136,13 +138,10 @@ class ValueMatcher:
         have = result_shape([self._source[name].shape for name in names], ops)
         turns = plain_fits([have], tensor.shape) or [(Op("reshape", shape=tensor.shape),)]
         if len(have) > len(tensor.shape) == 2:  # heads, or pixels, merged into one axis
-            turns.append((Op("reshape", shape=tensor.shape[::-1]), recipes.TRANSPOSE))
+            turns.append((Op("reshape", shape=tensor.shape[::-1]), TRANSPOSE))
         yield from (Candidate(names, ops + turn) for turn in turns)
-        rank = len(tensor.shape)
-        for turn in turns[:2] if rank in (1, 2) else ():
-            for axis in range(rank):
-                for op in _permutations(rank, axis, tensor.shape[axis]):
-                    yield Candidate(names, (*ops, *turn, op))
+        for turn in turns[: settings.PERMUTED_TURNS]:
+            yield from (Candidate(names, (*ops, *turn, op)) for op in _permutations(tensor.shape))
 
     def _slices(self, tensor: Tensor, wanted: int) -> Iterator[Candidate]:
         for other in (
@@ -195,10 +194,9 @@ class ValueMatcher:
         return parts
 
 
-def _permutations(rank: int, axis: int, length: int) -> Iterator[Op]:
-    for way in (True, False):
-        for heads in recipes.head_counts(length):
-            yield recipes.rotary(rank, axis, heads, to_halves=way)
-        for heads in recipes.head_counts(length, 3):
-            yield recipes.per_head(rank, axis, heads, to_blocks=way)
-    yield from (recipes.reorder(axis, order) for order in ((1, 0), (1, 0, 2), (0, 2, 1, 3)))
+def _permutations(shape: Shape) -> Iterator[Op]:
+    """Every layout of the catalogue, on every axis that it fits."""
+    for axis, length in enumerate(shape):
+        for layout in layouts.LAYOUTS:
+            if len(shape) <= 2 or layout.in_kernels:
+                yield from (way.op(shape, axis) for way in layout.permutations(length, None))
