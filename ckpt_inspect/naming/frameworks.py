@@ -21,7 +21,7 @@ _LAYOUT_SIGNS = (("mindspore", ({"weight", "gamma"},)),)
 def guess_framework(names: Iterable[str], *, for_layouts: bool = False) -> str | None:
     """With `for_layouts`, a framework that only stores its kernels in the same way will do."""
     last = Counter(name.removesuffix(":0").replace("/", ".").rpartition(".")[2] for name in names)
-    if last["kernel"] <= last["weight"]:  # then it is a buffer, such as a fixed blur filter
+    if for_layouts and last["kernel"] <= last["weight"]:  # the majority has the other layout
         del last["kernel"]
     for framework, signs in _SIGNS + (_LAYOUT_SIGNS if for_layouts else ()):
         if any(sign <= last.keys() for sign in signs):

@@ -105,6 +105,11 @@ def test_very_many_repeats_that_cannot_be_lined_up_are_not_sure(monkeypatch):
     assert propose(source, target).counts()["review"] == len(target)
 
 
+def test_equal_names_in_two_files_of_unknown_framework_have_one_orientation():
+    (entry,) = propose({"fc.weight": (8, 8)}, {"fc.weight": (8, 8)}, ("unknown",) * 2).entries
+    assert (entry.ops, entry.status) == ((), "sure")
+
+
 def test_choosing_a_source_brings_its_layout():
     source = {"a/kernel": (8, 8), "b/kernel": (8, 8)}
     mapping = ci.propose(listing(source, "tensorflow"), listing(prefixed("a.", {"weight": (8, 8)})))

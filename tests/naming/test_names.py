@@ -64,7 +64,7 @@ def test_a_pattern_shifts_its_index():
         ("linear_0.w_0", "paddle", "paddle"),
         ("conv.weight bn.moving_variance", "mindspore", "mindspore"),
         ("fc.weight norm.gamma", None, "mindspore"),
-        ("conv.weight fc.weight blur.kernel", None, None),
+        ("conv.weight fc.weight head.kernel", "tensorflow", None),
     ],
 )
 def test_the_names_show_the_framework(names, framework, layouts):
