@@ -9,7 +9,7 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect import exports
-from ckpt_inspect.ops import KINDS
+from ckpt_inspect.exports.schema import schema_text
 from tests.builders import TRANSPOSE, entry
 from tests.exports import every_op
 
@@ -34,14 +34,7 @@ def test_the_suffix_of_another_format_is_refused(tmp_path):
 
 def test_the_schema_knows_every_op_and_argument():
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
-    known = {
-        choice["properties"]["op"]["const"]: (set(choice["required"]), set(choice["properties"]))
-        for choice in SCHEMA["$defs"]["op"]["oneOf"]
-    }
-    assert known == {
-        name: ({"op", *kind.required}, {"op", *kind.required, *kind.optional})
-        for name, kind in KINDS.items()
-    }
+    assert json.loads(schema_text()) == SCHEMA, "run python -m ckpt_inspect.exports.schema"
     jsonschema.validate(json.loads(every_op.mapping().dumps()), SCHEMA)
 
 
