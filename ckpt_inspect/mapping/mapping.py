@@ -10,12 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .. import exports, opening
+from .. import exports
 from ..checkpoint import Checkpoint
 from ..entries import Candidate, Contents, Entry
 from ..errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
 from ..naming.families import Family, families, family_of
 from ..naming.patterns import Pattern, matching
+from ..opening import open_argument
 from ..ops import OpError, Ops, OpsLike, describe, parse_ops
 from ..ops.fitting import fits, plain_fits
 from ..render.mapping_view import mapping_html
@@ -94,7 +95,7 @@ class Mapping(Contents):
 
     def problems(self, source: Any) -> list[str]:
         """Every entry that cannot be made from this source, and why."""
-        source = opening.open(source)
+        source = open_argument("source", source)
         found: list[str] = []
         for entry in self._entries.values():
             if problem := entry.problem(source, suggest=len(found) < PROBLEMS_SHOWN):
@@ -104,7 +105,7 @@ class Mapping(Contents):
 
     def check(self, source: Any) -> None:
         """Raise a MappingError that lists all problems, if there is one."""
-        source = opening.open(source)
+        source = open_argument("source", source)
         problems = self.problems(source)
         if not problems:
             return
@@ -124,7 +125,7 @@ class Mapping(Contents):
 
     def with_source(self, source: Any) -> Mapping:
         """The same entries, knowing every tensor of the source, so that edits are checked."""
-        source = opening.open(source)
+        source = open_argument("source", source)
         return Mapping(
             self.entries,
             source_tensors=source,
