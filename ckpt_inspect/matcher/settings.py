@@ -113,6 +113,7 @@ LAYOUT = 0.9  # the first layout of an ambiguity
 LAYOUT_STEP = 0.01  # less for each later one
 NEUTRAL_FILL = 0.85
 SWAPPED_PARTS = 0.6
+MOST_SWAPPED_PARTS = 3  # more parts are experts or groups, which keep their order
 TRANSPOSE = 0.5  # any other square matrix
 UNLIKELY_LAYOUT = 0.45  # one that the names gave no cause to doubt
 ANY_LAYOUT = 0.01  # a layout of the catalogue that merely fits the shape

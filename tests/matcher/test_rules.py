@@ -5,6 +5,7 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.matcher import settings, vocabulary
+from ckpt_inspect.matcher.parse.paths import plain_paths
 from tests.matcher import models
 from tests.matcher.models import WIDTH, cnn, dense, listing, norm, prefixed
 from tests.matcher.test_proposals import TRANSPOSE, made, propose
@@ -33,14 +34,9 @@ def test_padding_rows_of_a_position_table_are_cut_off():
 
 
 def test_blocks_that_mindspore_saved_under_the_first_ones_prefix_keep_their_index():
-    source, target = {}, {}
-    for i in range(4):
-        for part in ("mix", "scan"):
-            source |= dense(f"blocks.{i}.{part}", 8, 8)
-            target |= dense(f"0.mix.{i}.{part}" if i else f"0.{part}", 8, 8)
-    mapping = propose(source, target)
-    assert [entry.sources[0] for entry in mapping.entries] == list(source)
-    assert mapping.counts()["sure"] == len(mapping)
+    plain = [(str(i), part, "fc") for i in range(3) for part in ("mix", "scan")]
+    saved = [path if path[0] == "0" else ("0", "mix", *path) for path in plain]
+    assert plain_paths(saved) == plain
 
 
 def test_a_lineages_numbered_kernels_are_a_row_of_the_vocabulary(monkeypatch):

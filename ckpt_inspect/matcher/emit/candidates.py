@@ -110,7 +110,7 @@ class CandidateFinder:
         if len(pairs) > 1:
             *first, one, last = pairs
             swapped = [*first, Pair(one.target, last.source), Pair(last.target, one.source)]
-            if len(pairs) <= 3 and (way := way_between(swapped, param)):
+            if len(pairs) <= settings.MOST_SWAPPED_PARTS and (way := way_between(swapped, param)):
                 why = "The last two parts the other way round."
                 yield replace(way, why=why, score=settings.SWAPPED_PARTS)
             return
