@@ -38,7 +38,7 @@ def test_a_new_layout_is_offered(new_layout):
 
 
 def test_layouts_that_have_a_rule_are_not_offered_where_it_does_not_apply():
-    shapes = dense("fc", 49, 192)
+    shapes = dense("fc", 245, 192)
     assert offers(ci.propose(listing(shapes), listing(shapes)), "fc.weight") == {}
 
 

@@ -106,6 +106,11 @@ def test_equal_names_in_two_files_of_unknown_framework_have_one_orientation():
     assert (entry.ops, entry.status) == ((), "sure")
 
 
+def test_a_bare_cls_tensor_is_the_class_token():
+    mapping = propose({"extra": (1, 1, 8), "cls": (1, 1, 8)}, {"class_token": (1, 1, 8)})
+    assert (mapping["class_token"].sources, mapping["class_token"].status) == (("cls",), "sure")
+
+
 def test_choosing_a_source_brings_its_layout():
     source = {"a/kernel": (8, 8), "b/kernel": (8, 8)}
     mapping = ci.propose(listing(source, "tensorflow"), listing(prefixed("a.", {"weight": (8, 8)})))

@@ -28,6 +28,8 @@ def assign_roles(layers: Sequence[Layer]) -> None:
     for layer in layers:
         if layer.has("decoder", "encoder") and layer.indices:
             layer.add_roles(["in_decoder" if layer.has("decoder") else "in_encoder"])
+        if layer.own_concepts == {"cls"} and len(layer.main.shape) > 2:
+            layer.add_roles(["clstoken"])
     _number_norms(layers)
 
 
