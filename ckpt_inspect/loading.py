@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -14,10 +13,10 @@ from .checkpoint import Checkpoint
 from .conversion.kernels.casting import Losses
 from .conversion.plan.recipe import mapped, recipe_of
 from .dtypes import Array
-from .errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
+from .errors import PROBLEMS_SHOWN, MappingError, nearest
 from .frameworks import target_adapter_for
-from .mapping import Entry, Mapping
-from .opening import open as open_checkpoint
+from .mapping import Entry, Mapping, MappingLike, as_mapping
+from .opening import open_argument
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +48,7 @@ class Loaded:
 def load_into(
     model: Any,
     source: Any,
-    mapping: Mapping | str | os.PathLike[str],
+    mapping: MappingLike,
     *,
     accept_review: bool = False,
     allow_unmapped: bool = False,
@@ -58,7 +57,7 @@ def load_into(
 
     Every tensor of the model needs an entry, and every entry a tensor of exactly that name.
     """
-    loader = Loader(model, open_checkpoint(source))
+    loader = Loader(model, open_argument("source", source))
     mapping = as_mapping(mapping).with_source(loader.source)
     problems = loader.problems(mapping)
     problems |= dict.fromkeys(loader.missing(mapping), "the mapping has no entry for it.")
@@ -84,17 +83,6 @@ def load_into(
     )
 
 
-def as_mapping(mapping: object) -> Mapping:
-    if isinstance(mapping, str | os.PathLike):
-        return Mapping.load(mapping)
-    if not isinstance(mapping, Mapping):
-        raise CheckpointError(
-            f"A mapping or the path of one is needed, not a {type(mapping).__name__}. "
-            "ci.propose(source, target) makes one."
-        )
-    return mapping
-
-
 class Loader:
     """Writes entries into one model, in a way that can be undone.
 
@@ -114,6 +102,10 @@ class Loader:
         """Every name of one tensor."""
         return self._names[id(self.slots[name].tensor)]
 
+    def lacks_memory(self, name: str) -> bool:
+        slot = self.slots.get(name)
+        return slot is not None and not (slot.owners and slot.has_values)
+
     def missing(self, mapping: Mapping) -> list[str]:
         return [name for name in self.slots if not any(n in mapping for n in self.tied(name))]
 
@@ -129,7 +121,7 @@ class Loader:
                 found[name] = f"the entry is {list(entry.shape)}, but the model has {list(shape)}."
             elif problem := entry.problem(self.source, suggest=suggest):
                 found[name] = problem
-            elif not (self.slots[name].owners and self.slots[name].has_values):
+            elif self.lacks_memory(name):
                 found[name] = "the model has no memory for it. Build the model on a real device."
         for names in self._names.values():
             filled = [mapping[n] for n in names if n in mapping and n not in found]
@@ -165,6 +157,6 @@ class Loader:
         return tensor.read()
 
     def _same(self, one: Entry, other: Entry) -> bool:
-        if (one.sources, one.ops) == (other.sources, other.ops):
+        if one.recipe == other.recipe:
             return True
         return bool(np.array_equal(self.values(one), self.values(other)))

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..dtypes import Array
 from ..errors import CheckpointError
 from ..storage import Computed
+from ..tensor import Tensor
 from .protocol import Adapter, Arguments, Module, TargetAdapter
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Module",
     "TargetAdapter",
     "adapter_for",
+    "adapter_named",
     "adapters",
     "is_array",
     "is_model",
@@ -43,6 +45,11 @@ def adapters() -> dict[str, type[Adapter]]:
         for found in vars(file).values()
         if isinstance(found, ABCMeta) and issubclass(found, Adapter) and "name" in vars(found)
     }
+
+
+def adapter_named(framework: str) -> type[Adapter]:
+    """For a framework without an adapter, the base class, which holds the default conventions."""
+    return adapters().get(framework, Adapter)
 
 
 def _in_use() -> Iterator[type[Adapter]]:

@@ -65,6 +65,10 @@ class Adapter(ABC):
     eval_call: ClassVar[str] = "eval()"
     gelu_layer_approximate: ClassVar[tuple[object, object]] = ("none", "tanh")  # exact, tanh
 
+    # The axis that holds the outputs in the weights of its own dense and convolution layers.
+    dense_output_axis: ClassVar[int] = 0
+    kernel_output_axis: ClassVar[int] = 0
+
     def __init__(self, model: Any) -> None:
         self.model = model
         self.label = type(model).__name__

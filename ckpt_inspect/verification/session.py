@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 
-from ..checkpoint import Checkpoint, Tensor
+from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..frameworks import Adapter, to_array
 from ..loading import Loader
 from ..mapping import Entry, Mapping
 from ..opening import open as open_checkpoint
 from ..storage import Computed
+from ..tensor import Tensor
 from .comparing.comparison import Comparison, Row
 from .comparing.reference import Reference, reference_for
 from .comparing.tolerance import error
@@ -80,7 +81,7 @@ class Session:
         If more than half are broken, it is refused.
         """
         problems = self.loader.problems(mapping)
-        if 2 * len(problems) > len(mapping) or any("no memory" in p for p in problems.values()):
+        if 2 * len(problems) > len(mapping) or any(map(self.loader.lacks_memory, problems)):
             raise self.loader.refusal(problems)
         self.notes += [f"{name}: {problem}" for name, problem in problems.items()]
         target = open_checkpoint(self.target.adapter.model)
@@ -186,9 +187,7 @@ class Session:
 
     def _apply(self, steps: list[Alternative], row: Row) -> None:
         edits = {
-            entry.target: replace(entry, why=f"Repaired by a run: {step.cause}")
-            for step in steps
-            for entry in step.entries
+            entry.target: _repaired(entry, step.cause) for step in steps for entry in step.entries
         }
         edits = {entry.target: entry for entry in self._carried(edits.values(), row.point)} | edits
         for entry in list(edits.values()):
@@ -203,12 +202,12 @@ class Session:
         carried = []
         for new in edits:
             old = self.mapping[new.target]
-            was = {entry.target: (entry.sources, entry.ops) for entry in like(old)}
+            was = {entry.target: entry.recipe for entry in like(old)}
             for entry in like(new):
                 now, calls = self.mapping[entry.target], trace.calls_using(entry.target)
                 is_later = trace.positions[Point(calls[0], "input")] > trace.positions[point]
-                if is_later and was.get(entry.target) == (now.sources, now.ops):
-                    carried.append(replace(entry, why=f"Repaired by a run, like {new.target}."))
+                if is_later and was.get(entry.target) == now.recipe:
+                    carried.append(_repaired(entry, f"like {new.target}."))
         return carried
 
     def _train_mode(self, explanation: Explanation) -> Divergence | None:
@@ -248,6 +247,11 @@ class Session:
             tensor = self.loader.slots[name].tensor
             undo.callback(self.loader.adapter.replace(tensor, (1 - values).astype(values.dtype)))
             return not _same_run(self.target.run().trace, self.run.trace)
+
+
+def _repaired(entry: Entry, cause: str) -> Entry:
+    """It stays in review until a whole run passes with it."""
+    return replace(entry.confirmed("repair", cause), status="review")
 
 
 def _same_run(one: Trace, other: Trace) -> bool:

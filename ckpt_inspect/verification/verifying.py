@@ -10,8 +10,7 @@ import numpy as np
 
 from ..errors import CheckpointError
 from ..frameworks import adapter_for, target_adapter_for
-from ..loading import as_mapping
-from ..mapping import Mapping
+from ..mapping import MappingLike, as_mapping
 from .comparing.comparison import Comparison
 from .comparing.reference import reference_for
 from .explaining.explanation import Explanation, first_fault
@@ -22,14 +21,12 @@ from .reporting.result import Result
 from .reporting.table import compared
 from .session import Session, proposal
 
-MappingLike = Mapping | str | os.PathLike[str] | None
-
 
 def verify(
     source_model: Any,
     target_model: Any,
     inputs: Any,
-    mapping: MappingLike = None,
+    mapping: MappingLike | None = None,
     *,
     kwargs: abc.Mapping[str, Any] | None = None,
     target_inputs: Any = None,
@@ -50,7 +47,7 @@ def verify(
         return Session(source, target, float(repair_seconds)).result(mapping)
 
 
-def compare_traces(source: Any, target: Any, mapping: MappingLike = None) -> Result:
+def compare_traces(source: Any, target: Any, mapping: MappingLike | None = None) -> Result:
     """Compare two recorded runs: each a Trace, the path of one, or a dict of arrays.
 
     The target must have been recorded with its weights loaded. No framework is needed.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import ckpt_inspect as ci
 from ckpt_inspect.naming.patterns import matching
-from ckpt_inspect.ops import Op, recipes
-from ckpt_inspect.ops.recipes import TRANSPOSE
-from tests.verification.ports import port
+from ckpt_inspect.ops import TRANSPOSE, Op
+from ckpt_inspect.ops.kinds.permutations import regroup
+from tests.verification.ports import blocks, port, rotary_to_pairs
 
 
 class Fault(NamedTuple):
@@ -68,7 +68,7 @@ def swapped(one, other):
 
 def _per_head(entry):
     *first, part = entry.ops
-    mixed = recipes.per_head(len(entry.shape), 0, 4, to_blocks=True)
+    mixed = regroup(len(entry.shape), 0, "heads parts d", "parts heads d", heads=4, parts=3)
     return replace(entry, ops=(*first, mixed, part))
 
 
@@ -207,13 +207,13 @@ FAULTS = [
                 "layers.1.wk",
                 "rotary",
                 without("layers.1.wk.weight", "rearrange"),
-                added("layers.1.wk.weight", recipes.rotary(2, 0, 4, to_halves=False)),
+                added("layers.1.wk.weight", rotary_to_pairs(4)),
             ),
             (
                 "values permuted",
                 "layers.2.wv",
                 "rotary",
-                added("layers.2.wv.weight", recipes.rotary(2, 0, 2, to_halves=False)),
+                added("layers.2.wv.weight", rotary_to_pairs(2)),
             ),
             ("k and v", "layers.0.wk", "swapped", swapped("*.wk.weight", "*.wv.weight")),
             ("gate and up", "layers.0.gate_up", "swapped", changed("*.gate_up.weight", _reversed)),
@@ -234,12 +234,12 @@ FAULTS = [
     *_family(
         "Recurrent",
         [
-            ("LSTM gates", "lstm", "gate order", added("lstm.*", recipes.reorder(0, (0, 2, 1, 3)))),
+            ("LSTM gates", "lstm", "gate order", added("lstm.*", blocks((0, 2, 1, 3)))),
             (
                 "gates of one direction",
                 "lstm",
                 "gate order",
-                added("lstm.*_l1_reverse", recipes.reorder(0, (1, 0, 3, 2))),
+                added("lstm.*_l1_reverse", blocks((1, 0, 3, 2))),
             ),
             ("GRU gates", "gru.from_input", "gate order", without("gru.*", "reorder")),
             (

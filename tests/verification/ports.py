@@ -7,8 +7,8 @@ import numpy as np
 
 import ckpt_inspect as ci
 from ckpt_inspect.mapping import Entry
-from ckpt_inspect.ops import Op, recipes
-from ckpt_inspect.ops.recipes import TRANSPOSE
+from ckpt_inspect.ops import TRANSPOSE, Op, part
+from ckpt_inspect.ops.kinds.permutations import regroup
 from tests.verification import mindspore_networks, torch_networks
 
 FAMILIES = ("Cnn", "Gpt", "Rotary", "Recurrent")
@@ -63,23 +63,31 @@ def mapping_by(rule, target):
     return ci.Mapping(entries)
 
 
+def rotary_to_pairs(heads):
+    return regroup(2, 0, "heads two d", "heads d two", heads=heads, two=2)
+
+
+def blocks(order):
+    return Op("reorder", axis=0, order=order)
+
+
 def _true(family, target):
     name = target
     for old, new in (LAYERS[family] | LEAVES).items():
         name = re.sub(rf"\b{old}\b", new, name)
     ops, is_matrix = [], target.endswith(".weight")
     if family == "Cnn" and target == "fc1.weight":
-        ops = [recipes.flatten_order(2, 1, 12, to_channels_first=False)]
+        ops = [regroup(2, 1, "channels pixels", "pixels channels", channels=12)]
     if family == "Gpt" and target.startswith("blocks"):
         ops = [TRANSPOSE] * is_matrix
-        if part := re.search(r"attn\.([qkv])\.", target):
-            ops.append(recipes.part(96, 0, "qkv".index(part[1]), 3))
-    if family == "Rotary" and (part := re.search(r"w([qk])\.", target)):
-        ops = [recipes.rotary(2, 0, 4 if part[1] == "q" else 2, to_halves=False)]
+        if letter := re.search(r"attn\.([qkv])\.", target):
+            ops.append(part(96, 0, "qkv".index(letter[1]), 3))
+    if family == "Rotary" and (letter := re.search(r"w([qk])\.", target)):
+        ops = [rotary_to_pairs(4 if letter[1] == "q" else 2)]
     if "gate_up" in target:
         return [name.replace("gate_up", f"{x}_proj") for x in ("gate", "up")], [
             Op("concat", axis=0)
         ]
     if target.startswith("gru"):
-        ops = [recipes.reorder(0, (1, 0, 2))]
+        ops = [blocks((1, 0, 2))]
     return [name], ops

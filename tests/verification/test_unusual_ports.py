@@ -10,8 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import ckpt_inspect as ci
-from ckpt_inspect.ops import Op
-from ckpt_inspect.ops.recipes import TRANSPOSE
+from ckpt_inspect.ops import TRANSPOSE, Op
 from tests.verification import torch_networks
 from tests.verification.faults import added, changed, swapped, unloaded
 from tests.verification.ports import identity, mapping_by

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 import ckpt_inspect as ci
-from ckpt_inspect.ops import Op
-from ckpt_inspect.ops.recipes import TRANSPOSE
+from ckpt_inspect.ops import TRANSPOSE, Op
 from tests.verification.faults import added, changed, swapped
 from tests.verification.test_unusual_ports import TOKENS, Net, check, dense
 

@@ -14,13 +14,14 @@ from operator import le
 
 from ...dtypes import Array, is_float
 from ...mapping import Entry
-from ...ops import KINDS
+from ...ops import Op, Transpose
+from ...ops.kinds.resizing import Resize
 from ..recording.calls import Call, Point
 from ..recording.trace import Trace
 from .alignment import MOVED, SHUFFLED, Alignment
 from .output_checks import is_near_tie, small_channel_error
 from .output_pairs import paired_outputs
-from .reference import PERMUTING, Entries, Match, Reference, containers_of, layers_of
+from .reference import Entries, Match, Reference, containers_of, layers_of
 from .tolerance import is_integer, l1_norm
 
 NOISE_MARGIN = 3  # how far above the measured effect of rounding an error may be
@@ -85,8 +86,7 @@ class Comparison:
         """A layer's input or output against its partners'. None if it has no counterpart."""
         call, side = point
         partners = self.partners(call, within, edits)
-        ops = {op.name for entry in self.entries_of(call, edits) for op in entry.ops}
-        by_channel = bool(ops.intersection(PERMUTING))
+        by_channel = any(_moves_channels(op) for e in self.entries_of(call, edits) for op in e.ops)
         match = self.reference.match(value, partners, side, within, by_channel=by_channel)
         if match and match.error <= within:
             return match
@@ -272,7 +272,7 @@ class Comparison:
             and row.error < math.inf
             and taken == set(self.reference.held.get(partner.path, ()))
             and all(entry.sources for entry in entries)
-            and not any(KINDS[op.name].changes_values for entry in entries for op in entry.ops)
+            and not any(op.changes_values for entry in entries for op in entry.ops)
             and all(
                 trace.modules[c.path].standard
                 and not c.children
@@ -284,6 +284,11 @@ class Comparison:
     def input_row(self, row: Row) -> Row | None:
         """For the row of a layer's output, the row of its input."""
         return self._input_rows.get(row.point.call) if row.point.side == "output" else None
+
+
+def _moves_channels(op: Op) -> bool:
+    """Whether a layer filled by this op can have its partner's channels in other places."""
+    return isinstance(op, Resize) or not (op.changes_values or isinstance(op, Transpose))
 
 
 def _is_padded(value: Array, expected: Array, within: float) -> bool:

@@ -13,13 +13,13 @@ import numpy as np
 from ...dtypes import Array, is_float
 from ...errors import CheckpointError
 from ...mapping import Entry, Mapping
+from ...ops import Cast
 from ..recording.calls import Call, Point, Side
 from ..recording.trace import Trace
 from .alignment import Alignment, align, align_channels
 from .tolerance import GROSS, Precision, as_floats, error, is_integer, l1_norm, precision_of
 
 Entries = abc.Mapping[str, Entry]
-PERMUTING = ("slice", "concat", "stack", "rearrange", "reorder", "reshape", "flip", "resize")
 
 
 class Match(NamedTuple):
@@ -176,7 +176,7 @@ def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Refe
     dtypes = chain(
         (a.dtype.name for t in (source, target) for c in t.calls for a in c.outputs.values()),
         (w.dtype for w in target.weights.values() if len(w.shape) > 1),
-        (op["dtype"] for entry in entries for op in entry.ops if op.name == "cast"),
+        (op["dtype"] for entry in entries for op in entry.ops if isinstance(op, Cast)),
     )
     tensors = dict.fromkeys(chain(source.weights, *(entry.sources for entry in entries)))
     return Reference(source, tensors, precision_of(dtypes))

@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 
 from ...dtypes import Array, is_float
-from ...frameworks import Adapter, adapters
+from ...frameworks import Adapter, adapter_named
 from ..comparing.alignment import SHUFFLED
 from ..comparing.comparison import Comparison, Row
 from ..comparing.tolerance import GROSS, error, is_integer, unmasked
@@ -103,7 +103,8 @@ class Explanation:
         applier = next(iter(self.gap.diverging(self.within)), None)
         where, advice = f"in {applier.path}" if applier else self.where, "use the source's"
         if {have, want} == {signatures.EXACT_GELU, signatures.TANH_GELU}:
-            values = (_adapter_of(self.ours) if applier else Adapter).gelu_layer_approximate
+            adapter = adapter_named(self.ours.framework) if applier else Adapter
+            values = adapter.gelu_layer_approximate
             advice = f"pass approximate={values[want == signatures.TANH_GELU]!r}"
         have = "missing" if have == signatures.NO_ACTIVATION else have
         cause = f"The activation {where} is {have} where the source has {want}; {advice}."
@@ -275,10 +276,6 @@ def first_fault(comparison: Comparison) -> tuple[Row | None, Divergence | None]:
     return first, None
 
 
-def _adapter_of(trace: Trace) -> type[Adapter]:
-    return adapters().get(trace.framework, Adapter)
-
-
 def _is_identity(call: Call) -> bool:
     return bool(call.inputs) and error(call.arrays("output")[0], call.inputs[0]) == 0
 
@@ -286,5 +283,5 @@ def _is_identity(call: Call) -> bool:
 def in_train_mode(side: str, path: str, trace: Trace) -> str:
     if trace.modules[path].settings.get("use_batch_statistics"):
         return f"{path} of the {side} is always in train mode; drop use_batch_statistics=True."
-    switch = _adapter_of(trace).eval_call
+    switch = adapter_named(trace.framework).eval_call
     return f"The {side} is in train mode, which changes {named(path)}; call {switch} on it."

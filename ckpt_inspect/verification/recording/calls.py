@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ...checkpoint import Tensor
 from ...dtypes import Array, Shape
 from ...errors import CheckpointError
 from ...frameworks import to_array
+from ...tensor import Tensor
 
 Side = Literal["input", "output"]
 

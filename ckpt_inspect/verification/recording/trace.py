@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...checkpoint import Checkpoint, Tensor
+from ...checkpoint import Checkpoint
 from ...errors import CheckpointError
 from ...frameworks import Module
+from ...tensor import Tensor
 from .calls import Call, Point, Weight, calls_from_arrays
 from .trace_file import Contents, read_trace, write_trace
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...checkpoint import Tensor
 from ...dtypes import Shape
 from ...mapping import Entry, Mapping
-from ...ops import Op, describe
+from ...ops import Op, Slice, Transpose, describe
 from ...ops.fitting import fits
+from ...tensor import Tensor
 
 
 class Alternative(NamedTuple):
@@ -90,7 +90,7 @@ def what_was_wrong(old: Entry, new: Entry) -> str:
     if not old.is_filled:
         return f"{old.target} is unloaded: it has no source, and must take {right}."
     if old.sources == new.sources:
-        turns = [[op for op in entry.ops if op.name == "transpose"] for entry in (old, new)]
+        turns = [[op for op in entry.ops if isinstance(op, Transpose)] for entry in (old, new)]
         what = "is transposed" if turns[0] != turns[1] else "is permuted"
         return f"{old.target} {what}: its ops must be: {describe(new.ops) or 'none'}."
     return f"{old.target} has the wrong source: it must take {right}."
@@ -98,4 +98,4 @@ def what_was_wrong(old: Entry, new: Entry) -> str:
 
 def origin(entry: Entry) -> object:
     """Which source values an entry takes, whatever their layout."""
-    return frozenset(entry.sources), tuple(op for op in entry.ops if op.name == "slice")
+    return frozenset(entry.sources), tuple(op for op in entry.ops if isinstance(op, Slice))

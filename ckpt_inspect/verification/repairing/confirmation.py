@@ -60,7 +60,7 @@ def proven(
         return tested.get(family, False) and siblings_ran
 
     def confirmed(entry: Entry) -> Entry:
-        why = entry.why if entry.why.startswith("Repaired") else "Proven by a run."
-        return replace(entry, status="confirmed", why=why)
+        is_repaired = entry.decided_by == "repair"  # then it keeps the cause as its reason
+        return replace(entry, status="confirmed") if is_repaired else entry.confirmed("run")
 
     return mapping.with_entries(map(confirmed, filter(is_proven, mapping.entries)))

@@ -12,11 +12,7 @@ from .alternatives import what_was_wrong
 def merge_detours(found: list[Divergence], given: Mapping, final: Mapping) -> list[Divergence]:
     """A repair can make a layer agree with the wrong partner, and a later repair then undoes it.
     Such divergences are replaced by one that describes their net change."""
-
-    def made(mapping: Mapping, name: str) -> object:
-        return mapping[name].sources, mapping[name].ops
-
-    detours = [d for d in found if any(made(given, n) == made(final, n) for n in d.entries)]
+    detours = [d for d in found if any(given[n].recipe == final[n].recipe for n in d.entries)]
     if not detours:
         return found
     touched = dict.fromkeys(name for divergence in detours for name in divergence.entries)
@@ -26,12 +22,12 @@ def merge_detours(found: list[Divergence], given: Mapping, final: Mapping) -> li
         name
         for name in final
         if name in touched or (name.rpartition(".")[0] in layers and name not in told)
-        if made(given, name) != made(final, name)
+        if given[name].recipe != final[name].recipe
     ]
     if not changed:
         return [divergence for divergence in found if divergence not in detours] or found
     first = changed[0]
-    other = next((name for name in changed if made(given, name) == made(final, first)), None)
+    other = next((name for name in changed if given[name].recipe == final[first].recipe), None)
     cause = (
         f"{first} and {other} are swapped." if other else what_was_wrong(given[first], final[first])
     )

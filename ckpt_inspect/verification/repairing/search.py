@@ -152,4 +152,4 @@ class Search:
 
 
 def _made(entry: Entry) -> tuple[object, ...]:
-    return entry.sources, entry.ops, entry.is_filled
+    return entry.recipe, entry.is_filled

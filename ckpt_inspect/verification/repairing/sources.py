@@ -7,7 +7,7 @@ from itertools import chain, combinations, islice, permutations
 
 from ...dtypes import is_float
 from ...mapping import Entry
-from ...ops import Op, is_join, result_shape
+from ...ops import Op, Slice, is_join, result_shape
 from ...ops.fitting import fits, plain_fits
 from .alternatives import (
     Alternative,
@@ -114,7 +114,7 @@ def fused_parts(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
     for group in (layer.entries, *([entry] for entry in layer.entries)):
         for edits in zip(*(ways[e.target] for e in group if ways[e.target]), strict=False):
             pairs = [(draft.mapping[e.target], e) for e in edits]
-            pairs = [(a, b) for a, b in pairs if (a.sources, a.ops) != (b.sources, b.ops)]
+            pairs = [(a, b) for a, b in pairs if a.recipe != b.recipe]
             for old, new in pairs[:1]:
                 cause = f"{old.target} takes the wrong slice of its source."
                 if len(new.sources) > 1:
@@ -125,10 +125,10 @@ def fused_parts(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
 
 def _parts(draft: Draft, entry: Entry) -> Iterator[Entry]:
     ops = entry.ops
-    if 1 < len(entry.sources) <= 4 and any(op.name in ("concat", "stack") for op in ops):
+    if 1 < len(entry.sources) <= 4 and any(is_join(op) and not op.changes_values for op in ops):
         yield from (filled(entry, order, ops) for order in permutations(entry.sources))
     for index, op in enumerate(ops):
-        if op.name == "slice" and not any(map(is_join, ops[:index])):
+        if isinstance(op, Slice) and not any(map(is_join, ops[:index])):
             shape = draft.shapes(entry)[:1]
             length, size = (result_shape(shape, ops[:n])[op["axis"]] for n in (index, index + 1))
             starts = {*range(0, length, size or 1), *range(length - size, -1, -size or -1)}
@@ -164,7 +164,7 @@ def _suggested(layer: Sequence[Entry], edits: Sequence[Entry]) -> Iterator[Alter
     pairs = [
         (old, filled(old, new.sources, new.ops))
         for old, new in zip(layer, edits, strict=True)
-        if new.is_filled and (old.sources, old.ops) != (new.sources, new.ops)
+        if new.is_filled and old.recipe != new.recipe
     ]
     for group in (pairs, *([pair] for pair in pairs)) if pairs else ():
         old, new = max(group, key=lambda pair: pair[0].size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from . import permutations, sources, transforms
+from . import interleaving, layouts, sources, transforms
 from .alternatives import Alternative, Draft, Suspect
 from .suspects import Lineup
 
@@ -37,14 +37,16 @@ FIRST = (
 )
 # On the nearest suspects, then on the wider circle.
 MAIN = (
-    Step([sources.unused_sources, permutations.bias_like_weight]),
-    Step([permutations.undone, transforms.axis_orders, sources.swaps], together=True),
-    Step([sources.as_proposed, permutations.blocks], together=True, when=lambda s: s.is_recurrent),
+    Step([sources.unused_sources, layouts.bias_like_weight]),
+    Step([layouts.undone, transforms.axis_orders, sources.swaps], together=True),
+    Step(
+        [sources.as_proposed, layouts.output_orders], together=True, when=lambda s: s.is_recurrent
+    ),
     Step([sources.fused_parts, sources.other_layers, transforms.offsets]),
-    Step([permutations.input_orders], when=lambda s: s.has_right_values),
-    Step([permutations.rotary, permutations.per_head], together=True),
+    Step([layouts.input_orders], when=lambda s: s.has_right_values),
+    Step([interleaving.interleavings, layouts.head_orders], together=True),
     Step([sources.like_other_blocks, sources.as_proposed]),
-    Step([sources.as_proposed, permutations.attention_scales, permutations.blocks], together=True),
+    Step([sources.as_proposed, transforms.attention_scales, layouts.output_orders], together=True),
     Step([sources.any_sources]),
 )
 # On every suspect that ran before the divergence.

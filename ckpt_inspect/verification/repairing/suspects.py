@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from ...dtypes import is_float
+from ...frameworks import adapter_named
 from ...mapping import Entry
 from ..comparing.alignment import CHANNELS, SHUFFLED, align
 from ..comparing.comparison import Comparison, Row
@@ -137,8 +138,11 @@ class Suspects:
         """A custom layer may store its matrix either way round. Its bias can tell which."""
         shapes = [entry.shape for entry in entries if entry.sources and entry.shape]
         weight = max(shapes, key=lambda shape: (len(shape), math.prod(shape)), default=())
-        if len(weight) != 2 or self.comparison.trace.modules[call.path].standard:
-            return [0]
+        trace = self.comparison.trace
+        if len(weight) != 2:
+            return [adapter_named(trace.framework).kernel_output_axis]
+        if trace.modules[call.path].standard:
+            return [adapter_named(trace.framework).dense_output_axis]
         return [axis for axis in (0, -1) if (weight[axis],) in shapes] or [0, -1]
 
     def _beside(self, layer: Sequence[Entry]) -> list[str]:

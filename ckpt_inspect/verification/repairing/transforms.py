@@ -6,20 +6,16 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, permutations
 
 from ...mapping import Entry
-from ...ops import Op, OpError, Ops, describe, result_shape
+from ...ops import Flip, Op, OpError, Ops, Transpose, describe, result_shape
 from ...ops.fitting import plain_fits
-from .alternatives import (
-    Alternative,
-    Draft,
-    Suspect,
-    filled,
-    names,
-)
+from ...ops.layouts import head_sizes
+from .alternatives import Alternative, Draft, Suspect, filled, names
+from .groups import output_groups
 
 
 def _with_transpose(ops: Ops, axes: Sequence[int]) -> Ops:
     """The ops and then a transpose. It is merged with one that ends them, so that two cancel."""
-    if ops and ops[-1].name == "transpose":
+    if ops and isinstance(ops[-1], Transpose):
         ops, axes = ops[:-1], [ops[-1]["axes"][axis] % len(axes) for axis in axes]
     return ops if list(axes) == sorted(axes) else (*ops, Op("transpose", axes=axes))
 
@@ -53,18 +49,18 @@ def _other_ops(draft: Draft, entry: Entry) -> Iterator[tuple[str, Ops]]:
         except OpError:
             continue
         for rest in plain_fits([have], entry.shape):
-            if any(op.name == "transpose" for op in rest):
+            if any(isinstance(op, Transpose) for op in rest):
                 wrong = describe(ops[count:])
                 yield f"must be transposed, not made by: {wrong}", (*ops[:count], *rest)
             elif not rest and len(ops) - count > 1:
                 yield f"has ops that do not belong: {describe(ops[count:])}", ops[:count]
     if rank > 2:
         for axes in (tuple(range(2, rank)), tuple(range(rank - 2))):
-            if not any(op.name == "flip" for op in ops):
+            if not any(isinstance(op, Flip) for op in ops):
                 yield "has its kernel flipped", (*ops, Op("flip", axes=axes))
     for index, op in enumerate(ops):
-        if op.name not in ("rearrange", "reorder", "transpose"):
-            what = "has its kernel flipped by" if op.name == "flip" else "has"
+        if op.permuted_axis is None and not isinstance(op, Transpose):
+            what = "has its kernel flipped by" if isinstance(op, Flip) else "has"
             yield (
                 f"{what} an op that does not belong: {describe([op])}",
                 (*ops[:index], *ops[index + 1 :]),
@@ -88,3 +84,18 @@ def offsets(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
             shifted = filled(entry, entry.sources, (*entry.ops, Op("scale", offset=offset)))
             cause = f"{entry.target} needs an offset of {offset}: one norm adds 1 to its scale."
             yield Alternative(cause, (shifted,))
+
+
+def attention_scales(draft: Draft, *layers: Suspect) -> Iterator[Alternative]:
+    """If scaling q or k helps, the attention scores have the wrong scale: a fault in the code."""
+    dense = [group for group in output_groups(layers) if group.rank == 2]
+    width = max((group.length for group in dense), default=0)
+    for group in dense[:2] if len(dense) > 2 else ():
+        for size in head_sizes(width, draft.hints.heads):
+            for factor in (size**-0.5, size**0.5, (width / size) ** 0.5, (size / width) ** 0.5):
+                scale = Op("scale", factor=factor)
+                yield Alternative(
+                    f"The attention scale differs: multiply the target's scores by {factor:.4g}.",
+                    tuple(filled(e, e.sources, (*e.ops, scale)) for e in group.entries),
+                    is_code=True,
+                )

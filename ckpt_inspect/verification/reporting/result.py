@@ -41,7 +41,7 @@ class Result:
         self.changes = tuple(
             name
             for name, new in (mapping or {}).items()
-            if given and (given[name].sources, given[name].ops) != (new.sources, new.ops)
+            if given and given[name].recipe != new.recipe
         )
 
     def __bool__(self) -> bool:
