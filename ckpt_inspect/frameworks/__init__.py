@@ -68,7 +68,7 @@ def adapter_for(model: object, argument: str = "model") -> Adapter:
             return kind(model)
     known = " or ".join(kind.model_kind for kind in adapters().values())
     raise CheckpointError(
-        f"`{argument}` must be a live model ({known}), not a {type(model).__name__}."
+        f"{argument} must be a live model ({known}), not a {type(model).__name__}."
     )
 
 
@@ -76,7 +76,7 @@ def target_adapter_for(model: object, argument: str = "model") -> TargetAdapter:
     adapter = adapter_for(model, argument)
     if not isinstance(adapter, TargetAdapter):
         raise CheckpointError(
-            f"`{argument}` is {adapter.model_kind}, whose weights cannot be changed. "
+            f"{argument} is {adapter.model_kind}, whose weights cannot be changed. "
             "It can only be a source."
         )
     return adapter

@@ -166,14 +166,17 @@ def _pixel_shuffles(length: int, hints: Hints) -> Iterator[Permutation]:
 ROTARY = Layout("rotary permutation", "Rotary", _rotary, is_paired=True)
 PER_HEAD = Layout("per-head permutation", "Per head", _per_head, is_fused=True)
 SWAPPED_PARTS = Layout("order of fused parts", "Gate order", _swapped_parts, is_paired=True)
+GATES = Layout("gate order", "Gate order", _gate_orders)
+FLATTEN = Layout("flatten order", "Flatten order", _flatten_orders, "inputs")
+PIXEL_SHUFFLE = Layout("pixel shuffle order", "Channel order", _pixel_shuffles, in_kernels=True)
 LAYOUTS = [
     ROTARY,
     PER_HEAD,
     SWAPPED_PARTS,
-    Layout("gate order", "Gate order", _gate_orders),
+    GATES,
     Layout("input channel order", "Channel order", _channel_orders, "inputs", in_kernels=True),
-    Layout("flatten order", "Flatten order", _flatten_orders, "inputs"),
-    Layout("pixel shuffle order", "Channel order", _pixel_shuffles, in_kernels=True),
+    FLATTEN,
+    PIXEL_SHUFFLE,
 ]
 
 

@@ -38,7 +38,7 @@ def verify(
     with the order of execution as evidence. Both models are left as they were.
     """
     if not isinstance(repair_seconds, SupportsFloat):
-        raise CheckpointError(f"`repair_seconds` must be a number, not {repair_seconds!r}.")
+        raise CheckpointError(f"repair_seconds must be a number, not {repair_seconds!r}.")
     mapping = None if mapping is None else as_mapping(mapping)
     source = Runner(adapter_for(source_model, "source_model"), inputs, kwargs)
     given = (inputs, kwargs) if target_inputs is None else (target_inputs, None)
@@ -80,7 +80,7 @@ def _as_trace(thing: Any, argument: str) -> Trace:
         return Trace.from_arrays(thing)
     if not isinstance(thing, Trace):
         raise CheckpointError(
-            f"`{argument}` must be a trace, its path or a dict of arrays, "
+            f"{argument} must be a trace, its path or a dict of arrays, "
             f"not a {type(thing).__name__}. ci.record(model, inputs) makes a trace."
         )
     return thing

@@ -37,7 +37,7 @@ for source, framework in ((stack, "tiny"), (Frozen(stack), "tiny-runtime")):
     assert len(ci.load_into(target, source, f"{sys.argv[1]}/{framework}.json").loaded) == 3
     assert np.array_equal(Frozen(target).run(*inputs)[0], Frozen(stack).run(*inputs)[0])
 
-with pytest.raises(ci.CheckpointError, match="`target_model` is a frozen Stack.*only be a source"):
+with pytest.raises(ci.CheckpointError, match="target_model is a frozen Stack.*only be a source"):
     ci.verify(stack, Frozen(stack), inputs)
 with pytest.raises(ci.CheckpointError, match="a tiny Stack"):
     ci.record("model.ckpt", inputs)

@@ -86,3 +86,17 @@ def test_a_bad_file_is_named(tmp_path, write, message):
     with pytest.raises(ci.CheckpointError, match=message) as caught:
         ci.Trace.load(tmp_path / "trace.npz")
     assert "trace.npz" in str(caught.value)
+
+
+def test_a_checkpoint_of_activations_is_a_trace_and_other_things_are_named():
+    arrays = {"fc": np.arange(6, dtype=np.float32)}
+    assert ci.compare_traces(ci.open(arrays), arrays).ok
+    assert not ci.compare_traces(ci.open(arrays), {"fc": -arrays["fc"]}).ok
+    for wrong, message in (
+        (lambda: ci.compare_traces(arrays, 3), "^target must be a trace"),
+        (lambda: ci.compare_traces({0: arrays["fc"]}, arrays), "must be layer names"),
+        (lambda: ci.Trace.from_arrays(arrays).save(3), "^path must be"),
+        (lambda: ci.record(arrays, ()), "^model must be a live model"),
+    ):
+        with pytest.raises(ci.CheckpointError, match=message):
+            wrong()

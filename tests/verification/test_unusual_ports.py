@@ -276,7 +276,9 @@ def test_broken_and_missing_entries_count_as_faults():
     [
         ({"inputs": (TOKENS[..., :5],)}, r"fails in 0 on the inputs \(float32\[2, 6, 5\]\)"),
         ({"inputs": (TOKENS * np.nan,)}, "returns NaN"),
-        ({"target_model": "net.ckpt"}, "live model"),
+        ({"target_model": "net.ckpt"}, "^target_model must be a live model"),
+        ({"kwargs": [1]}, "^kwargs must be a dict"),
+        ({"repair_seconds": "soon"}, "^repair_seconds must be a number"),
         ({"mapping": {"a": "b"}}, "ci.propose"),
         ({"mapping": identity(attention())}, "no tensor of this name"),
     ],

@@ -65,7 +65,7 @@ class Runner:
         self, adapter: Adapter, inputs: Any, kwargs: Mapping[str, Any] | None = None
     ) -> None:
         if kwargs is not None and not isinstance(kwargs, Mapping):
-            raise CheckpointError(f"`kwargs` must be a dict, not a {type(kwargs).__name__}.")
+            raise CheckpointError(f"kwargs must be a dict, not a {type(kwargs).__name__}.")
         self.adapter = adapter
         floats = (slot.dtype for slot in adapter.slots.values() if is_float(slot.dtype))
         self._dtype = next((dtype for dtype in floats if "8" not in dtype), "float32")

@@ -114,5 +114,5 @@ class Trace:
 
 def _as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise CheckpointError(f"`path` must be the path of a trace, not a {type(path).__name__}.")
+        raise CheckpointError(f"path must be the path of a trace, not a {type(path).__name__}.")
     return Path(path).expanduser()

@@ -54,7 +54,7 @@ class Suspect(NamedTuple):
     has_right_values: bool  # it is the divergent layer, and its input is right up to order
 
 
-class Hints(NamedTuple):
+class Sizes(NamedTuple):
     """Sizes that the target mentions near the divergence, which are tried first."""
 
     heads: Sequence[int]  # numbers of heads, or head sizes
@@ -65,7 +65,7 @@ class Draft:
     """The mapping under repair, with the lookups that strategies share."""
 
     def __init__(
-        self, mapping: Mapping, hints: Hints, propose: Callable[[], Mapping | None]
+        self, mapping: Mapping, hints: Sizes, propose: Callable[[], Mapping | None]
     ) -> None:
         self.mapping, self.hints, self.propose = mapping, hints, propose
         self.sources: abc.Mapping[str, Tensor] = mapping.source_tensors

@@ -9,11 +9,12 @@ from ...mapping import Entry
 from ...ops import Op
 from ...ops.fitting import shape_after
 from ...ops.kinds.permutations import Reorder
-from ...ops.layouts import LAYOUTS, Layout, Permutation, layout_of
+from ...ops.layouts import LAYOUTS, Hints, Layout, Permutation, layout_of
 from .alternatives import Alternative, Draft, Suspect, filled, names, what_was_wrong
 from .groups import Group, Slices, output_groups, unpermuted
 
 Choice = Sequence[Group | Slices]  # what one permutation is tried on
+FEW_LAYERS = 2  # with more suspects, only whole layers and usual orders are tried, to save time
 FUSED_SUBGROUPS = 6  # the most subgroups of one fused layer to try
 
 
@@ -73,7 +74,7 @@ def head_orders(draft: Draft, *layers: Suspect) -> Iterator[Alternative]:
         choices = _choices(draft, layout, groups if layout.is_fused else plain)
         trials: dict[str, list[tuple[Permutation, Choice]]] = {}
         for choice in choices:
-            for way in (way for way in _ways(draft, layout, choice) if way.size):
+            for way in (way for way in _ways(layout, choice, draft.hints.heads) if way.size):
                 trials.setdefault(way.label, []).append((way, choice))
         for way, choice in chain(*trials.values()):
             yield _permuted(layout, way, choice)
@@ -86,13 +87,18 @@ def output_orders(draft: Draft, *layers: Suspect) -> Iterator[Alternative]:
     """All other permutations of outputs, such as gate orders."""
     groups = [group for group in output_groups(layers) if group.rank > 1]
     layouts = [layout for layout in LAYOUTS if layout.acts_on == "outputs"]
-    if any(layer.is_recurrent for layer in layers):  # of two names for one order, prefer the gates'
+    is_recurrent = any(layer.is_recurrent for layer in layers)
+    if is_recurrent:  # where a gate order is also a swap of parts, call it a gate order
         layouts.sort(key=lambda layout: layout.is_paired)
     # A recurrent cell may be two layers, for its input and its state, whose gates move together.
     cell = [pair for pair in combinations(groups, 2) if pair[0].length == pair[1].length][:1]
     for layout in layouts:
-        for choice in (*cell, *_choices(draft, layout, groups)):
-            for way in (way for way in _ways(draft, layout, choice) if not way.size):
+        choices = [*cell, *_choices(draft, layout, groups)]
+        hints: Hints = draft.hints.heads
+        if len(groups) > FEW_LAYERS and not (is_recurrent or layout.is_paired or layout.is_fused):
+            choices, hints = [[group] for group in groups], None
+        for choice in choices:
+            for way in (way for way in _ways(layout, choice, hints) if not way.size):
                 yield _permuted(layout, way, choice)
 
 
@@ -111,10 +117,10 @@ def _choices(draft: Draft, layout: Layout, groups: Sequence[Group]) -> list[Choi
     return [*pairs, *([part] for group in groups for part in group.subgroups())]
 
 
-def _ways(draft: Draft, layout: Layout, choice: Choice) -> list[Permutation]:
+def _ways(layout: Layout, choice: Choice, hints: Hints) -> list[Permutation]:
     """The layout's permutations that fit every member of the choice."""
     first, *others = (
-        {way.label: way for way in layout.permutations(length, draft.hints.heads)}
+        {way.label: way for way in layout.permutations(length, hints)}
         for length in dict.fromkeys(member.length for member in choice)
     )
     return [way for label, way in first.items() if all(label in ways for ways in others)]

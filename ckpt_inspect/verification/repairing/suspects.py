@@ -15,7 +15,7 @@ from ..comparing.alignment import CHANNELS, SHUFFLED, align
 from ..comparing.comparison import Comparison, Row
 from ..explaining.gap import Gap
 from ..recording.calls import Call
-from .alternatives import Draft, Hints, Suspect
+from .alternatives import Draft, Sizes, Suspect
 
 LAYERS_BACK = 8
 
@@ -158,7 +158,7 @@ class Suspects:
         return sorted(held, key=lambda names: not any(name in draft.unused for name in names))
 
     @cached_property
-    def hints(self) -> Hints:
+    def hints(self) -> Sizes:
         comparison = self.comparison
         heads = [
             value
@@ -167,4 +167,4 @@ class Suspects:
             if "head" in name and type(value) is int and value > 0
         ]
         last = islice(comparison.layers_before(self.row.point), 1, 3)
-        return Hints(heads, [e.shape[0] for c in last for e in comparison.entries_of(c) if e.shape])
+        return Sizes(heads, [e.shape[0] for c in last for e in comparison.entries_of(c) if e.shape])
