@@ -19,7 +19,7 @@ HERE = Path(__file__).parent
 CONVERT = """
 import sys
 import ckpt_inspect as ci
-from ckpt_inspect.conversion.kernels import casting
+from ckpt_inspect.computing import casting
 from ckpt_inspect.conversion.output import output_file
 {change}
 ci.convert(*sys.argv[1:], progress=False)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .description import Description
 from .errors import CheckpointError, UnknownNameError, nearest
 from .tensor import Tensor as Tensor
 
@@ -30,12 +31,14 @@ class Checkpoint(Mapping[str, Tensor]):
         format: str = "memory",
         metadata: Mapping[str, Any] | None = None,
         files: Iterable[Path] = (),
+        description: Description | None = None,
     ) -> None:
         self.label = label
         self.framework = framework
         self.format = format
         self.metadata = dict(metadata or {})
         self.files = tuple(files)
+        self.description = description or Description(header=self.metadata)
         self._tensors: dict[str, Tensor] = {}
         for tensor in tensors:
             if self._tensors.setdefault(tensor.name, tensor) is not tensor:

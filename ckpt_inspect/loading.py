@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from .checkpoint import Checkpoint
-from .conversion.kernels.casting import Losses
-from .conversion.plan.recipe import mapped, recipe_of
+from .computing import recipe_of
+from .computing.casting import Losses
+from .conversion import mapped
 from .dtypes import Array
 from .errors import PROBLEMS_SHOWN, MappingError, nearest
 from .frameworks import target_adapter_for

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
 
 from .checkpoint import Checkpoint
+from .description import Document
 from .errors import CheckpointError, nearest
 from .formats import locating
 from .formats.folders import LocalFolder
 from .formats.framework_names import FRAMEWORKS, framework_name
-from .formats.input_file import Options
+from .formats.input_file import Folder, Options
+from .storage import read_bytes
+from .text import decode, parse_json
+
+_LARGEST_DOCUMENT = 64 << 20
 
 
 def open(
@@ -25,6 +31,7 @@ def open(
     like: Any = None,
     partial: bool = False,
     dequantize: bool = False,
+    strategy: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Checkpoint:
     """Read the index of a checkpoint. Values are read when asked for, and no code is run.
@@ -37,17 +44,17 @@ def open(
     cfg: the .cfg of Darknet weights, if it is not beside them under the same name.
     like: a target that gives the layer shapes of Darknet weights that have no .cfg.
     partial: accept Darknet weights that hold fewer or more layers than `cfg` or `like`.
-    dequantize: give quantised GGUF and torch tensors as float32.
+    dequantize: give quantised weights as float32, under their plain names.
+    strategy: the strategy of MindSpore rank files, if it is not in or beside their folder.
     progress: show a bar while downloading.
     """
     if isinstance(thing, str | os.PathLike):
         if key is not None and not isinstance(key, str | bytes | bytearray):
             raise CheckpointError(f"The key must be bytes, not {type(key).__name__}.")
-        if cfg is not None and not isinstance(cfg, str | os.PathLike):
-            raise CheckpointError(f"cfg must be a path, not {type(cfg).__name__}.")
         options = Options(
             key=key.encode() if isinstance(key, str) else None if key is None else bytes(key),
-            cfg=None if cfg is None else Path(cfg).expanduser(),
+            cfg=_optional_path("cfg", cfg),
+            strategy=_optional_path("strategy", strategy),
             like=None if like is None else open_argument("like", like),
             partial=partial,
             dequantize=dequantize,
@@ -55,6 +62,10 @@ def open(
         checkpoint = _open_address(os.fsdecode(thing), options, progress)
     else:
         checkpoint = _open_object(thing)
+    if dequantize:
+        from .encodings.plain import dequantized
+
+        checkpoint = dequantized(checkpoint)
     return checkpoint if framework is None else _relabelled(checkpoint, framework)
 
 
@@ -68,6 +79,12 @@ def open_argument(name: str, thing: Any, **options: Any) -> Checkpoint:
         raise CheckpointError(f"{name}: {error}") from None
 
 
+def _optional_path(name: str, given: object) -> Path | None:
+    if given is not None and not isinstance(given, str | os.PathLike):
+        raise CheckpointError(f"{name} must be a path, not {type(given).__name__}.")
+    return None if given is None else Path(given).expanduser()
+
+
 def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
     if "://" in address:
         from .formats.remote import locate
@@ -75,13 +92,34 @@ def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
         folder, name = locate(address, progress)
         checkpoint = locating.read_name(folder, name, options)
         checkpoint.label = f"{folder.label}/{name}".rstrip("/")  # the address, not the cached file
-        return checkpoint
+        return _described(checkpoint, folder, name)
     if not address or "\0" in address:
         raise CheckpointError(f"{address!r} is not a path. Name a checkpoint file or folder.")
     path = Path(os.path.expanduser(address))  # noqa: PTH111 (Path's own raises on ~nobody)
     if os.path.isdir(path):  # noqa: PTH112
-        return locating.read_folder(LocalFolder(path), options)
-    return locating.read_name(LocalFolder(path.parent), path.name, options)
+        checkpoint = locating.read_folder(LocalFolder(path), options)
+        return _described(checkpoint, LocalFolder(path.absolute()), "")
+    checkpoint = locating.read_name(LocalFolder(path.parent), path.name, options)
+    return _described(checkpoint, LocalFolder(path.parent.absolute()), "")
+
+
+def _described(checkpoint: Checkpoint, folder: Folder, name: str) -> Checkpoint:
+    checkpoint.description.read_files_with(functools.partial(_read_document, folder, name))
+    return checkpoint
+
+
+def _read_document(folder: Folder, opened: str, name: str) -> Document | None:
+    """A JSON file beside the weights. `opened` names a file or a subfolder in `folder`."""
+    if opened and f"{opened}/" in folder.names():
+        folder = folder.inside(opened)
+    if (file := folder.file(name)) is None:
+        return None
+    if file.size > _LARGEST_DOCUMENT:
+        raise CheckpointError(f"{file.label} is too large to be a configuration.")
+    document = parse_json(decode(read_bytes(file, 0, file.size), file.label), file.label)
+    if not isinstance(document, dict):
+        raise CheckpointError(f"{file.label} holds no JSON object.")
+    return document
 
 
 def _open_object(thing: Any) -> Checkpoint:

@@ -18,7 +18,7 @@ from ..opening import open_argument
 from ..tensor import Tensor
 from .metadata import Metadata, choose_metadata, with_counters_set
 from .output.writing import Output
-from .plan.recipe import applied
+from .plan import applied
 from .progress import Callback, Progress
 from .report import Report, some_of
 from .side_files import SideFiles, find_side_files

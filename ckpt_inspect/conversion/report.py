@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..computing.casting import Loss
 from ..errors import PROBLEMS_SHOWN
 from ..mapping import OPEN_STATUSES, Mapping
 from ..ops import describe
-from .kernels.casting import Loss
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +94,7 @@ class Report:
 
         kept = sum(self.mapping[name].status == "keep" for name in self.written)
         targets = f"{len(self.written):,} written" + (f" ({kept:,} kept)" if kept else "")
-        unused, sources = len(self.unused), len(self.mapping.source_tensors)
+        unused, sources = len(self.unused), len(self.mapping.stored_tensors)
         lines = [
             f"Wrote {plural(len(self.written), 'tensor')} to {self.path}: "
             f"{size_text(self.nbytes)} in {self.seconds:.1f} s.",

@@ -1,6 +1,7 @@
 """What a mapping holds, as immutable data. `mapping` adds the edits, and `exports` the files."""
 
 from .contents import Contents
+from .derived import Derived
 from .entry import Candidate, Entry
 from .reasons import OPEN_STATUSES, STATUSES, Decider, Doubt, DoubtKind, Status
 
@@ -10,6 +11,7 @@ __all__ = [
     "Candidate",
     "Contents",
     "Decider",
+    "Derived",
     "Doubt",
     "DoubtKind",
     "Entry",

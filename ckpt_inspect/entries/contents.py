@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import MappingError, UnknownNameError, nearest
 from ..tensor import Tensor
+from .derived import Derived, in_order, reached, with_described
 from .entry import Entry
 from .reasons import STATUSES, Status
 
@@ -19,6 +20,7 @@ class Contents(Mapping[str, Entry]):
         entries: Iterable[Entry],
         *,
         source_tensors: Mapping[str, Tensor] | None = None,
+        derived: Iterable[Derived] = (),
         reasons: Mapping[str, str] | None = None,
         source_framework: str = "unknown",
         target_framework: str = "unknown",
@@ -28,7 +30,10 @@ class Contents(Mapping[str, Entry]):
             if self._entries.setdefault(entry.target, entry) is not entry:
                 raise MappingError(f"{entry.target!r} has two entries. Remove one.")
         described = (Tensor(t.name, t.shape, t.dtype) for t in (source_tensors or {}).values())
-        self._sources = {tensor.name: tensor for tensor in described}
+        self._derived = in_order(list(derived))
+        self._sources = with_described(
+            {tensor.name: tensor for tensor in described}, self._derived.values()
+        )
         self._reasons = dict(reasons or {})
         self.source_framework = source_framework
         self.target_framework = target_framework
@@ -57,17 +62,39 @@ class Contents(Mapping[str, Entry]):
 
     @property
     def source_tensors(self) -> Mapping[str, Tensor]:
-        """The source as far as the mapping knows it: shapes and dtypes, no values."""
+        """The shapes and dtypes of what entries can take, stored or derived, as far as known."""
         return MappingProxyType(self._sources)
 
     @property
+    def stored_tensors(self) -> dict[str, Tensor]:
+        return {name: t for name, t in self._sources.items() if name not in self._derived}
+
+    @property
+    def derived(self) -> dict[str, Derived]:
+        """The derived tensors that entries need, each after those that it uses."""
+        used = self._used() if self._derived else set()
+        return {name: one for name, one in self._derived.items() if name in used}
+
+    def derivation(self, names: Iterable[str]) -> list[Derived]:
+        """The steps that compute these sources, the last first. Stored sources need none."""
+        return [self._derived[n] for n in reached(names, self._derived) if n in self._derived]
+
+    def stored_sources(self, names: Iterable[str]) -> list[str]:
+        """The stored tensors that these sources are, or are derived from."""
+        return [name for name in reached(names, self._derived) if name not in self._derived]
+
+    def _used(self) -> set[str]:
+        taken = (name for entry in self._entries.values() for name in entry.sources)
+        return set(reached(taken, self._derived))
+
+    @property
     def unused(self) -> dict[str, str]:
-        """Each source tensor that no entry takes, with the reason."""
-        used = {name for entry in self._entries.values() for name in entry.sources}
+        """Each stored tensor that no entry takes, with the reason."""
+        used = self._used()
         return {
             name: self._reasons.get(name) or "no target takes it"
             for name in self._sources
-            if name not in used
+            if name not in used and name not in self._derived
         }
 
     def counts(self) -> dict[Status, int]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import chain, groupby
 
-from ..entries import Contents, Entry
+from ..entries import Contents, Derived, Entry
 from ..errors import MappingError
 from ..naming.families import families, folded, split_indices
 from ..ops import Op, OpError
@@ -63,12 +63,12 @@ if __name__ == "__main__":
 
 
 def script_text(mapping: Contents) -> str:
-    helpers: list[Function] = []
-    body = [*_statements(mapping.entries, (), helpers), *_unused(mapping)]
+    code = _Code(mapping.derived)
+    body = [*_statements(mapping.entries, (), code), *_unused(mapping)]
     if not any(entry.is_filled for entry in mapping.entries):
         body.append("return []")
     readers = _readers(mapping.source_framework)
-    imports, definitions = borrowed([*helpers, *readers.values(), parts.main])
+    imports, definitions = borrowed([*code.helpers, *readers.values(), parts.main])
     return _SCRIPT.format(
         count=plural(len(mapping), "tensor"),
         imports="\n".join(imports).replace("import numpy", "\nimport numpy"),
@@ -88,20 +88,20 @@ def _readers(framework: str) -> dict[str, Function]:
     return _ANY_FRAMEWORK | {suffix: read for read, suffixes in common for suffix in suffixes}
 
 
-def _statements(entries: Sequence[Entry], loops: Loops, helpers: list[Function]) -> list[str]:
+def _statements(entries: Sequence[Entry], loops: Loops, code: _Code) -> list[str]:
     """In target order, with a loop wherever neighbouring blocks come out as the same code."""
     level, lines = len(loops), []
     blocks = []
     for key, members in groupby(entries, lambda entry: _block(entry.target, level)):
         group = list(members)
-        body = None if key is None else _statements(group, (*loops, key[1]), helpers)
+        body = None if key is None else _statements(group, (*loops, key[1]), code)
         blocks.append((key and key[1], group, body))
     for body, alike in groupby(blocks, lambda block: block[2]):
         indices, groups, _ = zip(*alike, strict=True)
         if body is None:
-            lines += [line for entry in chain(*groups) for line in _lines(entry, loops, helpers)]
+            lines += [line for entry in chain(*groups) for line in _lines(entry, loops, code)]
         elif len(groups) == 1:
-            lines += _statements(groups[0], (*loops, None), helpers)
+            lines += _statements(groups[0], (*loops, None), code)
         else:
             filled = any(entry.is_filled for entry in groups[0])
             lines.append(f"for {_COUNTERS[level]} in {_sequence(indices)}:")
@@ -123,7 +123,7 @@ def _sequence(numbers: tuple[int, ...]) -> str:
     return f"range({start}, {stop})" if start else f"range({stop})"
 
 
-def _lines(entry: Entry, loops: Loops, helpers: list[Function]) -> Iterator[str]:
+def _lines(entry: Entry, loops: Loops, code: _Code) -> Iterator[str]:
     target = _name(entry.target, loops)
     if not entry.is_filled:
         yield f"# {entry.status.upper()}, so left out: {target.removeprefix('f')}"
@@ -135,11 +135,12 @@ def _lines(entry: Entry, loops: Loops, helpers: list[Function]) -> Iterator[str]
                 re.sub(rf"(?<=[./_]){index}\b", f"{{{counter}}}", why) if index is not None else why
             )
         yield f"# REVIEW: {shortened(why, 300)}"
-    sources = [f"source[{_name(name, loops)}]" for name in entry.sources]
+    steps: list[str] = []
     try:
-        values = run(sources, entry.ops, partial(_expression, helpers))
+        values = code.expression(entry, loops, steps)
     except OpError as error:
         raise MappingError(f"{entry.target}: {error}.") from None
+    yield from steps
     head = f"yield {target}, {entry.shape}, {literal(entry.dtype)},"
     if len(f"        {head} {values}") <= WIDTH:
         yield f"{head} {values}"
@@ -147,14 +148,32 @@ def _lines(entry: Entry, loops: Loops, helpers: list[Function]) -> Iterator[str]
         yield from (f"{head} (", f"    {values}", ")")
 
 
-def _expression(helpers: list[Function], op: Op, operand: str | list[str]) -> str:
-    """One op as source text. The functions that it calls are added to `helpers`."""
-    if (short := op.expression(operand)) is not None:
-        helpers += op.script_helpers
-        return short
-    helpers.append(type(op).apply)
-    given = operand if isinstance(operand, str) else f"[{', '.join(operand)}]"
-    return f"{name_in_script(type(op).apply)}({given}, {literal(op.arguments)})"
+@dataclass
+class _Code:
+    """Writes expressions, and collects the functions that they call."""
+
+    derived: dict[str, Derived]
+    helpers: list[Function] = field(default_factory=list)
+
+    def expression(self, made: Entry | Derived, loops: Loops, steps: list[str]) -> str:
+        """A derived source becomes a variable, whose assignment is added to `steps`."""
+        operands = []
+        for name in made.sources:
+            if name in self.derived:
+                value = self.expression(self.derived[name], loops, steps)
+                operands.append(f"derived{len(steps) + 1}")
+                steps.append(f"{operands[-1]} = {value}")
+            else:
+                operands.append(f"source[{_name(name, loops)}]")
+        return run(operands, made.ops, self._step)
+
+    def _step(self, op: Op, operand: str | list[str]) -> str:
+        if (short := op.expression(operand)) is not None:
+            self.helpers += op.script_helpers
+            return short
+        self.helpers.append(type(op).apply)
+        given = operand if isinstance(operand, str) else f"[{', '.join(operand)}]"
+        return f"{name_in_script(type(op).apply)}({given}, {literal(op.arguments)})"
 
 
 def _name(name: str, loops: Loops) -> str:

@@ -16,6 +16,7 @@ from ..tensor import Tensor
 from . import json_file
 
 UNUSED = "unused"  # the status of a row that lists a source which no target takes
+DERIVED = "derived"  # of a row that computes a source, named in the target column
 # The ops too: were their column overlooked, a square matrix would fit and be wrong.
 _NEEDED = ("target", "shape", "dtype", "sources", "ops", "status")
 _FRAMEWORKS = ("source_framework", "target_framework")
@@ -36,6 +37,9 @@ _CURLY_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019'", '""""""')
 def to_csv(mapping: Contents) -> str:
     """UTF-8 with a byte order mark, without which Excel misreads names outside ASCII."""
     rows = [_cells(json_file.entry_fields(entry, mapping)) for entry in mapping.entries]
+    for derived in mapping.derived.values():
+        fields = json_file.derived_fields(derived, mapping)
+        rows.append(_cells({"target": fields.pop("name"), "status": DERIVED, **fields}))
     for name, why in mapping.unused.items():
         tensor = mapping.source_tensors[name]
         known = {"source_shapes": [tensor.shape], "source_dtypes": [tensor.dtype]}
@@ -76,6 +80,7 @@ def from_csv(text: str, label: str) -> dict[str, Any]:
     """Columns can come in any order and case. Other columns, and titles above, are passed over."""
     columns, body = _below_header(records(text.removeprefix("\ufeff"), label, _NEEDED), label)
     rows: list[tuple[Any, int | None]] = []
+    derived: list[tuple[Any, int | None]] = []
     unused: dict[Tensor, str] = {}
     sides: dict[str, str] = {}
     problems = []
@@ -90,12 +95,16 @@ def from_csv(text: str, label: str) -> dict[str, Any]:
             fields = _fields(cells)
             if cells.get("status", "").lower() == UNUSED and not cells.get("target"):
                 unused |= dict.fromkeys(_described(fields), fields["why"])
+            elif cells.get("status", "").lower() == DERIVED:
+                derived.append((fields | {"name": _target(cells)}, line))
+            elif not cells.get("dtype"):
+                raise CheckpointError(f"{_target(cells)}: the dtype is empty")
             else:
                 rows.append((fields | {"target": _target(cells), "shape": _shape(cells)}, line))
         except CheckpointError as error:
             problems.append(f"line {line}: {error}")
     try:
-        found = json_file.from_rows(rows, label)
+        found = json_file.from_rows(rows, label, derived)
     except MappingError as error:
         problems += error.problems
     if problems:
@@ -161,8 +170,6 @@ def _target(cells: dict[str, str]) -> str:
     names = _names(cells.get("target", ""))
     if len(names) != 1:
         raise CheckpointError(f"a row needs one target, not {len(names)}")
-    if not cells.get("dtype"):
-        raise CheckpointError(f"{names[0]}: the dtype is empty")
     return names[0]
 
 

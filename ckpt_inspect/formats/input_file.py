@@ -31,6 +31,7 @@ class Options:
 
     key: bytes | None = field(default=None, repr=False)
     cfg: Path | None = None
+    strategy: Path | None = None
     like: Checkpoint | None = None
     partial: bool = False
     dequantize: bool = False

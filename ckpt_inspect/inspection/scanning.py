@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint import Checkpoint
-from ..conversion.kernels.casting import Losses
-from ..conversion.plan.recipe import recipe_of
-from ..conversion.plan.views import view_of
+from ..computing import recipe_of
+from ..computing.casting import Losses
+from ..computing.views import view_of
 from ..dtypes import Array, numpy_dtype
 from ..errors import CheckpointError
 from ..frameworks import is_model

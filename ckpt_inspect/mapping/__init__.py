@@ -1,6 +1,6 @@
 """The Mapping class: checks, edits and inversion."""
 
-from ..entries import OPEN_STATUSES, STATUSES, Candidate, Doubt, Entry, Status
+from ..entries import OPEN_STATUSES, STATUSES, Candidate, Derived, Doubt, Entry, Status
 from .mapping import Advisor, Mapping, MappingLike, as_mapping
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "STATUSES",
     "Advisor",
     "Candidate",
+    "Derived",
     "Doubt",
     "Entry",
     "Mapping",

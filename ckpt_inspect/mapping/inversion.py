@@ -6,30 +6,45 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..dtypes import Shape, is_float, numpy_dtype
-from ..entries import Entry
+from ..entries import Contents, Derived, Entry
 from ..naming.parts import classify
-from ..ops import Op, OpError, Ops, Reshape, Slice, is_join, result_shape
+from ..ops import Op, OpError, Ops, Reshape, Slice, describe, is_join, result_shape
 from ..ops.chain import inverse
 from ..tensor import Tensor
 
 
-def inverted(entries: Sequence[Entry], sources: Mapping[str, Tensor]) -> Iterator[Entry]:
+def inverted(mapping: Contents) -> Iterator[Entry]:
+    sources, stored, derived = mapping.source_tensors, mapping.stored_tensors, mapping.derived
     users: dict[str, list[Entry]] = {}
-    for entry in entries:
-        for name in dict.fromkeys(entry.sources):
-            users.setdefault(name, []).append(entry)
-    parts = classify(sources)
-    for name, tensor in sources.items():
+    for entry in mapping.entries:
+        inlined = _inlined(entry, derived)
+        for name in dict.fromkeys(inlined.sources):
+            users.setdefault(name, []).append(inlined)
+    merged_into = {name: one for one in derived.values() for name in one.sources}
+    parts = classify(stored)
+    for name, tensor in stored.items():
         empty = Entry(name, tensor.shape, tensor.dtype)
         if name in users:
             try:
                 yield _restored(empty, users[name], sources)
             except OpError as error:
                 yield replace(empty, why=f"It cannot be restored: {error}.")
+        elif one := merged_into.get(name):
+            lost = f"the way there keeps only {one.name}, made by: {describe(one.ops)}"
+            yield replace(empty, why=f"It cannot be restored: {lost}.")
         elif parts[name].kind == "weights":
             yield replace(empty, why="It cannot be restored: the way there does not use it.")
         else:
             yield empty.kept("rule", "It is no weight, and was left behind.")
+
+
+def _inlined(entry: Entry, derived: Mapping[str, Derived]) -> Entry:
+    """The same recipe as one chain of ops on stored tensors, as far as it can be written so."""
+    while len(entry.sources) == 1 and (one := derived.get(entry.sources[0])):
+        if any(map(is_join, entry.ops)):
+            break
+        entry = replace(entry, sources=one.sources, ops=one.ops + entry.ops)
+    return entry
 
 
 def _restored(empty: Entry, users: list[Entry], sources: Mapping[str, Tensor]) -> Entry:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections import abc
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import exports
 from ..checkpoint import Checkpoint
-from ..entries import Candidate, Contents, Entry
+from ..entries import Candidate, Contents, Derived, Entry
 from ..errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
 from ..naming.families import Family, families, family_of
 from ..naming.patterns import Pattern, matching
@@ -52,6 +53,10 @@ class Mapping(Contents):
         counts = ", ".join(f"{n:,} {status}" for status, n in self.counts().items() if n)
         return f"<Mapping of {len(self):,} targets: {counts}; {len(self.unused):,} sources unused>"
 
+    def __eq__(self, other: object) -> bool:
+        is_derived_alike = not isinstance(other, Mapping) or self.derived == other.derived
+        return is_derived_alike and super().__eq__(other)
+
     def _repr_html_(self) -> str:
         return mapping_html(self)
 
@@ -73,12 +78,14 @@ class Mapping(Contents):
         return self._advisor.candidates(entry)
 
     def changes(self, earlier: MappingLike) -> list[str]:
-        """The targets whose sources, ops or status differ from an earlier mapping's."""
+        """The targets whose sources, ops, derivation or status differ from an earlier mapping's."""
         earlier = as_mapping(earlier, "earlier")
+        is_redefined = self._derived is not earlier._derived and self._derived != earlier._derived
         return [
             name
             for name, new in self._entries.items()
-            if (old := earlier.get(name)) is not new and (not old or old.decision != new.decision)
+            if ((old := earlier.get(name)) is not new and (not old or old.decision != new.decision))
+            or (is_redefined and self.derivation(new.sources) != earlier.derivation(new.sources))
         ]
 
     def to_frame(self) -> pd.DataFrame:
@@ -97,8 +104,19 @@ class Mapping(Contents):
         """Every entry that cannot be made from this source, and why."""
         source = open_argument("source", source)
         found: list[str] = []
+        tensors, failed = dict(source.items()), set[str]()
+        for one in self.derived.values():
+            try:
+                if one.name in source:
+                    raise OpError("a stored tensor has this name; give the derived one another")
+                tensors[one.name] = one.described(tensors, suggest=len(found) < PROBLEMS_SHOWN)
+            except OpError as error:
+                found += [f"{one.place}: {error}."] if failed.isdisjoint(one.sources) else []
+                failed.add(one.name)
         for entry in self._entries.values():
-            if problem := entry.problem(source, suggest=len(found) < PROBLEMS_SHOWN):
+            if not failed.isdisjoint(entry.sources):
+                continue
+            if problem := entry.problem(tensors, suggest=len(found) < PROBLEMS_SHOWN):
                 line = f"line {entry.line}, " if entry.line else ""
                 found.append(f"{line}{entry.target}: {problem}")
         return found
@@ -126,13 +144,47 @@ class Mapping(Contents):
     def with_source(self, source: Any) -> Mapping:
         """The same entries, knowing every tensor of the source, so that edits are checked."""
         source = open_argument("source", source)
+        advisor = self._advisor if source == self.stored_tensors else None
+        return self._rebuilt(source, self._derived.values(), source.framework, advisor)
+
+    def derive(self, name: str, sources: str | Sequence[str], ops: OpsLike) -> Mapping:
+        """Name a tensor that is computed from others, for entries to take like any source.
+
+        If the name is derived already, it is redefined, and the entries that take it follow.
+        """
+        if name in self._sources and name not in self._derived:
+            raise MappingError(f"{name!r} is a stored tensor. Name it otherwise, as {name}:mine.")
+        try:
+            names = (sources,) if isinstance(sources, str) else tuple(sources)
+            derived = Derived(name, names, parse_ops(ops))
+            if self._sources:
+                derived.described(self._sources, suggest=True)
+        except OpError as error:
+            raise MappingError(f"{name}: {error}.") from None
+        return self.with_derived([derived])
+
+    def with_derived(self, derived: Iterable[Derived]) -> Mapping:
+        """Add derived tensors, or replace those of the same name."""
+        merged = self._derived | {one.name: one for one in derived}
+        return self._rebuilt(
+            self.stored_tensors, merged.values(), self.source_framework, self._advisor
+        )
+
+    def _rebuilt(
+        self,
+        stored: abc.Mapping[str, Tensor],
+        derived: Iterable[Derived],
+        source_framework: str,
+        advisor: Advisor | None,
+    ) -> Mapping:
         return Mapping(
             self.entries,
-            source_tensors=source,
+            source_tensors=stored,
+            derived=derived,
             reasons=self._reasons,
-            source_framework=source.framework,
+            source_framework=source_framework,
             target_framework=self.target_framework,
-            advisor=self._advisor if source == self._sources else None,
+            advisor=advisor,
         )
 
     def set_source(
@@ -202,11 +254,11 @@ class Mapping(Contents):
     def invert(self) -> Mapping:
         """The way back. What cannot be restored is `unmapped`, and its `why` says what was lost."""
         entries = self.entries
-        if any(name not in self._sources for entry in entries for name in entry.sources):
+        if not self._used() <= self._sources.keys():
             raise MappingError("Inverting needs the source: use mapping.with_source(source).")
-        self.check(Checkpoint(self._sources.values(), label="its source"))
+        self.check(Checkpoint(self.stored_tensors.values(), label="its source"))
         return Mapping(
-            inverted(entries, self._sources),
+            inverted(self),
             source_tensors={e.target: Tensor(e.target, e.shape, e.dtype) for e in entries},
             source_framework=self.target_framework,
             target_framework=self.source_framework,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from ..dtypes import Array, Shape
@@ -67,6 +68,22 @@ def _shape_step(op: Op, given: Any) -> Shape:
     except OpError as error:
         shapes = ", ".join(str(list(s)) for s in ([given] if op.takes == "each" else given[:4]))
         raise OpError(f"{op.describe()} does not fit {shapes}: {error}") from None
+
+
+def result_dtype(dtypes: Sequence[str], ops: Sequence[Op]) -> str:
+    return run(dtypes, ops, _dtype_step)
+
+
+@lru_cache(maxsize=4096)
+def _dtype_of(op: Op, given: str | tuple[str, ...]) -> str:
+    try:
+        return op.result_dtype(given)
+    except TypeError:  # NumPy knows no type that holds both
+        raise OpError(f"{op.describe()} cannot mix {' and '.join(given)}; cast them") from None
+
+
+def _dtype_step(op: Op, given: Any) -> str:
+    return _dtype_of(op, given if op.takes == "each" else tuple(given))
 
 
 def evaluate(arrays: Sequence[Array], ops: Sequence[Op]) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from ..dtypes import Array, Shape
+from ..dtypes import Array, Shape, numpy_dtype
 from ..errors import CheckpointError, nearest
 from .arguments import Argument
 from .views import NeedsWholeError, View
@@ -40,7 +40,7 @@ class Op(Mapping[str, Any]):
 
     A subclass sets `name` and its arguments, and defines `apply`; the rest has defaults. `takes`
     says what it acts on: "each" source, "all" of them (a join) or "none" (a constant). The methods
-    get one shape, array, view or expression for "each", and a list of them otherwise.
+    get one shape, dtype, array, view or expression for "each", and a list of them otherwise.
     """
 
     name: ClassVar[str]
@@ -48,6 +48,7 @@ class Op(Mapping[str, Any]):
     optional: ClassVar[Mapping[str, Argument]] = {}
     takes: ClassVar[Literal["each", "all", "none"]] = "each"
     changes_values: ClassVar[bool] = False
+    version: ClassVar[int] = 1  # of the first mapping format that has it
     is_elementwise: ClassVar[bool] = False  # then it is streamed without a `view`
     menu: ClassVar[str] = ""  # the editor's menu that lists its `choices`
     script_helpers: ClassVar[tuple[Callable[..., Any], ...]] = ()  # what `expression` calls
@@ -55,6 +56,11 @@ class Op(Mapping[str, Any]):
     def result_shape(self, shape: Any) -> Shape:
         """Raises an OpError that says why, if the op does not fit."""
         return tuple(shape)
+
+    def result_dtype(self, dtype: Any) -> str:
+        """What `apply` gives. Override it for an op that takes codes, or that keeps their dtype."""
+        arrays = [np.zeros(0, numpy_dtype(n)) for n in ([dtype] if self.takes == "each" else dtype)]
+        return np.result_type(*(map(widened, arrays) if self.changes_values else arrays)).name
 
     def apply(self, array: Any) -> Array:
         """The values. Unless there is an `expression`, exported scripts get a copy of this method,
@@ -78,7 +84,7 @@ class Op(Mapping[str, Any]):
 
     def extraction(self, shapes: Sequence[Shape], index: int) -> Ops:
         """For a join: the ops that take one input back out of the result."""
-        raise OpError(f"a {self.name} loses its terms")
+        raise OpError(f"{self.describe()} gives one tensor, from which its inputs do not follow")
 
     def refitted(self, old: Shape, new: Shape, want: Shape | None) -> Op | None:
         """The same op for an input of another shape. The last op of a chain gets `want`."""

@@ -31,6 +31,11 @@ class View:
         """Put a box that is not empty into `out`, passing each value through the steps."""
         raise NotImplementedError
 
+    def read(self, box: Box) -> Array:
+        values = np.empty(shape_of(box), numpy_dtype(self.dtype))
+        self.fill(box, values)
+        return values
+
     def fill_flat(self, start: int, out: Array, steps: Steps = ()) -> None:
         """Likewise for a run of elements in C order."""
         done = 0

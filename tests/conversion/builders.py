@@ -3,9 +3,10 @@
 import numpy as np
 
 import ckpt_inspect as ci
+from ckpt_inspect.computing import source_views
 from ckpt_inspect.conversion.output import output_file, spans
-from ckpt_inspect.conversion.plan import source_views
 from ckpt_inspect.dtypes import numpy_dtype
+from ckpt_inspect.ops import tiles
 from tests.builders import TRANSPOSE, entry, saved
 
 
@@ -46,7 +47,7 @@ def shrink_blocks(patch, span=64, panel=None):
     patch.setattr(spans, "PANEL_BYTES", panel or 4 * span)
     patch.setattr(output_file, "DIRECT_FROM", 0)
     patch.setattr(source_views, "READ_BYTES", span * 2)
-    patch.setattr(source_views, "TILE_BYTES", span * 2)
+    patch.setattr(tiles, "TILE_BYTES", span * 2)
     patch.setattr(source_views, "CALL_BYTES", span)
     patch.setattr(source_views, "MOST_PASSES", 2)
     patch.setattr(source_views, "REGROUP_BYTES", span * 2)

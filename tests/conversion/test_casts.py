@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
+from ckpt_inspect.computing.casting import Cast, Loss, Losses
 from ckpt_inspect.conversion import mapped
-from ckpt_inspect.conversion.kernels.casting import Cast, Loss, Losses
 from ckpt_inspect.dtypes import NAMES, numpy_dtype
 from tests.builders import entry, values_of
 from tests.conversion.builders import random_bits

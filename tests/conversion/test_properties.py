@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import ckpt_inspect as ci
+from ckpt_inspect.computing import views
 from ckpt_inspect.conversion import mapped
 from ckpt_inspect.conversion.output import streaming
-from ckpt_inspect.conversion.plan import views
 from ckpt_inspect.dtypes import numpy_dtype
 from ckpt_inspect.formats.registry import writers
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer

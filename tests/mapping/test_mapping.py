@@ -50,7 +50,7 @@ def test_a_file_as_editors_save_it(mapping, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "newer"),
+        ('"version": 1', '"version": 3', "newer"),
         ('"status": "sure"', '"status": "shure"', "line 3: .*Did you mean 'sure'"),
         ('"sources"', '"source"', "line 3: .*Did you mean 'sources'"),
         ("},\n", "}\n", "line 4, column 1"),

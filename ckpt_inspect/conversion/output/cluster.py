@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...computing.casting import Losses
 from ...errors import CancelledError, CheckpointError, require
 from ...formats.writer import Values
-from ..kernels.casting import Losses
 from .shards import Job
 from .streaming import Advance
 

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from ...computing import recipe_of
+from ...computing.casting import Loss, Losses
 from ...errors import CheckpointError
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Part, Values
 from ...storage import LocalFile, RawBytes, byte_view
 from ...tensor import Tensor
 from ...version import __version__
-from ..kernels.casting import Loss, Losses
-from ..plan.recipe import recipe_of
 from .destination import RECEIPT_ENDING
 from .streaming import Advance, write_file
 

@@ -12,14 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...computing.casting import Losses
+from ...computing.source_views import Scratch
+from ...computing.views import view_of
 from ...errors import CancelledError
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Crc32, Part
 from ...ops.views import View
 from ...tensor import Tensor
-from ..kernels.casting import Losses
-from ..plan.source_views import Scratch
-from ..plan.views import view_of
 from . import spans
 from .crc import PartialCrcs
 from .output_file import PAGE, OutputFile, aligned_buffer

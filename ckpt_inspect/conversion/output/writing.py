@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...checkpoint import Checkpoint
+from ...computing import origins
+from ...computing.casting import Losses
 from ...dtypes import NAMES
 from ...errors import CheckpointError, MappingError
 from ...formats import registry
@@ -16,8 +18,7 @@ from ...formats.containers.encryption import Encryption
 from ...formats.writer import Contents, Part, Writer
 from ...storage import LocalFile, RawBytes
 from ...tensor import Tensor
-from ..kernels.casting import Losses
-from ..plan.recipe import DEQUANTIZE_HINT, origins
+from ..plan import DEQUANTIZE_HINT
 from .destination import INDEX_ENDING, Destination
 from .shards import DEFAULT_SHARD_SIZE, Job, fingerprint, index_text, parse_size, split
 from .streaming import Advance

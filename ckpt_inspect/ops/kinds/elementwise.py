@@ -34,6 +34,9 @@ class Cast(Op):
     menu = "Cast"
     script_helpers = (cast,)  # scripts do without ml_dtypes
 
+    def result_dtype(self, dtype: str) -> str:
+        return str(self["dtype"])
+
     def apply(self, array: Array) -> Array:
         with np.errstate(all="ignore"):
             return array.astype(numpy_dtype(self["dtype"]), copy=False)
@@ -95,6 +98,9 @@ class Fill(Op):
         if any(n < 0 for n in self["shape"]):
             raise OpError("a size cannot be negative")
         return tuple(self["shape"])
+
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return self.apply(()).dtype.name
 
     def apply(self, arrays: Sequence[Array]) -> Array:
         return np.broadcast_to(np.asarray(self["value"]), self["shape"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...dtypes import Array, Shape
+from ...dtypes import Array, Shape, numpy_dtype
 from ..arguments import WHOLE
 from ..chain import describe
 from ..fitting import plain_fits
@@ -86,9 +86,15 @@ class Sum(Op):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return _common(shapes)
 
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return self.apply([np.zeros(0, numpy_dtype(name)) for name in dtypes]).dtype.name
+
     def apply(self, arrays: Sequence[Array]) -> Array:
         first, *rest = (a if a.dtype.kind in "iu" else widened(a) for a in arrays)
         return np.asarray(sum(rest, first))
+
+    def extraction(self, shapes: Sequence[Shape], index: int) -> Ops:
+        raise OpError("a sum loses its terms")
 
     def overflows(self, arrays: Sequence[Array], result: Array) -> int:
         if result.dtype.kind not in "iu":

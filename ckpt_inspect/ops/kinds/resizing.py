@@ -51,6 +51,9 @@ class Resize(_Resizing):
     required = {"shape": WHOLES}
     optional = {"fill": one_of("zeros", "mean", "tile")}
 
+    def result_dtype(self, dtype: str) -> str:
+        return dtype
+
     def apply(self, array: Array) -> Array:
         fill = self.get("fill", "zeros")
         array = array[tuple(slice(n) for n in self["shape"])]

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ...dtypes import Array, numpy_dtype
-from ...errors import CheckpointError
-from ...ops import Op
-from ...ops.chain import run
-from ...ops.views import NeedsWholeError, Stepped, View
-from ...storage import Computed, RawBytes
-from ...tensor import Tensor
-from ..kernels.casting import Losses
+from ..dtypes import Array
+from ..errors import CheckpointError
+from ..ops import Op
+from ..ops.chain import result_dtype, run
+from ..ops.views import NeedsWholeError, Stepped, View
+from ..storage import Computed, RawBytes
+from ..tensor import Tensor
+from .casting import Losses
 from .recipe import Recipe, recipe_of
 from .source_views import InMemory, Scratch, Stored
 
@@ -54,8 +54,7 @@ def _streamed(recipe: Recipe, losses: Losses, scratch: Scratch | None) -> View:
 
     def step(op: Op, given: Any) -> View:
         if op.is_elementwise:
-            dtype = op.apply(np.zeros(0, numpy_dtype(given.dtype))).dtype.name
-            return Stepped(given, recipe.step(op, losses), dtype)
+            return Stepped(given, recipe.step(op, losses), result_dtype([given.dtype], [op]))
         view = op.view(given)
         if not prod(view.shape):
             raise NeedsWholeError

@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from ...dtypes import Array
-from .workspace import workspace
+from ..dtypes import Array
+from ..workspace import workspace
 
 CHUNK = 1 << 16  # elements; the passes over them stay in the processor's cache
 

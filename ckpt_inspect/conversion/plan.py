@@ -2,79 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-
-from ...checkpoint import Checkpoint
-from ...dtypes import NAMES, Array, is_float, is_integer
-from ...errors import CheckpointError, MappingError, nearest
-from ...mapping import Entry, Mapping
-from ...ops import Cast, Op, Ops, Reshape
-from ...ops.chain import run
-from ...storage import Computed, RawBytes
-from ...tensor import Tensor
-from ..kernels import casting
-from ..kernels.casting import Loss, Losses, needs_cast_op
+from ..checkpoint import Checkpoint
+from ..computing import Recipe, with_derived
+from ..computing.casting import needs_cast_op
+from ..dtypes import NAMES, is_float, is_integer
+from ..errors import MappingError, nearest
+from ..mapping import Entry, Mapping
+from ..ops import Cast, Reshape
+from ..storage import RawBytes
+from ..tensor import Tensor
 
 DEQUANTIZE_HINT = "If it is quantised, open it with dequantize=True (--dequantize)."
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A tensor's sources, ops and dtype. A call computes all of it; `views.view_of` streams it."""
-
-    name: str
-    sources: tuple[Tensor, ...]
-    ops: Ops
-    dtype: str
-    allow_overflow: bool = False
-
-    def __call__(self) -> Array:
-        return self.whole([source.read() for source in self.sources], Losses())
-
-    def whole(self, arrays: list[Array], losses: Losses) -> Array:
-        result = run(arrays, self.ops, lambda op, given: self.step(op, losses)(given))
-        return self.cast(losses)(result)
-
-    def step(self, op: Op, losses: Losses) -> Callable[[Any], Array]:
-        """The op as a function that refuses overflow, and counts what a cast loses."""
-        if isinstance(op, Cast):
-            return casting.Cast(self.name, op["dtype"], True, self.allow_overflow, losses)
-        return partial(self._checked, op, losses)
-
-    def cast(self, losses: Losses) -> casting.Cast:
-        """The last step, to the entry's dtype."""
-        return casting.Cast(self.name, self.dtype, False, self.allow_overflow, losses)
-
-    def _checked(self, op: Op, losses: Losses, given: Any) -> Array:
-        with np.errstate(all="ignore"):
-            result = np.asarray(op.apply(given))
-            count = op.overflows([given] if op.takes == "each" else given, result)
-        if count and not self.allow_overflow:
-            raise CheckpointError(
-                f"{self.name}: the op '{op.describe()}' overflows {result.dtype}. Put a cast "
-                "to a wider dtype before it, or pass allow_overflow=True (--allow-overflow)."
-            )
-        losses.add(self.name, Loss(count, overflowed=count))
-        return result
-
-
-def recipe_of(tensor: Tensor) -> Recipe | None:
-    storage = tensor.storage
-    return storage.load if isinstance(storage, Computed) and type(storage.load) is Recipe else None
-
-
-def origins(tensor: Tensor) -> Iterator[Tensor]:
-    """The stored tensors that this one is made from."""
-    if recipe := recipe_of(tensor):
-        for source in recipe.sources:
-            yield from origins(source)
-    else:
-        yield tensor
 
 
 def mapped(
@@ -97,9 +37,10 @@ def applied(
 ) -> Checkpoint:
     """`mapped`, for a mapping that has been checked against the source."""
     tensors, problems = [], []
+    known = with_derived(source, mapping.derived.values())
     for entry in mapping.entries:
         if entry.is_filled:
-            sources = tuple(source[name] for name in entry.sources)
+            sources = tuple(known[name] for name in entry.sources)
         elif entry.status == "keep" and (kept := _own_value(entry, target)):
             sources, entry = (kept,), replace(entry, ops=())
         else:
@@ -152,8 +93,4 @@ def _tensor(entry: Entry, sources: tuple[Tensor, ...], allow_overflow: bool) -> 
         )
         if same_bytes or not entry.ops:
             return Tensor(entry.target, shape, entry.dtype, only.storage, only.checksums)
-    recipe = Recipe(entry.target, sources, entry.ops, entry.dtype, allow_overflow)
-    has_values = all(tensor.storage is not None for tensor in sources)
-    checksums = tuple(checksum for tensor in sources for checksum in tensor.checksums)
-    storage = Computed(recipe) if has_values else None
-    return Tensor(entry.target, shape, entry.dtype, storage, checksums)
+    return Recipe(entry.target, sources, entry.ops, entry.dtype, allow_overflow).tensor(shape)

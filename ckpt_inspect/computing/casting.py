@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...dtypes import Array, is_integer, numpy_dtype
-from ...errors import CheckpointError
+from ..dtypes import Array, is_integer, numpy_dtype
+from ..errors import CheckpointError
+from ..workspace import workspace
 from .float16 import CHUNK, round_to_float16
-from .workspace import workspace
 
 _FLOAT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4}
 

@@ -6,23 +6,22 @@ import math
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ...dtypes import Array, Shape, numpy_dtype
-from ...ops.views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
-from ...storage import byte_view
-from ..kernels.workspace import workspace
+from ..dtypes import Array, Shape, numpy_dtype
+from ..ops.tiles import first_long_axis, place, tiles
+from ..ops.views import Box, Joined, Steps, View, along, run_start, shape_of, whole_box, with_side
+from ..storage import byte_view
+from ..workspace import workspace
 
 READ_BYTES = 1 << 20  # read at once, to stay in the processor's cache
-TILE_BYTES = 2 << 20  # cast and transposed at once
 CALL_BYTES = 128 << 10  # reading this many needless bytes costs as much as one more call
 MOST_PASSES = 12  # beyond this many passes over a tensor, regrouping it on disk is cheaper
 REGROUP_BYTES = 32 << 20
-_CACHE_BYTES = 32 << 10
 
 ReadInto = Callable[[int, memoryview], None]
 
@@ -47,8 +46,8 @@ class InMemory(View):
         with self._lock:
             if self._array is None:
                 self._array = self._load()
-        for tile, part in _tiles(box, out, self._array.itemsize):
-            _place(self._array[(*tile, ...)], part, steps)
+        for tile, part in tiles(box, out, self._array.itemsize):
+            place(self._array[(*tile, ...)], part, steps)
 
 
 class Stored(View):
@@ -77,14 +76,14 @@ class Stored(View):
         elif regrouped := self._regrouped_for(box):
             regrouped.fill(box, out, steps)
         else:
-            for tile, part in _tiles(box, out, self._dtype.itemsize):
-                _place(self._gather(tile, workspace("tile", part.shape, self._dtype)), part, steps)
+            for tile, part in tiles(box, out, self._dtype.itemsize):
+                place(self._gather(tile, workspace("tile", part.shape, self._dtype)), part, steps)
 
     def _gather(self, box: Box, out: Array) -> Array:
         if (start := run_start(self.shape, box)) is not None:
             self._read(start * out.itemsize, byte_view(out))
             return out
-        axis = _first_long_axis(box)
+        axis = first_long_axis(box)
         first, rows = box[axis].start, out.shape[axis]
         row_bytes = math.prod(self.shape[axis + 1 :]) * out.itemsize
         if row_bytes > min(READ_BYTES, out.nbytes // rows + CALL_BYTES):
@@ -105,7 +104,7 @@ class Stored(View):
         small = math.prod(self.shape) * self._dtype.itemsize < MOST_PASSES * REGROUP_BYTES
         if small or self._scratch is None or run_start(self.shape, box) is not None:
             return None
-        sides, axis = shape_of(box), _first_long_axis(box)
+        sides, axis = shape_of(box), first_long_axis(box)
         row_bytes = math.prod(self.shape[axis + 1 :]) * self._dtype.itemsize
         wanted = math.prod(sides[axis + 1 :]) * self._dtype.itemsize
         with self._lock:
@@ -159,44 +158,3 @@ class _ScratchFile:
 
 def _shifted(read: ReadInto, by: int) -> ReadInto:
     return lambda offset, buffer: read(offset + by, buffer)
-
-
-def _first_long_axis(box: Box) -> int:
-    return next(axis for axis, n in enumerate(shape_of(box)) if n > 1)
-
-
-def _tiles(box: Box, out: Array, itemsize: int) -> Iterator[tuple[Box, Array]]:
-    """Split a box and its output into tiles of TILE_BYTES, along the source's slowest axes."""
-    if out.size * itemsize <= TILE_BYTES or out.size == 1:
-        yield box, out
-        return
-    axis = _first_long_axis(box)
-    first, rows = box[axis].start, out.shape[axis]
-    step = max(1, TILE_BYTES // (out.size // rows * itemsize))
-    for i in range(0, rows, step):
-        tile = with_side(box, axis, first + i, first + min(i + step, rows))
-        yield from _tiles(tile, along(out, axis, i, i + step), itemsize)
-
-
-def _place(values: Array, out: Array, steps: Steps) -> None:
-    for step in steps:
-        values = step(values)
-    # As plain integers, the types of ml_dtypes take NumPy's fast loops too.
-    bits = np.dtype(f"u{out.itemsize}") if out.itemsize <= 8 else out.dtype
-    values = values.astype(out.dtype, copy=False).view(bits)
-    out.view(bits)[...] = _staggered(values, out) if out.nbytes > _CACHE_BYTES else values
-
-
-def _staggered(values: Array, out: Array) -> Array:
-    """The values with a gap after each row, if they are about to be read down the columns.
-
-    Rows whose length is a multiple of 256 bytes compete for the same few cache lines.
-    """
-    axis = min(range(out.ndim), key=lambda a: (out.shape[a] == 1, abs(out.strides[a])))
-    row = math.prod(values.shape[axis + 1 :])
-    if row * values.itemsize % 256:
-        return values
-    padded = workspace("padded", (values.size // row, row + 64 // values.itemsize), values.dtype)
-    staggered = padded[:, :row].reshape(values.shape)
-    staggered[...] = values
-    return staggered

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import numpy.typing as npt
 
-from ...dtypes import Array, Shape
+from .dtypes import Array, Shape
 
 _OWN = threading.local()
 

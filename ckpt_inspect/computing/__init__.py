@@ -1,0 +1,5 @@
+"""Lazy tensors that are computed from others: their recipes, streamed views and checked casts."""
+
+from .recipe import Recipe, derived_tensor, origins, recipe_of, with_derived
+
+__all__ = ["Recipe", "derived_tensor", "origins", "recipe_of", "with_derived"]

@@ -1,1 +1,0 @@
-"""Numeric loops that run on each block of values."""
