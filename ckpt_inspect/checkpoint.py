@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +21,8 @@ class Checkpoint(Mapping[str, Tensor]):
 
     `framework` is whose layouts the tensors follow ("torch", "mindspore", "tensorflow", "keras",
     "flax", "paddle", "darknet", "numpy", "onnx", "gguf"), or "unknown". `files` is every local
-    file that it reads, which no output may replace.
+    file that it reads, which no output may replace. `step` is the step that a run's folder was
+    opened at.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class Checkpoint(Mapping[str, Tensor]):
         self.format = format
         self.metadata = dict(metadata or {})
         self.files = tuple(files)
+        self.step: str | None = None
         self.description = description or Description(header=self.metadata)
         self._tensors: dict[str, Tensor] = {}
         for tensor in tensors:
@@ -64,7 +68,8 @@ class Checkpoint(Mapping[str, Tensor]):
         return len(self._tensors)
 
     def __repr__(self) -> str:
-        return f"<Checkpoint {self.label}: {len(self):,} tensors, {self.framework}, {self.format}>"
+        facts = f"{len(self):,} tensors, {self.framework}, {self.format}"
+        return f"<Checkpoint {self.label}: {facts}{', only a piece' * bool(self.incomplete)}>"
 
     def _repr_html_(self) -> str:
         from .render.checkpoint_view import checkpoint_html
@@ -78,7 +83,20 @@ class Checkpoint(Mapping[str, Tensor]):
     def origin(self) -> str:
         """The format, and whose layouts it holds if the format does not say."""
         is_plain = self.framework in ("unknown", self.format)
-        return self.format + ("" if is_plain else f", {self.framework} layouts")
+        layouts = "" if is_plain else f", {self.framework} layouts"
+        step = f", latest step {self.step}" if self.step else ""
+        return self.format + layouts + step + ", only a piece" * bool(self.incomplete)
+
+    @property
+    def incomplete(self) -> str:
+        """Empty, unless it holds one rank's share: then what it is, and what to open instead."""
+        return next((t.incomplete for t in self._tensors.values() if t.incomplete), "")
+
+    def marked(self, incomplete: str) -> Checkpoint:
+        """A copy in which every tensor has this as its `incomplete`."""
+        marked = copy.copy(self)
+        marked._tensors = {n: replace(t, incomplete=incomplete) for n, t in self._tensors.items()}
+        return marked
 
     @property
     def has_values(self) -> bool:

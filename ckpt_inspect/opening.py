@@ -42,8 +42,9 @@ def open(
     key: decrypts a MindSpore file.
     framework: whose layouts the tensors follow, where the file does not say or says wrongly.
     cfg: the .cfg of Darknet weights, if it is not beside them under the same name.
-    like: a target that gives the layer shapes of Darknet weights that have no .cfg.
-    partial: accept Darknet weights that hold fewer or more layers than `cfg` or `like`.
+    like: a target that gives the shapes of Darknet weights that have no .cfg, or of ranks to join.
+    partial: accept Darknet weights that hold fewer or more layers than `cfg` or `like`, and
+        take one rank's share of a checkpoint as it is.
     dequantize: give quantised weights as float32, under their plain names.
     strategy: the strategy of MindSpore rank files, if it is not in or beside their folder.
     progress: show a bar while downloading.
@@ -62,6 +63,8 @@ def open(
         checkpoint = _open_address(os.fsdecode(thing), options, progress)
     else:
         checkpoint = _open_object(thing)
+    if partial and checkpoint.incomplete:
+        checkpoint = checkpoint.marked("")
     if dequantize:
         from .encodings.plain import dequantized
 

@@ -111,6 +111,12 @@ class Extent(NamedTuple):
     length: int
 
 
+class Check(Protocol):
+    """A checksum, or something that finds checksums when it is asked."""
+
+    def verify(self, each_piece: Callable[[], None] = ...) -> None: ...
+
+
 @dataclass(frozen=True)
 class Checksum:
     """The stored checksum of a byte range. Tensors in the same range share it."""

@@ -10,18 +10,23 @@ import numpy as np
 
 from .dtypes import NAMES, Array, Shape, numpy_dtype
 from .errors import CheckpointError
-from .storage import CHUNK_BYTES, Checksum, Computed, RawBytes, Storage, byte_view
+from .storage import CHUNK_BYTES, Check, Checksum, Computed, RawBytes, Storage, byte_view
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A name, a shape and a dtype. The values stay in the file until they are read."""
+    """A name, a shape and a dtype. The values stay in the file until they are read.
+
+    `incomplete` is empty, unless this is only one rank's share of a checkpoint. Then it says so,
+    and what to open instead.
+    """
 
     name: str
     shape: Shape
     dtype: str
     storage: Storage | None = field(default=None, repr=False, compare=False)
-    checksums: tuple[Checksum, ...] = field(default=(), repr=False, compare=False)
+    checksums: tuple[Check, ...] = field(default=(), repr=False, compare=False)
+    incomplete: str = field(default="", repr=False, compare=False)
 
     @property
     def size(self) -> int:
@@ -39,7 +44,9 @@ class Tensor:
         else:
             values = self.read_flat(0, self.size).reshape(self.shape)
         for checksum in self.checksums:
-            if self.storage == RawBytes(checksum.source, (checksum.extent,)):
+            if type(checksum) is Checksum and self.storage == RawBytes(
+                checksum.source, (checksum.extent,)
+            ):
                 checksum.compare(checksum.update(byte_view(values), 0))
             else:
                 checksum.verify()

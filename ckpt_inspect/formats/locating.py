@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError, nearest
 from ..naming.families import natural_key
 from ..naming.frameworks import guess_framework
-from . import limits, registry, shards
+from . import limits, registry, shards, steps
 from .input_file import Folder, InputFile, Options
+from .input_folder import InputFolder
 
 # Where one folder holds the same model in several formats, the first of these is opened.
 _USUAL_NAMES = (
     *("model.safetensors", "diffusion_pytorch_model.safetensors", "consolidated.safetensors"),
     *("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.safetensors"),
     *("adapter_model.bin", "mindspore_model.ckpt", "model_state.pdparams", "flax_model.msgpack"),
-    *("tf_model.h5", "model.weights.h5", "saved_model.pb", "checkpoint"),
+    *("tf_model.h5", "model.weights.h5", "saved_model.pb"),
 )
 _INDEX = ".index.json"
 # Training state that is saved beside the weights. It is opened only if there is nothing else.
-_SIDECAR = re.compile(r".*\.pdopt|training_args\.bin|(optimizer|scheduler|scaler|rng_state.*)\.\w+")
-_OTHER_FOLDERS = {
-    ".metadata": "a distributed torch checkpoint. Make one file of it first with: "
-    "python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER FILE",
-    "_METADATA": "an Orbax checkpoint. Restore it, and save it with flax.serialization.to_bytes.",
-}
+_SIDECAR = re.compile(
+    r".*\.pdopt|training_args\.bin"
+    r"|(optimizer|scheduler|scaler|rng_state.*|random_states.*|latest_train_state)\.\w+"
+)
 _CHOICES_SHOWN = 8
 
 
@@ -36,7 +36,8 @@ def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
     if not name:
         return read_folder(folder, options)
     if (source := folder.file(name)) is not None:
-        return registry.read(InputFile(source, name, folder, options))
+        opened = registry.read(InputFile(source, name, folder, options))
+        return _marked_if_piece(InputFolder(folder, options), name, opened)
     names = folder.names()
     if name in names:
         raise CheckpointError(
@@ -60,25 +61,64 @@ def read_folder(folder: Folder, options: Options) -> Checkpoint:
         for name in (usual, usual + _INDEX):
             if name in names:
                 return read_name(folder, name, options)
+    given = InputFolder(folder, options)
+    if layout := _layout_of(given):
+        with registry.parsing(folder.label):
+            return layout.read(given)
+    if "checkpoint" in names:  # TensorFlow's
+        return read_name(folder, "checkpoint", options)
     suffixes = registry.readable_suffixes()
     weights = [name for name in names if name.endswith(suffixes)]
     weights = [name for name in names if name.endswith(_INDEX)] or _without_sidecars(weights)
+    if all(map(_SIDECAR.fullmatch, weights)) and (step := steps.named_step(given)):
+        return _read_step(given, step)
     if shards.are_one_series(weights):
         return shards.read_series(folder, weights, options)
     if all(name.endswith(".npy") for name in weights):
         arrays = list(_arrays(folder, 0))
         if len(arrays) > 1 or (arrays and not weights):
             return _read_arrays(folder, arrays, options)
+    if all(map(_SIDECAR.fullmatch, weights)) and (found := steps.step_folders(given)):
+        return _read_step(given, found[-1])
     if weights:
         return _read_only_one(folder, weights, options)
     if "params/" in names:  # Paddle's static models
         return read_folder(folder.inside("params"), options)
-    for mark, advice in _OTHER_FOLDERS.items():
-        if mark in folder.names():
-            raise CheckpointError(f"{folder.label} is {advice}")
     inner = ", ".join([name for name in names if name.endswith("/")][:_CHOICES_SHOWN])
     advice = f"Open one of its folders: {inner}" if inner else "Open the weights file itself."
     raise CheckpointError(f"{folder.label} holds no checkpoint that can be found. {advice}")
+
+
+def own_steps(folder: Folder, options: Options) -> dict[str, Callable[[], Checkpoint]]:
+    """How to read each step of a folder that is of one layout, oldest first; else nothing."""
+    given = InputFolder(folder, options)
+    if (layout := _layout_of(given)) is None:
+        return {}
+    with registry.parsing(folder.label):
+        found = layout.steps(given) if hasattr(layout, "steps") else {}
+    found = found or {given.name: partial(layout.read, given)}
+    return {step: registry.parsing(folder.label)(read) for step, read in found.items()}
+
+
+def _layout_of(folder: InputFolder) -> registry.Layout | None:
+    with registry.parsing(folder.label):
+        return next((layout for layout in registry.layouts() if layout.recognises(folder)), None)
+
+
+def _read_step(run: InputFolder, step: str) -> Checkpoint:
+    limits.NESTING.check(run.label.count("/") // 2, run.label)  # a step can link to its run
+    checkpoint = read_folder(run.inside(step).folder, run.options)
+    checkpoint.step = checkpoint.step or step
+    checkpoint.files = (*checkpoint.files, *run.used)
+    return checkpoint
+
+
+def _marked_if_piece(folder: InputFolder, name: str, opened: Checkpoint) -> Checkpoint:
+    with registry.parsing(opened.label):
+        for layout in registry.layouts():
+            if hasattr(layout, "piece") and (advice := layout.piece(folder, name, opened)):
+                return opened.marked(advice)
+    return opened
 
 
 def _without_sidecars(names: list[str]) -> list[str]:

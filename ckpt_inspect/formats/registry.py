@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..errors import CheckpointError
 from ..storage import damaged
 from . import unsupported
 from .input_file import InputFile
+from .input_folder import InputFolder
 
 if TYPE_CHECKING:
     from .writer import Writer
@@ -41,16 +43,41 @@ class Reader(Protocol):
     def read(self, file: InputFile) -> Checkpoint: ...
 
 
+class Layout(Protocol):
+    """A module in `layouts/`, which reads a whole folder. It may also have:
+
+    `steps(folder)`: if one folder holds several steps, `{step: function that reads it}`, oldest
+    first. `read` then gives the last, and sets its `step`. Steps in subfolders need nothing.
+    `piece(folder, name, opened)`: if the file `name`, which was opened alone, is one rank's share,
+    a sentence that says so and what to open instead; otherwise None.
+    """
+
+    def recognises(self, folder: InputFolder) -> bool: ...
+
+    def read(self, folder: InputFolder) -> Checkpoint: ...
+
+
 def read(file: InputFile) -> Checkpoint:
     unsupported.refuse_failed_download(file)
-    try:
+    with parsing(file.label):
         for reader in _readers():
             if reader.recognises(file):
                 return reader.read(file)
+    raise unsupported.explain(file)
+
+
+@contextmanager
+def parsing(label: str) -> Iterator[None]:
+    """Report a field of the wrong type or size as damage."""
+    try:
+        yield
     except _MALFORMED as error:
         detail = f"{type(error).__name__}: {error}"[:200]
-        raise damaged(file.label, f"its index does not follow the format ({detail})") from error
-    raise unsupported.explain(file)
+        raise damaged(label, f"its index does not follow the format ({detail})") from error
+
+
+def layouts() -> list[Layout]:
+    return _modules("layouts")
 
 
 def readable_suffixes() -> tuple[str, ...]:

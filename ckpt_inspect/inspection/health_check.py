@@ -14,7 +14,7 @@ from ..errors import CheckpointError
 from ..naming.parts import classify
 from ..opening import open_argument
 from ..render.units import plural
-from ..storage import Checksum, RawBytes
+from ..storage import Check, RawBytes
 from ..tensor import Tensor
 from .scanning import Progress, need_values, reporting, same_bytes
 from .statistics import Summary, summarize
@@ -51,7 +51,7 @@ def health(checkpoint: Any, *, progress: Progress = None) -> pd.DataFrame:
 
 def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]:
     found: list[Finding] = []
-    verified: set[Checksum] = set()
+    verified: set[Check] = set()
     alike: dict[Hashable, list[Tensor]] = {}
     parts = classify(checkpoint)
     for tensor in reporting(need_values(checkpoint).values(), progress):
@@ -78,7 +78,7 @@ def severity_counts(severities: Iterable[str]) -> str:
     return ", ".join(plural(counts[kind], kind) for kind in SEVERITIES if counts[kind])
 
 
-def _damage(tensor: Tensor, verified: set[Checksum]) -> Iterator[Finding]:
+def _damage(tensor: Tensor, verified: set[Check]) -> Iterator[Finding]:
     for checksum in set(tensor.checksums) - verified:
         verified.add(checksum)
         try:
