@@ -40,7 +40,8 @@ def decode(
     decoding = Decoding(dict(stored.items()))
     for scheme in _schemes():
         if scheme.STAGE in stages:
-            _apply(decoding, list(scheme.find(decoding.tensors, description)))
+            found = list(scheme.find(decoding.tensors, description))
+            _apply(decoding, found, scheme.STAGE == "quantised")
     return decoding
 
 
@@ -48,13 +49,18 @@ def decode(
 def _schemes() -> list[Scheme]:
     names = (f"{schemes.__name__}.{module.name}" for module in iter_modules(schemes.__path__))
     found = (cast(Scheme, import_module(name)) for name in names)
-    return sorted(found, key=lambda scheme: STAGES.index(scheme.STAGE))
+    return sorted(
+        found, key=lambda scheme: (STAGES.index(scheme.STAGE), getattr(scheme, "ORDER", 0))
+    )
 
 
-def _apply(decoding: Decoding, found: Iterable[Encoded]) -> None:
+def _apply(decoding: Decoding, found: Iterable[Encoded], is_quantised: bool) -> None:
     by_own_name = {tensor.name: tensor for tensor in decoding.tensors.values()} if found else {}
     replaced: dict[str, tuple[str, Tensor] | None] = {}
+    barred = {key for encoded in decoding.refused for key in encoded.parts.values()}
     for encoded in found:
+        if is_quantised and not barred.isdisjoint(encoded.parts.values()):
+            continue  # what one scheme refused, another must not decode as its look-alike
         try:
             weight = _weight(encoded, decoding.tensors, by_own_name)
         except OpError as error:

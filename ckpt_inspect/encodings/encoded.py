@@ -41,7 +41,7 @@ class Encoded:
 
 
 class Scheme(Protocol):
-    """A module in `schemes/`."""
+    """A module in `schemes/`. Within a stage they run by `ORDER`, which is 0 unless it is set."""
 
     STAGE: Stage
 

@@ -25,8 +25,13 @@ class Tiled(View):
         self.shape, self.dtype, self._compute = shape, dtype, compute
 
     def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
+        compute = self.computer(box)
         for tile, part in tiles(box, out, numpy_dtype(self.dtype).itemsize):
-            place(self._compute(tile), part, steps)
+            place(compute(tile), part, steps)
+
+    def computer(self, box: Box) -> Callable[[Box], Array]:
+        """What makes the tiles of this box. A subclass can read here what they share."""
+        return self._compute
 
 
 def first_long_axis(box: Box) -> int:

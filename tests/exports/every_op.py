@@ -16,7 +16,8 @@ def source():
     others = {"a": noise(4, 6), "b": noise(4, 6, seed=1), "conv": noise(3, 3, 2, 4)}
     narrow = noise(4, 6, seed=2).astype(ml_dtypes.bfloat16)
     rest = {"grid": noise(1, 5, 3), "narrow": narrow, "count": np.array(7), "spare": noise(2)}
-    return blocks | others | rest
+    codes = {"words": (noise(4, 2) * 1e8).astype("int32"), "scales": noise(2, 2)}
+    return blocks | others | rest | codes
 
 
 def mapping():
@@ -45,6 +46,8 @@ def mapping():
         entry("padded", (6, 6), "a", op("resize", shape=[6, 6], fill="mean")),
         entry("stretched", (7, 6), "a", op("interpolate", shape=[7, 6])),
         entry("grid", (1, 10, 3), "grid", op("regrid", axis=1, old=[2, 2], new=[3, 3], prefix=1)),
+        entry("codes", (4, 21), "words", op("unpack", bits=3, word=32, axis=1), dtype="uint8"),
+        entry("dequantized", (4, 2), ["words", "scales"], op("dequantize", block=[3, 1])),
         entry("count", (), "count", dtype="int32"),
         entry("head", (2, 4), status="keep", why="A new head."),
         entry("lost", (2,), status="unmapped"),

@@ -1,0 +1,162 @@
+"""What the quantised schemes share: their settings, their names and their last step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ..description import Description, Document
+from ..entries import Derived, Doubt
+from ..ops import Op, Ops
+from ..tensor import Tensor
+from .encoded import Encoded
+
+Tensors = Mapping[str, Tensor]
+CONFIG_KEYS = ("quantization_config", "compression_config", "quantization")
+CONFIG_FILES = {  # with the method that each implies
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+    "hf_quant_config.json": "modelopt",
+    "quantization_config.json": "",
+}
+# Beside a weight, for the layer's inputs and outputs, or for the cache of keys and values.
+_FOR_ACTIVATIONS = (
+    *("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub", "scale_input"),
+    *("output_scale", "output_zero_point", "activation_scale", "act_scale", "k_scale", "v_scale"),
+    *("input_quantizer._amax", "weight_quantizer._amax", "_weight_act_quant_scale"),
+)
+_FOR_ATTENTION = ("q_scale", "k_scale", "v_scale", "kv_scale", "k_zero_point", "v_zero_point")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A model's `quantization_config`, which is empty if it has none."""
+
+    method: str
+    fields: Document
+
+    def text(self, *keys: str) -> str:
+        """The first of these that is set, in lower case."""
+        return str(next(filter(None, map(self.fields.get, keys)), "")).lower()
+
+    def size(self, *keys: str) -> int | None:
+        return next((n for n in map(self.fields.get, keys) if is_size(n)), None)
+
+
+def is_size(value: Any) -> bool:
+    return type(value) is int and (value > 0 or value == -1)
+
+
+def section(document: Any, key: str) -> Document:
+    found = document.get(key) if isinstance(document, Mapping) else None
+    return found if isinstance(found, Mapping) else {}
+
+
+def settings_of(description: Description) -> Settings:
+    for fields, implied in _sections(description):
+        if fields:
+            is_bnb = fields.get("load_in_4bit") or fields.get("load_in_8bit")
+            method = fields.get("quant_method") or ("bitsandbytes" if is_bnb else implied)
+            if not method and {"bits", "group_size"} <= fields.keys():
+                method = "gptq" if "desc_act" in fields else "mlx"
+            return Settings(str(method).lower(), fields)
+    return Settings("", {})
+
+
+def _sections(description: Description) -> Iterator[tuple[Document, str]]:
+    for config in (description.config, section(description.config, "text_config")):
+        yield from ((section(config, key), "") for key in CONFIG_KEYS)
+    for name, method in CONFIG_FILES.items():
+        document = description.document(name)
+        yield section(document, "quantization") or document, method
+
+
+def layer_of(key: str) -> str:
+    """With its dot, so that a part's name can follow."""
+    return key[: key.rfind(".") + 1]
+
+
+def present(tensors: Tensors, **keys: str) -> dict[str, str]:
+    return {role: key for role, key in keys.items() if key in tensors}
+
+
+def activation_scales(tensors: Tensors, name: str) -> tuple[str, ...]:
+    layer = layer_of(name)
+    keys = [layer + end for end in _FOR_ACTIVATIONS]
+    if not name.endswith("weight"):  # stacked experts
+        keys += [f"{name}_input_scale", f"{name}_activation_scale"]
+    elif layer.endswith(("k_proj.", "qkv_proj.", "kv_b_proj.")):
+        keys += [layer_of(layer[:-1]) + end for end in _FOR_ATTENTION]
+    return tuple([key for key in keys if key in tensors])
+
+
+def shown(tensor: Tensor) -> str:
+    return f"{tensor.name!r} ({tensor.dtype} {list(tensor.shape)})"
+
+
+def refusal(name: str, scheme: str, parts: Mapping[str, str], problem: str) -> Encoded:
+    return Encoded(name, scheme, parts, problem=problem)
+
+
+def lacking(name: str, scheme: str, parts: Mapping[str, str], key: str) -> Encoded:
+    codes = next(iter(parts.values()))
+    return refusal(name, scheme, parts, f"{codes!r} holds {scheme} codes, but {key!r} is missing.")
+
+
+def unsupported(name: str, scheme: str, parts: Mapping[str, str]) -> Encoded:
+    problem = (
+        f"{next(iter(parts.values()))!r} is stored as {scheme}, which is not supported. "
+        "Dequantise it with the library that wrote it."
+    )
+    return refusal(name, scheme, parts, problem)
+
+
+@lru_cache(maxsize=1024)
+def op(name: str, **arguments: Any) -> Op:
+    """Shared between the layers. Arguments that are None or empty are left out."""
+    return Op(name, **{key: value for key, value in arguments.items() if value not in (None, ())})
+
+
+@lru_cache(maxsize=1024)
+def _formula(step: Op) -> str:
+    return step.describe().removeprefix("dequantize as ")
+
+
+class Steps:
+    """Collects the derived tensors of one weight. `parts` has the keys of its tensors, by role."""
+
+    def __init__(self, name: str, parts: Mapping[str, str], tensors: Tensors) -> None:
+        self.name, self.parts, self.tensors = name, parts, tensors
+        self.sources = {role: tensors[key].name for role, key in parts.items()}
+        self.derived: list[Derived] = []
+
+    def change(self, role: str, *ops: Op, others: Sequence[str] = ()) -> None:
+        """From here on, the role stands for what the ops make of it and of the other roles."""
+        sources = tuple(self.sources[one] for one in (role, *others))
+        self.sources[role] = name = f"{self.name}:{role}"
+        self.derived.append(Derived(name, sources, ops))
+
+    def dequantized(
+        self,
+        scheme: str,
+        block: Sequence[int],
+        *,
+        then: Ops = (),
+        doubt: str = "",
+        unneeded: Sequence[str] = (),
+        **arguments: Any,
+    ) -> Encoded:
+        extras = tuple([role for role in ("zeros", "groups", "table") if role in self.sources])
+        step = op("dequantize", block=tuple(block), **{"with": extras}, **arguments)
+        sources = tuple([self.sources[role] for role in ("codes", "scale", *extras)])
+        return Encoded(
+            self.name,
+            scheme,
+            self.parts,
+            (*self.derived, Derived(f"{self.name}:dequantized", sources, (step, *then))),
+            _formula(step),
+            (*unneeded, *activation_scales(self.tensors, self.name)),
+            (Doubt("encoding", doubt),) if doubt else (),
+        )

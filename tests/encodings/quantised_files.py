@@ -1,0 +1,56 @@
+"""Builds quantised folders for tests."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ckpt_inspect as ci
+from ckpt_inspect.encodings import decode
+from tests.builders import noise, saved
+
+
+def float8(*shape, seed=0):
+    return (noise(*shape, seed=seed) * 100).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn)
+
+
+def scales(*shape, dtype="float32"):
+    return np.asarray((np.abs(noise(*shape, seed=1)) + 0.5) / 100).astype(dtype)
+
+
+def codes(bits, *shape, seed=0):
+    return np.random.default_rng([seed, *shape]).integers(0, 2**bits, shape)
+
+
+def packed(values, bits, axis):
+    """Into int32 words, from the low bits up, with Python's own long integers."""
+
+    def line(row):
+        number = sum(int(value) << bits * i for i, value in enumerate(row))
+        return np.frombuffer(number.to_bytes(-(-len(row) * bits // 32) * 4, "little"), "int32")
+
+    return np.apply_along_axis(line, axis, values)
+
+
+def folder(path, tensors, config=None):
+    saved(path / "model.safetensors", tensors, force=True)
+    if config:
+        (path / "config.json").write_text(json.dumps({"quantization_config": config}))
+    return path
+
+
+def plain(source):
+    return {name: tensor.read() for name, tensor in ci.open(source, dequantize=True).items()}
+
+
+def decoding(source):
+    opened = ci.open(source)
+    return decode(opened, opened.description)
+
+
+def assert_refused(source, *words):
+    with pytest.raises(ci.CheckpointError) as error:
+        ci.open(source, dequantize=True)
+    for word in words:
+        assert word in str(error.value)
