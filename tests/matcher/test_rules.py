@@ -115,3 +115,12 @@ def test_choosing_a_source_brings_its_layout():
     source = {"a/kernel": (8, 8), "b/kernel": (8, 8)}
     mapping = ci.propose(listing(source, "tensorflow"), listing(prefixed("a.", {"weight": (8, 8)})))
     assert mapping.set_source("a.weight", "b/kernel")["a.weight"].ops == TRANSPOSE
+
+
+def test_a_bias_shows_that_a_lone_kernel_has_its_outputs_last():
+    source = {"stem.weight": (5, 3, 8), "stem.bias": (8,)}
+    target = {"stem.weight": (8, 3, 5), "stem.bias": (8,)}
+    entry = propose(source, target, ("unknown", "torch"))["stem.weight"]
+    values = models.arrays(source)
+    assert np.array_equal(made(entry, values), values["stem.weight"].transpose(2, 1, 0))
+    assert entry.status == "sure"

@@ -43,10 +43,10 @@ _DOUBTS = {
     ),
 }
 # The catalogue's rows that a rule below offers where they apply. Any other is offered everywhere.
-_HAVE_RULES = {
-    *(layout.name for layout in (layouts.ROTARY, layouts.PER_HEAD, layouts.SWAPPED_PARTS)),
-    *("gate order", "flatten order", "pixel shuffle order"),
-}
+_HAVE_RULES = (
+    *(layouts.ROTARY, layouts.PER_HEAD, layouts.SWAPPED_PARTS),
+    *(layouts.GATES, layouts.FLATTEN, layouts.PIXEL_SHUFFLE),
+)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def interleaved(key_width: int) -> Answers:
 def without_rule(layer: Layer) -> Iterator[tuple[str, Answer]]:
     """The permutations that fit a kernel, of those layouts that no rule here looks for."""
     for layout in layouts.LAYOUTS if layer.kind in KERNELS else ():
-        if layout.name not in _HAVE_RULES and (layer.kind == "dense" or layout.in_kernels):
+        if layout not in _HAVE_RULES and (layer.kind == "dense" or layout.in_kernels):
             on_inputs = layout.acts_on == "inputs"
             for way in layout.permutations(layer.shape[on_inputs], None):
                 yield way.label, Answer(way, on_inputs)

@@ -75,6 +75,8 @@ def _assign(layer: Layer, width: int, channels_last: bool, widths: Counter[int])
     rank = len(shape)
     layer.axes, layer.whole = tuple(range(rank)), shape
     bias = layer.tensors.get("bias")
+    if bias and rank > 2 and shape[0] != shape[-1] == bias.size not in shape[1:2] * (rank > 3):
+        channels_last = True  # the bias shows that the outputs come last
     is_kernel = layer.leaf.rpartition("_")[2] in vocabulary.KERNEL_ENDINGS
     is_kernel = (
         is_kernel or "bias" in layer.tensors or layer.leaf == NAMELESS or layer.has("ih", "hh")
