@@ -17,7 +17,9 @@ def source():
     narrow = noise(4, 6, seed=2).astype(ml_dtypes.bfloat16)
     rest = {"grid": noise(1, 5, 3), "narrow": narrow, "count": np.array(7), "spare": noise(2)}
     codes = {"words": (noise(4, 2) * 1e8).astype("int32"), "scales": noise(2, 2)}
-    return blocks | others | rest | codes
+    vectors = {"rows": noise(4, seed=3), "columns": noise(6, seed=4), "variance": noise(4) ** 2}
+    factors = {"up": noise(4, 2, seed=5), "down": noise(2, 6, seed=6)}
+    return blocks | others | rest | codes | vectors | factors
 
 
 def mapping():
@@ -48,6 +50,14 @@ def mapping():
         entry("grid", (1, 10, 3), "grid", op("regrid", axis=1, old=[2, 2], new=[3, 3], prefix=1)),
         entry("codes", (4, 21), "words", op("unpack", bits=3, word=32, axis=1), dtype="uint8"),
         entry("dequantized", (4, 2), ["words", "scales"], op("dequantize", block=[3, 1])),
+        entry("product", (4, 6), ["a", "rows"], op("multiply", axis=0)),
+        entry("difference", (4, 6), ["a", "b"], op("subtract")),
+        entry("factor", (4,), ["variance", "rows"], op("batch_norm_factor", epsilon=1e-5)),
+        entry("merged", (4, 6), ["a", "up", "down"], op("add_product", scale=0.5)),
+        entry("normed", (4, 6), ["a", "columns"], op("weight_norm", axis=1)),
+        entry("magnitude", (4,), "a", op("norm", axis=0)),
+        entry("direction", (4, 6), "a", op("direction", axis=0)),
+        entry("spectral", (4, 6), ["a", "rows", "columns"], op("spectral_norm", axis=0)),
         entry("count", (), "count", dtype="int32"),
         entry("head", (2, 4), status="keep", why="A new head."),
         entry("lost", (2,), status="unmapped"),
