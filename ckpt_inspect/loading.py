@@ -12,12 +12,14 @@ import numpy as np
 from .checkpoint import Checkpoint
 from .computing import recipe_of
 from .computing.casting import Losses
-from .conversion import mapped
+from .conversion.plan import applied
 from .dtypes import Array
 from .errors import PROBLEMS_SHOWN, MappingError, nearest
 from .frameworks import target_adapter_for
 from .mapping import Entry, Mapping, MappingLike, as_mapping
 from .opening import open_argument
+from .ops import OpError
+from .tensor import Tensor
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,9 +73,10 @@ def load_into(
             problems.setdefault(entry.target, f"its status is {entry.status}. {way_out}")
     if problems:
         raise loader.refusal(problems)
+    mapping.check(loader.source)
     losses = Losses()
     with ExitStack() as undo:
-        loader.write(mapping.entries, undo, losses)
+        loader.write(mapping.entries, mapping, undo, losses)
         undo.pop_all()
     return Loaded(
         [entry.target for entry in mapping.entries if entry.is_filled],
@@ -113,6 +116,7 @@ class Loader:
     def problems(self, mapping: Mapping) -> dict[str, str]:
         """Why an entry cannot be written, by target."""
         found: dict[str, str] = {}
+        tensors, broken = self._sources_of(mapping)
         for name, entry in mapping.items():
             suggest = len(found) < PROBLEMS_SHOWN
             if name not in self.slots:
@@ -120,7 +124,9 @@ class Loader:
                 found[name] = f"the model has no tensor of this name.{hint}"
             elif (shape := self.slots[name].shape) != entry.shape:
                 found[name] = f"the entry is {list(entry.shape)}, but the model has {list(shape)}."
-            elif problem := entry.problem(self.source, suggest=suggest):
+            elif failed := [one for one in mapping.derivation(entry.sources) if one.name in broken]:
+                found[name] = broken[failed[-1].name]
+            elif problem := entry.problem(tensors, suggest=suggest):
                 found[name] = problem
             elif self.lacks_memory(name):
                 found[name] = "the model has no memory for it. Build the model on a real device."
@@ -128,10 +134,20 @@ class Loader:
             filled = [mapping[n] for n in names if n in mapping and n not in found]
             filled = [entry for entry in filled if entry.is_filled]
             for entry in filled[1:]:
-                if not self._same(filled[0], entry):
+                if not self._same(filled[0], entry, mapping):
                     clash = f"the model ties {filled[0].target} to {entry.target}, but the mapping "
                     found[entry.target] = f"{clash}gives them different values. Keep one of them."
         return found
+
+    def _sources_of(self, mapping: Mapping) -> tuple[dict[str, Tensor], dict[str, str]]:
+        """What the entries can take, and the fault of each derived tensor that cannot be made."""
+        tensors, broken = dict(self.source.items()), dict[str, str]()
+        for name, one in mapping.derived.items():
+            try:
+                tensors[name] = one.described(tensors, suggest=len(broken) < PROBLEMS_SHOWN)
+            except OpError as error:
+                broken[name] = f"{name} cannot be computed: {error}."
+        return tensors, broken
 
     def refusal(self, problems: dict[str, str]) -> MappingError:
         lines = [f"{name}: {problem}" for name, problem in problems.items()]
@@ -140,24 +156,33 @@ class Loader:
         )
 
     def write(
-        self, entries: Iterable[Entry], undo: ExitStack, losses: Losses | None = None
+        self,
+        entries: Iterable[Entry],
+        mapping: Mapping,
+        undo: ExitStack,
+        losses: Losses | None = None,
     ) -> None:
-        """Tensor by tensor; closing `undo` brings the old values back."""
+        """Tensor by tensor, with the mapping's derived sources. Closing `undo` takes it back."""
         by_tensor = {id(self.slots[e.target].tensor): e for e in entries if e.is_filled}
         for entry in by_tensor.values():
-            tensor, values = self.slots[entry.target].tensor, self.values(entry, losses)
+            tensor, values = self.slots[entry.target].tensor, self.values(entry, mapping, losses)
             undo.callback(self.adapter.replace(tensor, values, borrow=self._borrow))
 
-    def values(self, entry: Entry, losses: Losses | None = None) -> Array:
+    def values(self, entry: Entry, mapping: Mapping, losses: Losses | None = None) -> Array:
         """In the model's dtype, which can differ from the one that the mapping was made for."""
         entry = replace(entry, dtype=self.slots[entry.target].dtype)
-        tensor = mapped(self.source, Mapping([entry]))[entry.target]
-        if recipe := recipe_of(tensor):
-            arrays = [source.read() for source in recipe.sources]
-            return recipe.whole(arrays, Losses() if losses is None else losses)
-        return tensor.read()
+        stored = map(self.source.__getitem__, mapping.stored_sources(entry.sources))
+        alone = Mapping([entry], derived=mapping.derivation(entry.sources))
+        tensor = applied(Checkpoint(stored, label=self.source.label), alone, None, False)
+        return _computed(tensor[entry.target], Losses() if losses is None else losses)
 
-    def _same(self, one: Entry, other: Entry) -> bool:
+    def _same(self, one: Entry, other: Entry, mapping: Mapping) -> bool:
         if one.recipe == other.recipe:
             return True
-        return bool(np.array_equal(self.values(one), self.values(other)))
+        return bool(np.array_equal(self.values(one, mapping), self.values(other, mapping)))
+
+
+def _computed(tensor: Tensor, losses: Losses) -> Array:
+    if recipe := recipe_of(tensor):
+        return recipe.whole([_computed(source, losses) for source in recipe.sources], losses)
+    return tensor.read()

@@ -78,9 +78,16 @@ def _reading(parser: Any) -> None:
     group = parser.add_argument_group("reading", "These concern the first checkpoint named.")
     group.add_argument("--framework", help="whose layouts it follows, if the file does not say")
     group.add_argument("--cfg", help="the .cfg of Darknet weights, if it is not beside them")
-    _flag(group, "--partial", "accept Darknet weights with fewer or more layers than expected")
-    _flag(group, "--dequantize", "read quantised tensors as float32")
+    _flag(group, "--partial", "accept one rank's share, or Darknet weights of other layers")
+    _decoding(group)
     _keys(parser)
+
+
+def _decoding(parser: Any) -> None:
+    _flag(parser, "--dequantize", "read quantised weights as float32, under their plain names")
+    parser.add_argument("--adapter", metavar="FOLDER", help="merge this PEFT adapter (LoRA, DoRA)")
+    meaning = "the strategy of MindSpore rank files, if it is not in or beside their folder"
+    parser.add_argument("--strategy", metavar="FILE", help=meaning)
 
 
 def _hints(parser: Any) -> None:
@@ -111,6 +118,7 @@ def _writing(parser: Any) -> None:
     _flag(group, "--crc", "end a .ckpt with a checksum")
     add("--encrypt", choices=KEY_LENGTHS, type=str.upper, help="encrypt a .ckpt with the key")
     add("--shard-size", metavar="SIZE", help="write shards of at most this size (5GB) and an index")
+    add("--output-strategy", metavar="FILE", help="write OUT/rank_N/*.ckpt, cut by this strategy")
     add("--scheduler", metavar="ADDRESS", help="spread the shards over this Dask cluster")
     add("--save-mapping", metavar="MAPPING", help="keep the mapping, even if converting is refused")
     group.add_argument("-q", "--quiet", action="store_true", help="print no progress or report")
@@ -175,6 +183,7 @@ def _lab(commands: Any) -> None:
     parser.add_argument("target", metavar="TARGET", nargs="?")
     parser.add_argument("--port", help="the port to listen on")
     parser.add_argument("--ip", help="the address to listen on")
+    _decoding(parser.add_argument_group("reading", "These concern SOURCE."))
 
 
 def _export(commands: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from .. import opening
 from ..checkpoint import Checkpoint
@@ -12,6 +13,7 @@ from ..errors import CheckpointError
 from ..formats.containers.decryption import KEY_LENGTHS
 from .arguments import KEY_VARIABLE
 
+_READING = ("framework", "cfg", "partial", "dequantize", "adapter", "strategy")
 _KEY_LENGTHS = {length for lengths in KEY_LENGTHS.values() for length in lengths}
 
 
@@ -38,8 +40,12 @@ def key_from(options: Namespace) -> bytes | None:
 
 def opened(name: str, options: Namespace, like: Checkpoint | None = None) -> Checkpoint:
     """Open a command's first checkpoint, to which the reading options apply."""
-    reading = {key: vars(options)[key] for key in ("framework", "cfg", "partial", "dequantize")}
-    return opening.open(name, key=key_from(options), like=like, **reading)
+    return opening.open(name, key=key_from(options), like=like, **reading_options(options))
+
+
+def reading_options(options: Namespace) -> dict[str, Any]:
+    """Those that were given, as keywords of `ci.open`."""
+    return {name: value for name in _READING if (value := vars(options).get(name))}
 
 
 def opened_pair(first: str, second: str, options: Namespace) -> tuple[Checkpoint, Checkpoint]:

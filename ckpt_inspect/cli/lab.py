@@ -13,13 +13,18 @@ from typing import Any
 
 from ..atomic import write_text
 from ..errors import CheckpointError, require
+from .inputs import reading_options
 from .starter_notebook import notebook
 
 
 def lab(options: Namespace) -> int:
     require("jupyterlab", "lab", "ckpt-inspect lab")
     source, target = (name and _located(name) for name in (options.source, options.target))
-    path = _saved(notebook(source, target))
+    reading = reading_options(options)
+    if reading and not source:
+        raise CheckpointError(f"--{next(iter(reading))} needs a SOURCE.")
+    reading |= {name: _located(given) for name, given in reading.items() if given is not True}
+    path = _saved(notebook(source, target, **reading))
     command = [sys.executable, "-m", "jupyterlab", str(path), *options.jupyter]
     command += [f"--{name}={value}" for name in ("port", "ip") if (value := vars(options)[name])]
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in command:

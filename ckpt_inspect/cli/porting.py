@@ -133,6 +133,8 @@ def _write(
         overrides |= {"key": key_from(options), "cipher": options.encrypt}
         if overrides["key"] is None:
             raise CheckpointError("--encrypt needs a key. Give --key-file or --key-env.")
+    if options.output_strategy:
+        overrides["strategy"] = options.output_strategy
     report = conversion.convert(
         source,
         mapping,

@@ -25,10 +25,19 @@ bench.convert("converted.ckpt")
 
 
 def notebook(
-    source: str | os.PathLike[str] | None = None, target: str | os.PathLike[str] | None = None
+    source: str | os.PathLike[str] | None = None,
+    target: str | os.PathLike[str] | None = None,
+    **reading: object,
 ) -> dict[str, Any]:
-    """The notebook as nbformat JSON: on these files, or on a chooser of files."""
-    arguments = ", ".join(repr(os.fspath(path)) for path in (source, target) if path is not None)
+    """The notebook as nbformat JSON: on these files, or on a chooser of files.
+
+    `reading` are the keywords of `ci.open` for the source.
+    """
+    sides = [repr(os.fspath(path)) for path in (source, target) if path is not None]
+    if reading:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in reading.items())
+        sides[0] = f"ci.open({sides[0]}, {keywords})"
+    arguments = ", ".join(sides)
     introduction = _INTRODUCTION.format(first_step="It opens your files." if arguments else _CHOOSE)
     code = f"import ckpt_inspect as ci\n\nbench = ci.workbench({arguments})\nbench"
     cells = [

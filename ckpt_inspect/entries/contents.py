@@ -75,6 +75,11 @@ class Contents(Mapping[str, Entry]):
         used = self._used() if self._derived else set()
         return {name: one for name, one in self._derived.items() if name in used}
 
+    @property
+    def all_derived(self) -> Mapping[str, Derived]:
+        """Also those that no entry takes now. They can be chosen, but are not saved."""
+        return MappingProxyType(self._derived)
+
     def derivation(self, names: Iterable[str]) -> list[Derived]:
         """The steps that compute these sources, the last first. Stored sources need none."""
         return [self._derived[n] for n in reached(names, self._derived) if n in self._derived]

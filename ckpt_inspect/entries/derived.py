@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
 from ..dtypes import NAMES
@@ -61,6 +61,22 @@ def reached(names: Iterable[str], derived: Mapping[str, Derived]) -> list[str]:
         found |= dict.fromkeys(new)
         waiting += [source for source in new if source in derived]
     return list(found)
+
+
+def beside(ours: Mapping[str, Derived], theirs: Iterable[Derived]) -> dict[str, Derived]:
+    """Theirs by their old names, each under a new one if ours define its name otherwise."""
+    found: dict[str, Derived] = {}
+    for one in in_order(list(theirs)).values():
+        new, number = replace(one, sources=renamed(one.sources, found)), 1
+        while ours.get(new.name, new) != new:
+            number += 1
+            new = replace(new, name=f"{one.name}:v{number}")
+        found[one.name] = new
+    return found
+
+
+def renamed(sources: Iterable[str], derived: Mapping[str, Derived]) -> tuple[str, ...]:
+    return tuple(derived[name].name if name in derived else name for name in sources)
 
 
 def in_order(derived: Sequence[Derived]) -> dict[str, Derived]:

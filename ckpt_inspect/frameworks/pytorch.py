@@ -22,6 +22,11 @@ def _needs_carrier(dtype: str) -> bool:
     return dtype.startswith(("bfloat", "float8"))
 
 
+def _layer_of(path: str) -> str:
+    """The modules of a parametrization compute a layer's weight, and are no layers themselves."""
+    return f".{path}.".partition(".parametrizations.")[0].strip(".")
+
+
 class Torch(ModuleTreeAdapter):
     name = package = "torch"
     model_kind = "a torch Module"
@@ -71,19 +76,19 @@ class Torch(ModuleTreeAdapter):
         return torch.from_numpy(array)
 
     def named_modules(self) -> Iterable[tuple[str, Any]]:
-        return self.model.named_modules()
+        return ((path, m) for path, m in self.model.named_modules() if _layer_of(path) == path)
 
     def read_slots(self) -> dict[str, Slot]:
         nn = self.library().nn
         owners: dict[int, list[str]] = {}
-        for path, module in self.modules.items():
+        for path, module in self.model.named_modules():
             for tensor in chain(module.parameters(recurse=False), module.buffers(recurse=False)):
                 if nn.parameter.is_lazy(tensor):
                     raise CheckpointError(
                         f"{path or 'The model'} is a lazy module without shapes. "
                         "Run the model once."
                     )
-                owners.setdefault(id(tensor), []).append(path)
+                owners.setdefault(id(tensor), []).append(_layer_of(path))
         return {
             name: Slot(
                 tensor,

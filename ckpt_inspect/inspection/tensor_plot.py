@@ -46,7 +46,8 @@ def plot_tensor(
         mapping = as_mapping(mapping)
         entry, sides = mapping[name], {}
         if entry.is_filled:
-            sides["source after its ops"] = mapped(source, Mapping([entry]))[name]
+            alone = Mapping([entry], derived=mapping.derivation(entry.sources))
+            sides["source after its ops"] = mapped(source, alone)[name]
     if target is not None:
         sides["target"] = open_argument("target", target)[name]
     sides = {side: cached(t) for side, t in sides.items() if t.storage is not None and t.size}

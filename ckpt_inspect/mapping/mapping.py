@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from .. import exports
 from ..checkpoint import Checkpoint
 from ..entries import Candidate, Contents, Derived, Entry
+from ..entries.derived import beside, renamed
 from ..errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
 from ..naming.families import Family, families, family_of
 from ..naming.patterns import Pattern, matching
@@ -140,6 +141,21 @@ class Mapping(Contents):
         edited._advisor = self._advisor
         edited._entries = self._entries | {self[entry.target].target: entry for entry in entries}
         return edited
+
+    def with_entries_of(self, other: Contents, targets: Iterable[str]) -> Mapping:
+        """Take entries from another mapping of the pair, with the derived tensors that they need.
+
+        One that a remaining entry needs in another form gets a new name.
+        """
+        entries = {name: other[name] for name in targets}
+        needed = other.derivation(name for e in entries.values() for name in e.sources)
+        if all(self._derived.get(one.name) == one for one in needed):
+            return self.with_entries(entries.values())
+        remaining = (name for e in self.entries if e.target not in entries for name in e.sources)
+        added = beside({one.name: one for one in self.derivation(remaining)}, needed)
+        return self.with_derived(added.values()).with_entries(
+            replace(entry, sources=renamed(entry.sources, added)) for entry in entries.values()
+        )
 
     def with_source(self, source: Any) -> Mapping:
         """The same entries, knowing every tensor of the source, so that edits are checked."""

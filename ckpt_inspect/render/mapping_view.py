@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
-from ..entries import OPEN_STATUSES, Contents, Entry
+from ..entries import OPEN_STATUSES, Contents, Derived, Entry
 from ..naming.families import families, family_of, folded, split_indices
 from ..ops import describe
 from .markup import COLOURS, bar, section, table, text, view
@@ -33,6 +33,7 @@ def mapping_html(mapping: Contents, limit: int | None = ROWS) -> str:
         ),
         _entries("Needs a person", waiting, mapping, limit, opened=True),
         _entries("Settled", settled, mapping, limit, opened=not waiting or limit is None),
+        _derived(mapping, limit),
         _unused(mapping, limit),
     )
 
@@ -54,9 +55,33 @@ def _folded(mapping: Contents) -> list[list[Entry]]:
             (family_of(name), _shifts(split_indices(name)[1], indices), _form(mapping, name))
             for name in entry.sources
         )
-        key = (family, entry.shape, entry.dtype, entry.status, entry.ops, sources)
+        key: tuple[object, ...] = (
+            family,
+            entry.shape,
+            entry.dtype,
+            entry.status,
+            entry.ops,
+            sources,
+        )
+        key += (derivation_form(mapping, entry),)
         groups.setdefault(key, []).append(entry)
     return list(groups.values())
+
+
+def derivation_form(mapping: Contents, entry: Entry) -> Hashable:
+    """Equal for entries whose derived sources are computed alike, each from its own block."""
+    return tuple(map(_step_form, mapping.derivation(entry.sources)))
+
+
+def _step_form(derived: Derived) -> Hashable:
+    indices = split_indices(derived.name)[1]
+    sources = ((family_of(s), _shifts(split_indices(s)[1], indices)) for s in derived.sources)
+    return derived.ops, *sources
+
+
+def formulas(mapping: Contents, sources: Sequence[str]) -> list[str]:
+    """How these sources are derived, the last step first."""
+    return [str(one) for one in mapping.derivation(sources)]
 
 
 def _shifts(source: Sequence[int], target: Sequence[int]) -> tuple[int, ...]:
@@ -98,6 +123,28 @@ def _row(group: list[Entry], mapping: Contents) -> Sequence[str]:
         text(describe(entry.ops)),
         text(entry.why),
     )
+
+
+def _derived(mapping: Contents, limit: int | None) -> str:
+    alike: dict[Hashable, list[Derived]] = {}
+    for name, one in mapping.derived.items():
+        key = family_of(name), _form(mapping, name), _step_form(one)
+        alike.setdefault(key, []).append(one)
+    if not alike:
+        return ""
+    rows = [
+        (
+            _named([one.name for one in group], _form(mapping, group[0].name)),
+            "".join(
+                _named(names, _form(mapping, names[0]))
+                for names in zip(*(one.sources for one in group), strict=True)
+            ),
+            text(describe(group[0].ops)),
+        )
+        for group in list(alike.values())[:limit]
+    ]
+    grid = table(("derived", "from", "by"), rows, len(alike) - len(rows))
+    return section(f"Derived tensors ({len(mapping.derived):,})", grid, opened=limit is None)
 
 
 def _unused(mapping: Contents, limit: int | None) -> str:

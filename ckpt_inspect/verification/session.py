@@ -25,6 +25,7 @@ from .recording.calls import Point
 from .recording.runner import Run, Runner, summary
 from .recording.trace import Trace
 from .repairing.alternatives import Alternative
+from .repairing.computed import rivalling
 from .repairing.confirmation import proven
 from .repairing.detours import merge_detours
 from .repairing.search import Search
@@ -39,7 +40,8 @@ def _weights_now(adapter: Adapter) -> Checkpoint:
         Tensor(name, s.shape, s.dtype, Computed(partial(to_array, adapter.to_array(s.tensor))))
         for name, s in adapter.slots.items()
     )
-    return Checkpoint(tensors, label=adapter.label, framework=adapter.name)
+    description = open_checkpoint(adapter.model).description
+    return Checkpoint(tensors, label=adapter.label, framework=adapter.name, description=description)
 
 
 class Session:
@@ -52,11 +54,11 @@ class Session:
 
     def result(self, given: Mapping | None) -> Result:
         if given is None:
-            given = proposal(self.source_trace, self.target.run().finished())
+            given = proposal(self.source_trace, self.target.run().finished(), self.loader.source)
         self.mapping, problems = self._usable(given)
         start = self.mapping
         with self.own_values:
-            self.loader.write(start.entries, self.own_values)
+            self.loader.write(start.entries, start, self.own_values)
             self._run()
             first, found, passes = self._repair()
             if problems and not found:
@@ -99,6 +101,7 @@ class Session:
             usable = Mapping(
                 entries,
                 source_tensors=self.loader.source,
+                derived=mapping.derived.values(),
                 source_framework=frameworks[0],
                 target_framework=frameworks[1],
             )
@@ -110,10 +113,15 @@ class Session:
 
     @cached_property
     def _fresh_proposal(self) -> Mapping | None:
+        """The matcher's mapping, whose derived tensors are added to the one under repair."""
         try:
-            return proposal(self.source_trace, self.run.trace)
+            fresh = proposal(self.source_trace, self.run.trace, self.loader.source)
         except CheckpointError:
             return None
+        fresh = rivalling(fresh, self.mapping)
+        self.mapping = self.mapping.with_derived(fresh.derived.values())
+        self.reference.derived |= fresh.derived
+        return fresh
 
     def _run(self) -> None:
         self.run: Run = self.target.run()
@@ -151,6 +159,7 @@ class Session:
             self._run()
 
     def _search(self, row: Row, deadline: float) -> list[Alternative]:
+        fresh = self._fresh_proposal if self.repair_seconds > 0 else None
         steps = Search(
             self.comparison,
             row,
@@ -158,7 +167,7 @@ class Session:
             run=self.run,
             runner=self.target,
             loader=self.loader,
-            propose=lambda: self._fresh_proposal,
+            proposal=fresh,
             deadline=deadline,
         ).find()
         if not steps and time.monotonic() > deadline and self.repair_seconds > 0:
@@ -194,7 +203,7 @@ class Session:
             for name in filter(self.mapping.__contains__, self.loader.tied(entry.target)):
                 edits[name] = replace(entry, target=name)
         self.mapping = self.mapping.with_entries(edits.values())
-        self.loader.write(edits.values(), self.own_values)
+        self.loader.write(edits.values(), self.mapping, self.own_values)
 
     def _carried(self, edits: Iterable[Entry], point: Point) -> list[Entry]:
         """The same edits for later blocks that are filled just as this one was."""
@@ -242,7 +251,7 @@ class Session:
 
     def _is_used(self, name: str) -> bool:
         """Whether other values in a tensor change what the target returns."""
-        values = self.loader.values(self.mapping[name])
+        values = self.loader.values(self.mapping[name], self.mapping)
         with ExitStack() as undo:
             tensor = self.loader.slots[name].tensor
             undo.callback(self.loader.adapter.replace(tensor, (1 - values).astype(values.dtype)))
@@ -259,7 +268,9 @@ def _same_run(one: Trace, other: Trace) -> bool:
     return len(ours) == len(theirs) and not any(map(error, ours, theirs))
 
 
-def proposal(source: Trace, target: Trace) -> Mapping:
+def proposal(source: Trace, target: Trace, weights: Checkpoint | None = None) -> Mapping:
+    """`weights` are the source's, if at hand: their values and description are evidence."""
     from ..matcher import propose  # with SciPy, which a given mapping does not need
 
-    return propose(source.listing(), target.listing(), order=(source.order, target.order))
+    weights = source.listing() if weights is None else weights
+    return propose(weights, target.listing(), order=(source.order, target.order))

@@ -9,7 +9,7 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.exports.schema import schema_text
-from tests.builders import TRANSPOSE, entry, values_of
+from tests.builders import TRANSPOSE, entry, saved, values_of
 
 SOURCE = {name: np.float32([[n, 2, 3], [4, 5, 6 * n]]) for n, name in enumerate("abck", 1)}
 SUMMED = SOURCE["a"] + SOURCE["b"]
@@ -106,3 +106,29 @@ def test_inverting_restores_what_it_can_and_names_the_rest(mapping, tmp_path):
     assert "a sum loses its terms" in back["b"].why
     turned = ci.Mapping([entry("t", (3, 2), "c")]).with_source(SOURCE).derive("c:t", "c", TRANSPOSE)
     assert turned.set_source("t", "c:t").invert()["c"].recipe == (("t",), (TRANSPOSE,))
+
+
+def test_entries_taken_from_another_mapping_keep_their_own_definitions(mapping, tmp_path):
+    other = mapping.derive("a:summed", ["a", "c"], {"op": "sum"})
+    mixed = mapping.with_entries_of(other, ["row"])
+    found = values_of(ci.convert(SOURCE, mixed, tmp_path / "out.npz").path)
+    np.testing.assert_equal(found, EXPECTED | {"row": (SOURCE["a"] + SOURCE["c"])[1:]})
+    assert mapping.with_entries_of(other, other) == other
+
+
+def test_diff_plot_and_report_see_through_them(mapping, tmp_path):
+    assert set(ci.diff(SOURCE, EXPECTED, mapping)["status"]) == {"same"}
+    assert ci.plot_tensor(SOURCE, "qk", EXPECTED, mapping).axes
+    page = mapping.save(tmp_path / "report.html").read_text()
+    assert "Derived tensors (2)" in page and "c:idle" not in page
+    assert mapping.derived["a:doubled"].ops[0].describe() in page
+
+
+def test_they_are_computed_on_a_cluster(mapping, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    source = saved(tmp_path / "in.safetensors", SOURCE)
+    local = {"n_workers": 1, "processes": False, "dashboard_address": None}
+    with distributed.Client(set_as_default=False, **local) as client:
+        out = tmp_path / "out" / "model.safetensors"
+        out.parent.mkdir()
+        assert_expected(ci.convert(source, mapping, out, shard_size=50, client=client).path)

@@ -144,16 +144,16 @@ class MappingEditor(MappingPane):
                 self._setting(draft.entry, option.sources, None if draft.query else option.ops)
             )
         except MappingError as error:
-            draft.set_sources(option.sources, self.mapping)
+            draft.set_sources(option.sources)
             self.board.say("info", str(error))
 
     def on_add_source(self, index: int) -> None:
         if (draft := self.draft) and index < len(draft.options):
-            draft.set_sources((*draft.sources, *draft.options[index].sources), self.mapping)
+            draft.set_sources((*draft.sources, *draft.options[index].sources))
 
     def on_drop_source(self, index: int) -> None:
         if draft := self.draft:
-            draft.set_sources(draft.sources[:index] + draft.sources[index + 1 :], self.mapping)
+            draft.set_sources(draft.sources[:index] + draft.sources[index + 1 :])
 
     def on_find_source(self, query: str) -> None:
         if draft := self.draft:

@@ -15,7 +15,7 @@ from ..frontend.jobs import Debouncer
 from ..state.outline import Outline, Row, searcher
 from ..state.session import Session
 from .editor import Draft
-from .mapping_rows import alike, describe_row, in_words, tally
+from .mapping_rows import alike, describe_row, in_words, searchable, tally
 from .pane import Pane, Reading, button, form_of, picture
 from .unused import UnusedPane
 
@@ -61,7 +61,8 @@ class MappingPane(Pane):
         for name in set(targets):
             self._count(earlier[name], -1)
             self._count(self.mapping[name], 1)
-        if any(earlier[name].sources != self.mapping[name].sources for name in targets):
+        moved = any(earlier[name].sources != self.mapping[name].sources for name in targets)
+        if moved or earlier.all_derived != self.mapping.all_derived:
             self.unused = self.mapping.unused
         step = self.session.step
         self._changed = {*step.subject, *step.followed}
@@ -86,7 +87,7 @@ class MappingPane(Pane):
         if self.query:
             matches = searcher(self.query)
             entries = mapping.entries if among is None else map(mapping.__getitem__, among)
-            among = {e.target for e in entries if matches(" ".join((e.target, *e.sources)))}
+            among = {e.target for e in entries if matches(searchable(mapping, e))}
         if self.filter in ("all", "changed"):
             return self.outline.rows(among=among, tree=self.tree)
         wanted = OPEN_STATUSES if self.filter == "open" else (self.filter,)
@@ -154,7 +155,7 @@ class MappingPane(Pane):
             entry.target,
             entry.recipe,
         ):
-            draft = self._draft = Draft(entry, self.session.source)
+            draft = self._draft = Draft(entry, self.session)
             if len(self.mapping) <= _RANKED_AT_ONCE:
                 draft.candidates = self.session.candidates(entry.target, wait=False)
             if draft.candidates is None:
@@ -236,7 +237,7 @@ class MappingPane(Pane):
             image = picture(plot_tensor(source, name, target, mapping))
             return {"image": image, "alt": f"Histogram and heat map of {name}"}
 
-        return (name, draft.entry.recipe), read
+        return (name, draft.entry.recipe, *mapping.derivation(draft.entry.sources)), read
 
     def on_filter(self, name: str) -> None:
         if name == "unused":

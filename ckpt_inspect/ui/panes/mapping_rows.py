@@ -9,6 +9,7 @@ from itertools import takewhile
 from ...mapping import STATUSES, Entry, Mapping
 from ...naming.families import family_of, folded, split_indices
 from ...ops import describe
+from ...render.mapping_view import derivation_form
 from ..frontend.board import Data
 from ..state.outline import Row, name_parts, split_by
 from .pane import form_of
@@ -22,7 +23,8 @@ def alike(mapping: Mapping, names: list[str]) -> list[list[str]]:
 
     def signature(name: str) -> Hashable:
         entry = mapping[name]
-        return entry.status, entry.dtype, entry.ops, *map(family_of, entry.sources)
+        made = entry.ops, derivation_form(mapping, entry)
+        return entry.status, entry.dtype, made, *map(family_of, entry.sources)
 
     return [part for group in split_by(signature)(names) for part in _in_order(mapping, group)]
 
@@ -61,11 +63,18 @@ def describe_row(mapping: Mapping, row: Row) -> Data:
             shapes = " + ".join(str(list(known[name].shape)) for name in first.sources)
             form = f"{shapes} {', '.join(dict.fromkeys(known[n].dtype for n in first.sources))}"
         source = {"name": joined([folded(column) for column in columns]), "note": form}
+    steps = dict.fromkeys(op for one in mapping.derivation(first.sources)[::-1] for op in one.ops)
     return {
         "badge": first.status,
         "note": form_of(entries),
-        "cells": [source, {"text": describe(first.ops)}],
+        "cells": [source, {"text": describe((*steps, *first.ops))}],
     }
+
+
+def searchable(mapping: Mapping, entry: Entry) -> str:
+    """The target's name, and that of every tensor that goes into it."""
+    inner = (name for one in mapping.derivation(entry.sources) for name in one.sources)
+    return " ".join((entry.target, *entry.sources, *inner))
 
 
 def joined(names: Sequence[str]) -> str:

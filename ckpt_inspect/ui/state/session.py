@@ -62,6 +62,7 @@ class Session:
         self._hints = hints or {}
         self._proposing = threading.Lock()
         self._baseline: tuple[Mapping, Mapping] | None = None
+        self._choosable: tuple[Mapping, Mapping] | None = None
         given = None if mapping is None else self._fitted(mapping)
         self._done = [Step(self._propose(None) if given is None else given, given=given)]
         self._undone: list[Step] = []
@@ -81,6 +82,16 @@ class Session:
     @property
     def next_step(self) -> Step | None:
         return self._undone[-1] if self._undone else None
+
+    @property
+    def choosable(self) -> Mapping:
+        """The mapping, with the derived tensors that its candidates name: a file saves none."""
+        step, baseline = self.step, self._baseline
+        if baseline is None or baseline[0] is not step.given:
+            return step.mapping
+        if self._choosable is None or self._choosable[0] is not step.mapping:
+            self._choosable = step.mapping, _with_spare_derived(step.mapping, baseline[1])
+        return self._choosable[1]
 
     def candidates(self, target: str, *, wait: bool) -> list[Candidate] | None:
         """Ranked candidates. A loaded mapping has None until a proposal has been made.
@@ -140,9 +151,18 @@ class Session:
     def rename(self, source_pattern: str, target_pattern: str) -> None:
         self._edit("Renamed", lambda mapping: mapping.rename(source_pattern, target_pattern))
 
+    def derive(self, name: str, sources: str | Sequence[str], ops: OpsLike) -> None:
+        with self.lock:
+            after = self.choosable.derive(name, sources, ops)
+            after.check(self.source)
+            edited = after.changes(self.mapping)
+            after = after.with_entries(after[target].confirmed("user") for target in edited)
+            label = f"Derived {name}, which changed"
+            self._push(Step(after, label, edited, pending=bool(edited), given=self.step.given))
+
     def restore(self) -> None:
-        entries = self.restorable()
-        self._edit("Restored", lambda mapping: mapping.with_entries(entries))
+        if journal := self.journal:
+            self._edit("Restored", journal.restored)
 
     def restorable(self) -> list[Entry]:
         return self.journal.restorable(self.mapping) if self.journal else []
@@ -173,7 +193,7 @@ class Session:
         self, label: str, change: Callable[[Mapping], Mapping], only: set[str] | None = None
     ) -> None:
         with self.lock:
-            before = self.mapping
+            before = self.choosable
             after = change(before)
             edited = after.changes(before)
             if only is not None and not only.issuperset(edited):
@@ -211,6 +231,7 @@ class Session:
                     mapping.get(t.name) or Entry(t.name, t.shape, t.dtype, why="Not in the file.")
                     for t in self.target.values()
                 ),
+                derived=mapping.all_derived.values(),
                 target_framework=self.target.framework,
             )
         return mapping.with_source(self.source)
@@ -233,13 +254,15 @@ class Session:
                         self.on_change("proposal", result.followed)
 
     def _proposed_after(self, step: Step) -> Mapping:
-        proposed = self._propose(step.mapping)
+        settled = (entry.target for entry in step.mapping.entries if entry.is_settled)
+        proposed = _with_spare_derived(self._propose(step.mapping), step.mapping)
+        proposed = proposed.with_entries_of(step.mapping, settled)
         if step.given is None:
             return proposed
         # Keep the given mapping's entries where they differ from the matcher's own proposal.
         differing = step.given.changes(self._baseline_of(step.given))
-        pinned = (step.mapping[name] for name in differing)
-        return proposed.with_entries(entry for entry in pinned if entry.status != "unmapped")
+        pinned = (name for name in differing if step.mapping[name].status != "unmapped")
+        return proposed.with_entries_of(step.mapping, pinned)
 
     def _baseline_of(self, given: Mapping) -> Mapping:
         if self._baseline is None or self._baseline[0] is not given:
@@ -248,6 +271,12 @@ class Session:
 
     def _propose(self, start: Mapping | None) -> Mapping:
         return propose(self.source, self.target, start=start, **self._hints)
+
+
+def _with_spare_derived(mapping: Mapping, other: Mapping) -> Mapping:
+    known = mapping.all_derived
+    spare = [one for name, one in other.all_derived.items() if name not in known]
+    return mapping.with_derived(spare) if spare else mapping
 
 
 def _filled(entry: Entry, value: float) -> Entry:

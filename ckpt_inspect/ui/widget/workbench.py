@@ -129,6 +129,11 @@ class Workbench(Inspector):
         with self._editing():
             self._session.set_ops(target, ops, siblings)
 
+    def derive(self, name: str, sources: str | Sequence[str], ops: OpsLike) -> None:
+        """Name a tensor that is computed from others, or redefine one. Targets can then take it."""
+        with self._editing():
+            self._session.derive(name, sources, ops)
+
     def confirm(self, *targets: str, siblings: bool = False) -> None:
         """Confirm targets, by name or pattern, with their current sources and ops."""
         with self._editing():

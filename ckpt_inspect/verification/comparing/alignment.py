@@ -26,6 +26,7 @@ class Alignment(NamedTuple):
 
 
 MOVED, SHUFFLED, CHANNELS = "axes moved", "same values in another order", "matched by channel"
+BIAS_MOVED = "but for a bias that the next layer takes"
 
 
 def align(found: Array, expected: Array, enough: float, *, shuffled: bool = False) -> Alignment:
@@ -44,6 +45,20 @@ def align(found: Array, expected: Array, enough: float, *, shuffled: bool = Fals
         values = np.sort(as_floats(expected), None)
         if (distance := error(np.sort(as_floats(found), None), values)) <= enough:
             return Alignment(distance, found, SHUFFLED)
+    return best
+
+
+def align_but_for_bias(found: Array, expected: Array, channels: int) -> Alignment:
+    """The closest arrangement of `expected`, with any constant added to each of its channels."""
+    best = Alignment(math.inf, expected)
+    axes = [axis for axis, length in enumerate(found.shape) if length == channels]
+    for arranged, _ in _arrangements(expected, found.shape) if found.size == expected.size else ():
+        gap = as_floats(found) - as_floats(arranged)
+        for axis in axes:
+            others = tuple(other for other in range(found.ndim) if other != axis)
+            shifted = as_floats(arranged) + gap.mean(others, np.float64, keepdims=True)
+            if (distance := error(found, shifted)) < best.error:
+                best = Alignment(distance, shifted, BIAS_MOVED)
     return best
 
 

@@ -2,6 +2,7 @@
 
 A layer's partners are the source layers whose tensors it takes. A harmless difference, such as a
 scale folded into a weight, cancels out by the end of an enclosing module, and is not a fault.
+A layer and its norm may share a partner, when a bias has moved from one to the other.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from ...ops import Op, Transpose
 from ...ops.kinds.resizing import Resize
 from ..recording.calls import Call, Point
 from ..recording.trace import Trace
-from .alignment import MOVED, SHUFFLED, Alignment
+from .alignment import MOVED, SHUFFLED, Alignment, align_but_for_bias
 from .output_checks import is_near_tie, small_channel_error
 from .output_pairs import paired_outputs
 from .reference import Entries, Match, Reference, containers_of, layers_of
@@ -57,7 +58,7 @@ class Comparison:
         self.reference = reference
         self.trace = trace
         self.entries = entries
-        self.held = layers_of(trace, entries or ())
+        self.held = layers_of(trace.users, entries or ())
         self.containers = containers_of(trace, self.held)
         self.notes: list[str] = []
         self.rows: list[Row] = []
@@ -77,13 +78,72 @@ class Comparison:
         if self.entries is None:
             paths = self._paired_by_name_or_order.get(call.path, [])
         else:
-            paths = self.reference.partner_paths(self.entries_of(call, edits))
+            paths = self._partner_paths(call, edits)
         return self.reference.pair(call, self.trace.calls_at[call.path].index(call), paths, within)
+
+    def _partner_paths(self, call: Call, edits: Entries | None) -> list[str]:
+        """A batch norm of constants stands for one that the source has folded into the layer."""
+        entries = self.entries_of(call, edits)
+        is_constant = any(e.is_filled for e in entries) and not any(e.sources for e in entries)
+        if is_constant and (layer := self._layers_before_norms.get(call)):
+            entries = self.entries_of(layer, edits)
+        return self.reference.partner_paths(entries)
+
+    @cached_property
+    def _layers_before_norms(self) -> dict[Call, Call]:
+        """For each batch norm that gets a layer's output as it is, that layer."""
+        makers: dict[int, Call] = {}
+        found: dict[Call, Call] = {}
+        for call in filter(self.is_layer, self.trace.calls if self.entries else ()):
+            ranks = {len(entry.shape) for entry in self.entries_of(call)}
+            if max(ranks) > 1 and call.outputs:
+                makers[id(call.first("output"))] = call
+            elif 1 in ranks and id(call.first("input")) in makers and self._is_batch_norm(call):
+                found[call] = makers[id(call.first("input"))]
+        return found
+
+    def _is_batch_norm(self, call: Call) -> bool:
+        kind = self.trace.modules[call.path].kind.lower()
+        return "batchnorm" in kind or sum(len(e.shape) == 1 for e in self.entries_of(call)) == 4
+
+    @cached_property
+    def _norms_at(self) -> dict[Point, Call]:
+        """For the two names of the value between a layer and its batch norm, that norm."""
+        return {
+            point: norm
+            for norm, layer in self._layers_before_norms.items()
+            for point in (Point(layer, "output"), Point(norm, "input"))
+        }
+
+    def _judge_before_norm(
+        self, norm: Call, value: Array, within: float, edits: Entries | None
+    ) -> Match | None:
+        """The value between a layer and a norm that takes from the layer's partner. Else None."""
+        layer = self._layers_before_norms[norm]
+        if set(self._partner_paths(norm, edits)).isdisjoint(self._partner_paths(layer, edits)):
+            return None
+        match = self._judge(Point(layer, "output"), value, within, edits)
+        if match is None or match.error <= within:
+            return match
+        channels = max(entry.size for entry in self.entries_of(norm))
+        ends = [
+            Match(*align_but_for_bias(value, array, channels), Point(partner, "output"))
+            for partner in self.partners(layer, within, edits)
+            for array in partner.arrays("output")[:1]
+        ]
+        return min([match, *ends], key=lambda found: found.error)
 
     def judge(
         self, point: Point, value: Array, within: float, edits: Entries | None = None
     ) -> Match | None:
         """A layer's input or output against its partners'. None if it has no counterpart."""
+        norm = self._norms_at.get(point)
+        match = self._judge_before_norm(norm, value, within, edits) if norm else None
+        return match or self._judge(point, value, within, edits)
+
+    def _judge(
+        self, point: Point, value: Array, within: float, edits: Entries | None
+    ) -> Match | None:
         call, side = point
         partners = self.partners(call, within, edits)
         by_channel = any(_moves_channels(op) for e in self.entries_of(call, edits) for op in e.ops)

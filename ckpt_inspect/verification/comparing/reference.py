@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from ...dtypes import Array, is_float
+from ...entries import Derived
+from ...entries.derived import reached
 from ...errors import CheckpointError
 from ...mapping import Entry, Mapping
 from ...ops import Cast
@@ -18,6 +20,7 @@ from ..recording.calls import Call, Point, Side
 from ..recording.trace import Trace
 from .alignment import Alignment, align, align_channels
 from .tolerance import GROSS, Precision, as_floats, error, is_integer, l1_norm, precision_of
+from .wrappers import wrapped_modules
 
 Entries = abc.Mapping[str, Entry]
 
@@ -31,11 +34,11 @@ class Match(NamedTuple):
     partner: Point
 
 
-def layers_of(trace: Trace, tensors: abc.Iterable[str]) -> dict[str, list[str]]:
+def layers_of(users: Callable[[str], list[str]], tensors: Iterable[str]) -> dict[str, list[str]]:
     """For each module that ran, the tensors that it holds."""
     held: dict[str, list[str]] = {}
     for name in tensors:
-        for path in trace.users(name):
+        for path in users(name):
             held.setdefault(path, []).append(name)
     return held
 
@@ -52,17 +55,31 @@ def containers_of(trace: Trace, held: abc.Container[str]) -> set[str]:
 
 
 class Reference:
-    def __init__(self, trace: Trace, tensors: abc.Iterable[str], precision: Precision) -> None:
+    def __init__(self, trace: Trace, mapping: Mapping | None, precision: Precision) -> None:
         self.trace = trace
         self.precision = precision
-        self.held = layers_of(trace, tensors)
+        self.derived: dict[str, Derived] = mapping.derived if mapping else {}
+        entries = mapping.entries if mapping else ()
+        taken = (name for entry in entries for name in entry.sources)
+        self._wrappers = wrapped_modules(trace, taken) if mapping else {}
+        tensors = dict.fromkeys(chain(trace.weights, self.stored_sources(entries)))
+        self.held = layers_of(self._users, tensors)
         self.containers = containers_of(trace, self.held)
         self.noise: dict[Point, float] | None = None
         self._norms: dict[int, float] = {}
         self._by_size: dict[int, list[tuple[Point, Array]]] = {}
-        for point in trace.points:
+        for point in (point for point in trace.points if point.call.path not in self._wrappers):
             for array in point.call.arrays(point.side):
                 self._by_size.setdefault(array.size, []).append((point, array))
+
+    def _users(self, tensor: str) -> list[str]:
+        paths = self.trace.users(tensor)
+        return list(dict.fromkeys(self._wrappers.get(path, path) for path in paths))
+
+    def stored_sources(self, entries: Iterable[Entry]) -> list[str]:
+        """The source's tensors that these entries take, as they are or through derived ones."""
+        names = reached((name for entry in entries for name in entry.sources), self.derived)
+        return [name for name in names if name not in self.derived]
 
     def measure_noise(self, noisy: Trace) -> None:
         """Note how far each value moved in a run with rounding noise on every layer."""
@@ -102,7 +119,7 @@ class Reference:
 
     def partner_paths(self, entries: Sequence[Entry]) -> list[str]:
         """The source's layers whose tensors these entries take."""
-        paths = (p for entry in entries for name in entry.sources for p in self.trace.users(name))
+        paths = (path for name in self.stored_sources(entries) for path in self._users(name))
         return [path for path in dict.fromkeys(paths) if path not in self.containers]
 
     def pair(self, call: Call, turn: int, paths: Sequence[str], within: float) -> list[Call]:
@@ -172,11 +189,10 @@ def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Refe
                 f"{trace.label} was given an empty input, which proves nothing about a port. "
                 "Give a batch with at least one example."
             )
-    entries = mapping.entries if mapping else ()
+    made: list[Entry | Derived] = [*mapping.entries, *mapping.derived.values()] if mapping else []
     dtypes = chain(
         (a.dtype.name for t in (source, target) for c in t.calls for a in c.outputs.values()),
         (w.dtype for w in target.weights.values() if len(w.shape) > 1),
-        (op["dtype"] for entry in entries for op in entry.ops if isinstance(op, Cast)),
+        (op["dtype"] for one in made for op in one.ops if isinstance(op, Cast)),
     )
-    tensors = dict.fromkeys(chain(source.weights, *(entry.sources for entry in entries)))
-    return Reference(source, tensors, precision_of(dtypes))
+    return Reference(source, mapping, precision_of(dtypes))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ...dtypes import Array, is_float
 from ...frameworks import Adapter, adapter_named
-from ..comparing.alignment import SHUFFLED
+from ..comparing.alignment import BIAS_MOVED, SHUFFLED
 from ..comparing.comparison import Comparison, Row
 from ..comparing.tolerance import GROSS, error, is_integer, unmasked
 from ..recording.calls import Call
@@ -26,11 +26,22 @@ class Explanation:
         self.comparison, self.row = comparison, row
         self.ours, self.theirs = comparison.trace, comparison.reference.trace
         self.call, self.partner = row.point.call, row.match.partner.call
-        self.modules = self.ours.modules[self.call.path], self.theirs.modules[self.partner.path]
         self.is_inside = row.point.side == "output" and comparison.is_layer(self.call)
+        if self.is_inside:
+            self.partner = self._counterpart()
+        self.modules = self.ours.modules[self.call.path], self.theirs.modules[self.partner.path]
         self.where = f"in {named(self.call.path)}" if self.is_inside else str(self.gap)
         # An explanation must fit the values clearly better than the two sides fit each other.
         self.within = min(row.allowed, row.error / 4)
+
+    def _counterpart(self) -> Call:
+        """Of a layer and the norm folded into it, the layer has the settings to compare."""
+        comparison = self.comparison
+        entries = comparison.entries_of(self.call)
+        is_derived = any(n in comparison.reference.derived for e in entries for n in e.sources)
+        if is_derived and any(len(entry.shape) > 1 for entry in entries):
+            return next(iter(comparison.partners(self.call, self.row.allowed)), self.partner)
+        return self.partner
 
     @cached_property
     def gap(self) -> Gap:
@@ -141,7 +152,8 @@ class Explanation:
             return found
         reason = hyperparameters.difference(*self.modules)
         given = self.comparison.input_row(self.row)
-        if given and not given.match.layout and given.value.shape == self.partner.inputs[0].shape:
+        theirs = self.partner.inputs[:1]
+        if given and not given.match.layout and [given.value.shape] == [a.shape for a in theirs]:
             reason = reason or hyperparameters.difference(
                 *self.modules, only=hyperparameters.AXIS_ORDER
             )
@@ -158,8 +170,16 @@ class Explanation:
             for name in self.comparison.reference.held.get(self.partner.path, ())
             if name in weights and len(weights[name].shape) == 1 and is_float(weights[name].dtype)
         ]
-        spare = [name for name in theirs if not any(name in entry.sources for entry in own)]
-        if not own or not spare or len(ours) >= len(theirs) or self.row.error == math.inf:
+        taken = self.comparison.reference.stored_sources(own)
+        spare = [name for name in theirs if name not in taken]
+        is_moved = self.row.match.layout == BIAS_MOVED
+        if (
+            is_moved
+            or not own
+            or not spare
+            or len(ours) >= len(theirs)
+            or self.row.error == math.inf
+        ):
             return None
         is_offset = signatures.is_offset(self.row.value, self.row.match.expected)
         # A recurrent layer mixes its bias in, so no constant shows.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,10 +64,8 @@ class Sizes(NamedTuple):
 class Draft:
     """The mapping under repair, with the lookups that strategies share."""
 
-    def __init__(
-        self, mapping: Mapping, hints: Sizes, propose: Callable[[], Mapping | None]
-    ) -> None:
-        self.mapping, self.hints, self.propose = mapping, hints, propose
+    def __init__(self, mapping: Mapping, hints: Sizes, proposal: Mapping | None) -> None:
+        self.mapping, self.hints, self.proposal = mapping, hints, proposal
         self.sources: abc.Mapping[str, Tensor] = mapping.source_tensors
         self.unused = mapping.unused
         self.holders: dict[object, list[Entry]] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -39,12 +38,12 @@ class Search:
         run: Run,
         runner: Runner,
         loader: Loader,
-        propose: Callable[[], Mapping | None],
+        proposal: Mapping | None,
         deadline: float,
     ) -> None:
         self.comparison, self.row, self.mapping = comparison, row, mapping
         self.run, self.runner, self.loader = run, runner, loader
-        self.propose, self.deadline = propose, deadline
+        self.proposal, self.deadline = proposal, deadline
         self.call = row.point.call
         self.suspects = Suspects(comparison, row, loader.tied)
         self._replayable: dict[tuple[Call, Point], bool] = {}
@@ -58,7 +57,7 @@ class Search:
     def _descend(self, chosen: list[Alternative], now: float) -> list[Alternative]:
         edits = {entry.target: entry for step in chosen for entry in step.entries}
         mapping = self.mapping.with_entries(edits.values())
-        draft = Draft(mapping, self.suspects.hints, self.propose)
+        draft = Draft(mapping, self.suspects.hints, self.proposal)
         tried: set[object] = set()
         helpful: list[tuple[float, int, Alternative]] = []
         last_resort: list[Alternative] = []
@@ -124,7 +123,7 @@ class Search:
             return math.inf
         with ExitStack() as undo:
             try:
-                self.loader.write(edits.values(), undo)
+                self.loader.write(edits.values(), self.mapping, undo)
             except CheckpointError:
                 return math.inf
             values = self.runner.replay(self.run, scope, point)

@@ -156,7 +156,7 @@ def like_other_blocks(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
 def as_proposed(draft: Draft, *layers: Suspect) -> Iterator[Alternative]:
     """Fill the layers as the matcher would, given the order of execution."""
     entries = [entry for layer in layers for entry in layer.entries]
-    if (other := draft.propose()) is not None:
+    if (other := draft.proposal) is not None:
         yield from _suggested(entries, [other.get(e.target, e) for e in entries])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from . import interleaving, layouts, sources, transforms
+from . import computed, interleaving, layouts, sources, transforms
 from .alternatives import Alternative, Draft, Suspect
 from .suspects import Lineup
 
@@ -32,6 +32,7 @@ def _is_unfilled(suspect: Suspect) -> bool:
 
 # On all suspects.
 FIRST = (
+    Step([computed.as_computed]),
     Step([sources.other_layers, sources.like_other_blocks], when=_is_mispaired),
     Step([sources.other_layers, sources.like_other_blocks, sources.as_proposed], when=_is_unfilled),
 )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...dtypes import is_float
 from ...frameworks import adapter_named
 from ...mapping import Entry
-from ..comparing.alignment import CHANNELS, SHUFFLED, align
+from ..comparing.alignment import BIAS_MOVED, CHANNELS, SHUFFLED, align
 from ..comparing.comparison import Comparison, Row
 from ..explaining.gap import Gap
 from ..recording.calls import Call
@@ -47,7 +47,7 @@ class Suspects:
         """The latest call of each layer that ran before, the latest first."""
         given = self.comparison.input_row(self.row) if self.is_inside else None
         is_clean = given is not None and given.error < self.row.error / 4
-        if given and is_clean and given.match.layout not in (SHUFFLED, CHANNELS):
+        if given and is_clean and given.match.layout not in (SHUFFLED, CHANNELS, BIAS_MOVED):
             return []
         found: dict[str, Call] = {}
         for call in self.comparison.layers_before(self.row.point):

@@ -117,6 +117,11 @@ function opsEditor(editor, send) {
     "div.ci-ops",
     {},
     h("div.ci-subheading", {}, h("h4", {}, "Made from"), h("ul.ci-sources", {}, sources)),
+    h(
+      "ul.ci-formulas",
+      { "aria-label": "Derived tensors" },
+      editor.formulas.map((formula) => h("li", {}, formula)),
+    ),
     h("textarea.ci-code", {
       "aria-label": "Ops",
       "aria-invalid": Boolean(editor.problem),
