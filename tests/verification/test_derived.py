@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import ckpt_inspect as ci
-from tests.builders import entry, noise
+from tests.builders import TRANSPOSE, entry, noise
 
 X = (noise(2, 5, 8),)
 
@@ -49,7 +49,7 @@ def test_load_into_computes_them_or_changes_nothing():
 def test_a_repair_keeps_the_derivation():
     source, target, mapping = pruned()
     assert ci.verify(source, target, X, mapping).ok
-    result = ci.verify(source, target, X, mapping.set_ops("0.weight", "transpose"))
+    result = ci.verify(source, target, X, mapping.set_ops("0.weight", TRANSPOSE))
     assert "transposed" in result.first_divergence.cause
     assert result.repaired.derived == mapping.derived
     assert result.repaired["0.weight"].recipe == mapping["0.weight"].recipe
