@@ -94,9 +94,13 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def marked(self, incomplete: str) -> Checkpoint:
         """A copy in which every tensor has this as its `incomplete`."""
-        marked = copy.copy(self)
-        marked._tensors = {n: replace(t, incomplete=incomplete) for n, t in self._tensors.items()}
-        return marked
+        return self.with_tensors(replace(t, incomplete=incomplete) for t in self._tensors.values())
+
+    def with_tensors(self, tensors: Iterable[Tensor]) -> Checkpoint:
+        """A copy with other tensors, and the same label, files and description."""
+        changed = copy.copy(self)
+        changed._tensors = {tensor.name: tensor for tensor in tensors}
+        return changed
 
     @property
     def has_values(self) -> bool:

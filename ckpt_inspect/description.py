@@ -9,6 +9,9 @@ from .errors import CheckpointError
 
 Document = Mapping[str, Any]
 Reader = Callable[[str], Document | None]
+_HEAD_COUNT_KEYS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
+_KEY_HEAD_COUNT_KEYS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads")
+_EPSILON_KEYS = ("batch_norm_eps", "batch_norm_epsilon", "bn_eps", "bn_epsilon")
 
 
 class Description:
@@ -44,3 +47,42 @@ class Description:
     @property
     def config(self) -> Document:
         return self.document("config.json") or self.document("params.json")
+
+    @property
+    def gguf_architecture(self) -> str:
+        return str(self.header.get("general.architecture", ""))
+
+    @property
+    def model_type(self) -> str:
+        """Transformers' name for the architecture, of its text part if it has several."""
+        return str(self._text_config.get("model_type", ""))
+
+    @property
+    def head_count(self) -> int:
+        """Query heads; 0 if it is not said."""
+        stated = self.header.get(f"{self.gguf_architecture}.attention.head_count")
+        return _count(stated, *(self._text_config.get(key) for key in _HEAD_COUNT_KEYS))
+
+    @property
+    def key_value_head_count(self) -> int:
+        stated = self.header.get(f"{self.gguf_architecture}.attention.head_count_kv")
+        return _count(stated, *(self._text_config.get(key) for key in _KEY_HEAD_COUNT_KEYS))
+
+    @property
+    def vocabulary_size(self) -> int:
+        return _count(self._text_config.get("vocab_size"))
+
+    def batch_norm_epsilon(self, module: str) -> float | None:
+        """From a live model's own layer, or from the configuration."""
+        settings = self.document("modules").get(module, {})
+        stated = (settings.get("eps"), *(self.config.get(key) for key in _EPSILON_KEYS))
+        return next((n for n in stated if isinstance(n, float) and 0 <= n < 1), None)
+
+    @property
+    def _text_config(self) -> Document:
+        inner = self.config.get("text_config")
+        return inner if isinstance(inner, Mapping) else self.config
+
+
+def _count(*stated: object) -> int:
+    return next((n for n in stated if type(n) is int and n > 0), 0)

@@ -54,5 +54,10 @@ def is_float(name: str) -> bool:
     return name.startswith(("float", "bfloat"))
 
 
+def holds_codes(name: str) -> bool:
+    """Whether a weight of this dtype needs a scale, or unpacking, to mean anything."""
+    return name.startswith("float8") or (is_integer(name) and not name.endswith(("64", "bool")))
+
+
 def is_integer(name: str) -> bool:
     return name.startswith(("int", "uint")) or name == "bool"

@@ -65,10 +65,14 @@ class Score:
 
 def score(case, mapping):
     result = Score()
+    spare = set(case.source).difference(*(row["sources"] for row in case.truth))
     for row in case.truth:
-        if row.get("unscored"):
-            continue
         entry, answers = mapping[row["target"]], [row, *row.get("also", [])]
+        taken, right = set(mapping.stored_sources(entry.sources)), set(row["sources"])
+        # A listing cannot judge what is merged into the right source, such as a bias.
+        is_merged = right and right < taken <= right | spare and mapping.derivation(entry.sources)
+        if row.get("unscored") or is_merged:
+            continue
         asks = entry.status == "review"
         warned = asks and row.get("hidden") and set(entry.sources) == set(row["sources"])
         is_right = bool(warned) or any(_gives(entry, answer, case.source) for answer in answers)

@@ -12,6 +12,7 @@ from ..tensor import Tensor
 from .derived import Derived, in_order, reached, with_described
 from .entry import Entry
 from .reasons import STATUSES, Status
+from .unused_blocks import unused_blocks
 
 
 class Contents(Mapping[str, Entry]):
@@ -101,6 +102,11 @@ class Contents(Mapping[str, Entry]):
             for name in self._sources
             if name not in used and name not in self._derived
         }
+
+    @property
+    def warnings(self) -> list[str]:
+        """What no entry shows, and every summary says first."""
+        return unused_blocks(self.unused, self.stored_tensors)
 
     def counts(self) -> dict[Status, int]:
         found = Counter(entry.status for entry in self._entries.values())

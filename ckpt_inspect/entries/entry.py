@@ -88,6 +88,10 @@ class Entry:
         doubts = tuple(dict.fromkeys(one.doubts + other.doubts))
         return replace(added, doubts=doubts, why=f"{one.why} {other.why}".strip())
 
+    def noted(self, sentence: str) -> Entry:
+        """With one more sentence in its reason, such as the formula of its values."""
+        return replace(self, why=f"{self.why} {sentence.strip()}".strip())
+
     def confirmed(self, by: Decider, evidence: str = "") -> Entry:
         return self._decided("confirmed", by, evidence)
 

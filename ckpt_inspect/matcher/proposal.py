@@ -7,10 +7,19 @@ from dataclasses import replace
 from typing import Any
 
 from ..checkpoint import Checkpoint
+from ..computing import with_derived
+from ..entries import Derived
+from ..entries.derived import in_order, with_described
 from ..mapping import Entry, Mapping, MappingLike, as_mapping
 from ..opening import open_argument
 from . import vocabulary
 from .assign.pins import Pins
+from .computed.completeness import doubt_incomplete
+from .computed.decoded_sides import DecodedSides
+from .computed.encoded_targets import stored_entries
+from .computed.folds import Folds
+from .computed.norm_offsets import with_norm_offsets
+from .computed.padding import with_padded_vocabulary
 from .emit import training_state
 from .emit.candidates import CandidateFinder
 from .emit.entries import EntryWriter
@@ -50,55 +59,109 @@ def propose(
     target = open_argument("target", target)
     whole = open_argument("source", source, like=target)
     start = Mapping(()) if start is None else as_mapping(start, "start")
-    source = hints.selected(whole, include, exclude)
-    aliases = hints.aliases(source, target, rename)
-    settled = corrections.settled_entries(start, whole, target)
-    ours, theirs = read_sides(target, source, aliases, order)
+    sides = DecodedSides(target, hints.selected(whole, include, exclude))
+    aliases = hints.aliases(sides.names_to_rename(), target, rename)
+    given = corrections.settled_entries(start, whole, target)
+    derived = {one.name: one for one in sides.theirs.derived}
+    kept = start.derivation(name for entry in given.values() for name in entry.sources)
+    derived |= {one.name: one for one in kept}
 
-    hinted = hints.exact_entries(aliases, source, target)
-    pins = corrections.pins_from([*_as_weights(settled, theirs), *hinted.values()], ours, theirs)
-    pairs = _pair(ours, theirs, pins, settled)
-    settle_orientations(pairs, ours, theirs, pins.transposed)
-
-    writer = EntryWriter(pairs, ours, theirs, settled)
-    entries = hinted | _by_target(writer.entries()) | settled
-    for name, entry in hinted.items():
-        if entries[name].sources != entry.sources and name not in settled:
-            entries[name] = entry
-    entries |= _by_target(hints.overruled(entries.values(), aliases, target, settled))
-    excluded = (tensor for name, tensor in whole.items() if name not in source)
-    entries |= _by_target(UnpairedTargets(ours, theirs, pairs, entries, excluded).fill())
-    training_state.choose_raw_or_average(entries, ours, theirs, settled)
-    propagate(entries, settled, whole)
-    entries |= _by_target(corrections.outdated(start, settled, entries))
-    entries |= _by_target(training_state.state_entries(ours, theirs, entries))
-
+    matching = _Matching(sides, sides.as_weight_names(aliases), sides.as_weights(given), order)
+    entries = matching.by_names(whole, derived)
+    entries |= _by_target(corrections.outdated(start, given, entries))
+    by_names = dict(entries)
+    source = with_derived(whole, in_order([*derived.values()]).values())
+    ours, theirs, writer = matching.ours, matching.theirs, matching.writer
     advisor = CandidateFinder(
-        ours, theirs, writer.layers, writer.ambiguities, by_names=dict(entries)
+        ours, theirs, writer.layers, writer.ambiguities, by_names, source, sides.ours.steps
     )
-    if values or (values is None and share_values(source, target)):
-        unsettled = [entry for name, entry in entries.items() if name not in settled]
-        entries |= _by_target(ValueMatcher(source, target).settle(unsettled, advisor.candidates))
+    if values or (values is None and share_values(sides.source, sides.target)):
+        searched = ValueMatcher(sides.source, sides.target, source)
+        entries |= _by_target(searched.settle(matching.unsettled(entries), advisor.candidates))
+
+    entries |= _by_target(stored_entries(sides, entries)) | given
+    entries = {name: entries[name] for name in target}
+    for step in (sides.refused, sides.explained):
+        entries |= _by_target(step(e for e in entries.values() if e.target not in given))
+    entries |= _by_target(doubt_incomplete(entries.values(), sides, ours, theirs, derived))
+    by_names |= {name: entries[name] for name in entries.keys() - by_names.keys()}
     return Mapping(
-        (entries[name] for name in target),
+        entries.values(),
         source_tensors=whole,
-        reasons=_reasons(whole, theirs, pairs),
+        derived=derived.values(),
+        reasons=_reasons(whole, sides, theirs, matching.pairs),
         source_framework=whole.framework,
         target_framework=target.framework,
         advisor=advisor,
     )
 
 
+class _Matching:
+    """Pairs the layers of the decoded sides, and writes an entry for each decoded target."""
+
+    def __init__(
+        self,
+        sides: DecodedSides,
+        aliases: dict[str, str],
+        settled: dict[str, Entry],
+        order: tuple[Sequence[str], Sequence[str]] | None,
+    ) -> None:
+        self._sides, self._aliases, self._settled = sides, aliases, settled
+        self.ours, self.theirs = read_sides(
+            sides.target, sides.source, aliases, order, sides.plain_names
+        )
+
+    def by_names(self, whole: Checkpoint, derived: dict[str, Derived]) -> dict[str, Entry]:
+        """Adds to `derived` what the entries need."""
+        ours, theirs, settled = self.ours, self.theirs, self._settled
+        hinted = hints.exact_entries(self._aliases, theirs.checkpoint, ours.checkpoint)
+        pinned = _as_weights(settled, theirs, self._sides.source_weights(), derived)
+        pins = corrections.pins_from([*pinned, *hinted.values()], ours, theirs)
+        self.pairs = pairs = _pair(ours, theirs, pins, settled)
+        settle_orientations(pairs, ours, theirs, pins.transposed)
+
+        self.writer = EntryWriter(pairs, ours, theirs, settled)
+        entries = hinted | _by_target(self.writer.entries()) | settled
+        for name, entry in hinted.items():
+            if entries[name].sources != entry.sources and name not in settled:
+                entries[name] = entry
+        overruled = hints.overruled(entries.values(), self._aliases, ours.checkpoint, settled)
+        entries |= _by_target(overruled)
+        excluded = (t for name, t in whole.items() if name not in self._sides.stored_source)
+        entries |= _by_target(UnpairedTargets(ours, theirs, pairs, entries, excluded).fill())
+        training_state.choose_raw_or_average(entries, ours, theirs, settled)
+
+        folds = Folds(ours, theirs, pairs, entries)
+        entries |= _by_target(folds.entries()) | settled
+        derived |= {one.name: one for one in folds.derived if one.name not in derived}
+        entries |= _by_target(with_norm_offsets(ours, theirs, pairs, entries)) | settled
+        entries |= _by_target(with_padded_vocabulary(ours, theirs, entries)) | settled
+        if settled:
+            propagate(
+                entries, settled, with_described(whole, in_order([*derived.values()]).values())
+            )
+        return entries | _by_target(training_state.state_entries(ours, theirs, entries))
+
+    def unsettled(self, entries: dict[str, Entry]) -> list[Entry]:
+        return [entry for name, entry in entries.items() if name not in self._settled]
+
+
 def _by_target(entries: Iterable[Entry]) -> dict[str, Entry]:
     return {entry.target: entry for entry in entries}
 
 
-def _as_weights(settled: dict[str, Entry], source: Side) -> list[Entry]:
-    """Replace each average or slot by its weight, since only weights are paired."""
-    owners = {name: part.owner for name, part in source.parts.items() if part.owner}
-    return [
-        replace(e, sources=tuple(owners.get(n, n) for n in e.sources)) for e in settled.values()
-    ]
+def _as_weights(
+    settled: dict[str, Entry], source: Side, decoded: dict[str, str], derived: dict[str, Derived]
+) -> list[Entry]:
+    """Replace each average, slot, stored part or fold by its weight: only weights are paired."""
+
+    def weight(name: str) -> str:
+        while name not in source.parts and name in derived and derived[name].sources:
+            name = derived[name].sources[0]
+        name = decoded.get(name, name)
+        return (name in source.parts and source.parts[name].owner) or name
+
+    return [replace(e, sources=tuple(map(weight, e.sources))) for e in settled.values()]
 
 
 def _pair(target: Side, source: Side, pins: Pins, settled: dict[str, Entry]) -> list[Pair]:
@@ -119,8 +182,10 @@ def _pair(target: Side, source: Side, pins: Pins, settled: dict[str, Entry]) -> 
     return pairs
 
 
-def _reasons(whole: Checkpoint, source: Side, pairs: list[Pair]) -> dict[str, str]:
-    reasons = {name: "left out by include or exclude" for name in whole if name not in source.parts}
+def _reasons(
+    whole: Checkpoint, sides: DecodedSides, source: Side, pairs: list[Pair]
+) -> dict[str, str]:
+    reasons = {n: "left out by include or exclude" for n in whole if n not in sides.stored_source}
     reasons |= {
         n: training_state.REASONS[p.kind] for n, p in source.parts.items() if p.kind != "weights"
     }
@@ -130,4 +195,4 @@ def _reasons(whole: Checkpoint, source: Side, pairs: list[Pair]) -> dict[str, st
                 reasons[tensor.name] = (
                     f"its layer has no {param} in the target, so outputs can differ"
                 )
-    return reasons
+    return reasons | sides.unused_reasons()

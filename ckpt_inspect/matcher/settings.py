@@ -131,6 +131,12 @@ MOST_RESIZABLE = 300  # unused layers that are looked at for it
 OTHER_SOURCES = 8  # that are offered
 OTHER_SOURCES_TRIED = 24
 
+# ---- computed
+ZERO_CENTRED_NORM = 0.25  # norms whose scales all have a smaller RMS are applied as 1 + scale
+PEEKED_ELEMENTS = 4096  # of a tensor whose values are evidence
+MOST_PADDING = 1024  # rows of a vocabulary
+PADDING_MULTIPLE = 64  # a padded vocabulary's size is a multiple of this
+
 # ---- feedback
 HEADER_ROWS = 10  # of a rename table, that are searched for the column titles
 
@@ -141,4 +147,5 @@ SMALLEST_PROBE = 8  # elements; fewer can be equal by chance
 PROBED_SOURCES = 300  # for each probe
 PROBED_ELEMENTS = 4_000_000  # in all
 PERMUTED_TURNS = 2  # of the ways to make a shape fit, that are also tried with each layout
+COMPUTED_TOLERANCE = 2**-7  # of the largest value; others round a computed weight to 16 bits
 SAME_VALUES_SHARE = 0.25  # with fewer tensors found, other values are no sign of a fault

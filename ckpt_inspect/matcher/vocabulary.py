@@ -31,6 +31,7 @@ PARAM_ENDINGS = (
 RECURRENT_PARAM = r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?"
 # A kernel that an ONNX export has numbered instead of named.
 GRAPH_KERNEL = r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})"
+FOLDED_GRAPH_TENSOR = r"(?:onnx::Conv_)?([0-9]{1,9})"
 # What Keras 3 means by vars/0, vars/1, ..., from which of them are matrices (m) and vectors (v).
 POSITIONAL_PARAMS = {
     "m": ("kernel",),
@@ -46,12 +47,22 @@ EXPLICIT_NAMES = {
     "recurrent_kernel": {"kernel": "ih_kernel", "recurrent_kernel": "hh_kernel", "bias": "ih_bias"},
     "pointwise_kernel": {"bias": "pointwise_bias"},
     "depthwise_kernel": {"bias": "depthwise_bias"},
+    "weight_bias": {"weight_bias": "bias"},  # what an ONNX optimiser calls a folded norm's shift
     "weight_orig": {"bias": "orig_bias", "weight_orig": "orig_weight"},
     "weight_v": {"bias": "direction_bias", "weight_v": "direction_weight"},
 }
 KERNEL_ENDINGS = _words("weight weights kernel w 0 matmul")  # the last word of a kernel's name
 MAIN_PARAMS = _words("weight kernel kernel:0 gamma w")  # renaming one renames its whole layer
 NEUTRAL_VALUES = {"bias": 0, "mean": 0, "weight": 1, "variance": 1}  # a layer then changes nothing
+# A tensor beside a weight changes nothing if its name has such a word and it holds only this value.
+INERT_AT = {
+    **dict.fromkeys(_words("bias biases beta offset shift zero zeros delta"), 0),
+    **dict.fromkeys(_words("scale scales gamma gain mask"), 1),
+}
+CODES_ENDING = r"_(quantized|packed|blocks|codes|orig|q|v)$"
+FOLDS_NORMS = _words("onnx")  # its exporters fold a batch norm into the convolution before it
+USUAL_EPSILON = 1e-5  # of a batch norm
+BATCH_NORM_EPSILONS = {"keras": 1e-3, "tensorflow": 1e-3}
 # Parts of a path that say how a tensor was stored, not where it is in the model.
 STORAGE_PARTS = _words(
     "params batch_stats base_layer modules_to_save default module _orig_mod attributes "
@@ -215,6 +226,11 @@ SHUFFLED_PIXELS = (4, 9)  # upscaling by 2 and by 3
 RAW_WEIGHT = _words("orig direction")  # stored before pruning or weight normalisation
 
 # Naming rules of single lineages.
+TRANSFORMERS_NAMES = (
+    r"(layers\.\d+\.(self_attn\.(q|qkv)_proj|post_attention_layernorm)"
+    r"|\d+\.(self_)?attention\.query_key_value)\."
+)
+REFERENCE_QUERY = r"^layers\.\d+\.attention\.wq\."  # Meta's and Mistral's own code
 QKV_NAMES = _words("c_attn")  # GPT-2: the fused q, k and v of an attention module
 # The roles of numbered feed-forward kernels, in the order of their numbers.
 NUMBERED_FEED_FORWARD = {"w": ("is_gate", "is_down", "is_up")}  # LLaMA: w1, w2, w3

@@ -57,11 +57,11 @@ def folded(names: Sequence[str]) -> str:
         return names[0]
     texts = family_of(names[0])
     columns = zip(*(split_indices(name)[1] for name in names), strict=True)
-    ranges = [_as_range(sorted(set(column))) for column in columns]
+    ranges = [as_range(sorted(set(column))) for column in columns]
     return "".join(text + numbers for text, numbers in zip(texts, [*ranges, ""], strict=True))
 
 
-def _as_range(numbers: list[int]) -> str:
+def as_range(numbers: list[int]) -> str:
     if len(numbers) == 1:
         return str(numbers[0])
     if numbers[-1] - numbers[0] + 1 == len(numbers):

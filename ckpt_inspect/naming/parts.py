@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..dtypes import Shape, is_integer
@@ -98,6 +98,10 @@ def classify(tensors: Mapping[str, Tensor]) -> dict[str, Part]:
     for name, owner, word in numbered_slots(tensors, weights):
         parts[name] = Part("optimizer", owner, _slot_name(word))
     return parts
+
+
+def has_adapters(names: Iterable[str]) -> bool:
+    return any(_ADAPTER.search(name) for name in names if "lora" in name.lower())
 
 
 def _marks(name: str) -> list[re.Match[str]]:

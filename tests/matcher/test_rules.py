@@ -51,7 +51,7 @@ def test_a_lineages_numbered_kernels_are_a_row_of_the_vocabulary(monkeypatch):
 @pytest.mark.parametrize(
     ("source", "target", "framework", "words"),
     [
-        ({"fc.weight_orig": (4, 8)}, {"dense.weight": (4, 8)}, "torch", "normalised or pruned"),
+        ({"fc.weight_v": (4, 8)}, {"dense.weight": (4, 8)}, "torch", "normalised or pruned"),
         ({"upsample.0.weight": (32, 8, 3, 3)}, {"up.weight": (32, 8, 3, 3)}, "torch", "shuffle"),
         ({"ConvTranspose_0/kernel": (3, 3, 8, 4)}, {"up.weight": (8, 4, 3, 3)}, "flax", "flipped"),
     ],

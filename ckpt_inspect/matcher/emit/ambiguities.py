@@ -15,6 +15,7 @@ from ...ops.layouts import Permutation
 from .. import vocabulary
 from ..layer import KERNELS, Layer, Pair, Side
 from ..parse import canonical
+from ..parse.conventions import conventions, stated_head_size
 from .layer_ops import is_bare_square, way_between
 
 _KERNEL = ("weight",)
@@ -64,12 +65,16 @@ _UNCHANGED = {"as it is": Answer()}
 
 @dataclass(frozen=True)
 class Ambiguity:
-    """The first answer is the best guess. The user's answer holds for the whole `topic`."""
+    """The first answer is the best guess. The user's answer holds for the whole `topic`.
+
+    With `evidence`, the sides' own descriptions show that the first answer is right.
+    """
 
     topic: str
     doubt: Doubt
     answers: Answers
     params: tuple[str, ...]
+    evidence: str = ""
 
 
 def answered(pairs: Sequence[Pair], param: str, answer: Answer) -> Candidate | None:
@@ -89,12 +94,12 @@ def answered(pairs: Sequence[Pair], param: str, answer: Answer) -> Candidate | N
     return Candidate(plain.sources, (*plain.ops, op)) if fits([shape], (op,), shape) else None
 
 
-def interleaved(key_width: int) -> Answers:
+def interleaved(key_width: int, stated_size: int = 0) -> Answers:
     """For q, k and v that one side keeps apart, and the other fuses head by head."""
     return _UNCHANGED | {
         f"interleaved by head, head size {size}": Answer(groups=key_width // size)
-        for size in layouts.head_sizes(key_width)
-        if size < key_width
+        for size in (stated_size, *layouts.head_sizes(key_width))
+        if 0 < size < key_width and key_width % size == 0
     }
 
 
@@ -134,6 +139,8 @@ class Ambiguities:
         self._flattened = _after_flatten(target) | _after_flatten(source) if differ else {}
         keys = [layer.shape[0] for layer in layers if layer.has("is_k") and layer.kind == "dense"]
         self._key_width = min(keys, default=0)
+        self._conventions = [conventions(side) for side in self._sides]
+        self._head_size = stated_head_size(self._sides)
 
     def is_particular(self, layer: Layer) -> bool:
         """Whether its ambiguity depends on its position, and so may differ from its repeats'."""
@@ -167,16 +174,42 @@ class Ambiguities:
         outputs, key_width = target.whole[0], self._key_width
         fused = [x.origin for x in pieces if x.rows or x.has("is_qkv", "kv")]
         is_renamed = is_cut or target.own_name != source.own_name
-        rotates = self._may_rotate and any(x.has(*vocabulary.MAKES_QK) for x in pieces)
+        want, have = self._conventions
+        is_stated = None not in (want.pairs_rotary, have.pairs_rotary)
+        rotates = want.pairs_rotary != have.pairs_rotary if is_stated else self._may_rotate
+        rotates = rotates and any(x.has(*vocabulary.MAKES_QK) for x in pieces)
         if is_renamed and not all(map(self._is_blockwise, fused)):
-            per_head = layouts.PER_HEAD.permutations(outputs, None)
-            asked = _ask("fused", interleaved(key_width) if is_cut else _unchanged_or(per_head))
-            both = Doubt("layout", f"{asked.doubt.text} {_DOUBTS['rotary'].text}")
-            yield replace(asked, doubt=both) if rotates else asked
+            answers = _unchanged_or(self._offered(layouts.PER_HEAD, outputs))
+            asked = _ask("fused", interleaved(key_width, self._head_size) if is_cut else answers)
+            if rotates:
+                yield replace(
+                    asked, doubt=Doubt("layout", f"{asked.doubt.text} {_DOUBTS['rotary'].text}")
+                )
+            elif is_cut or None in (want.groups_qkv, have.groups_qkv):
+                yield asked
+            elif want.groups_qkv != have.groups_qkv:
+                yield self._stated(asked, "from heads" if want.groups_qkv else "from blocks")
         if rotates:
             is_alone = len(pieces) == 2 and not target.has("is_qkv")
-            ways = layouts.ROTARY.permutations(outputs, None) if is_alone else ()
-            yield _ask("rotary", _unchanged_or(way for way in ways if key_width % way.size == 0))
+            ways = self._offered(layouts.ROTARY, outputs) if is_alone else ()
+            asked = _ask("rotary", _unchanged_or(w for w in ways if key_width % w.size == 0))
+            way = "rotary halves" if want.pairs_rotary else "rotary pairs"
+            yield self._stated(asked, way) if is_stated else asked
+
+    def _offered(self, layout: layouts.Layout, outputs: int) -> list[Permutation]:
+        """The usual head sizes, after the one that a description gives."""
+        size = self._head_size
+        stated = layout.permutations(outputs, [size]) if size else ()
+        return [*(way for way in stated if way.size == size), *layout.permutations(outputs, None)]
+
+    def _stated(self, asked: Ambiguity, direction: str) -> Ambiguity:
+        """Put first the answers that go in this direction. With the head size, that settles it."""
+        ways = {label: way for label, way in asked.answers.items() if label.startswith(direction)}
+        label, first = next(iter(ways.items()), ("", Answer()))
+        is_shown = first.permutation and first.permutation.size == self._head_size
+        want, have = (side.stated_by for side in self._conventions)
+        evidence = f"From the layout of {have} to that of {want}: {label}." if is_shown else ""
+        return replace(asked, answers=ways | asked.answers, evidence=evidence)
 
     def _about_others(
         self, pieces: list[Layer], target: Layer, source: Layer, is_cut: bool

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from ...entries import Candidate, Entry
 from ...ops import TRANSPOSE, Op, Ops, resizes
 from ...ops.fitting import fits
+from ...tensor import Tensor
 from .. import settings, vocabulary
 from ..assign import similarity
 from ..layer import Layer, Pair, Side
@@ -25,13 +26,20 @@ class CandidateFinder:
         pairs: Mapping[Layer, Sequence[Pair]],
         ambiguities: Ambiguities,
         by_names: Mapping[str, Entry],
+        tensors: Mapping[str, Tensor],
+        encoded: Container[str],
     ) -> None:
+        """`tensors` are all stored and derived sources. `encoded` targets are stored in parts."""
+        self._tensors, self._encoded = tensors, encoded
         self._target, self._source = target, source
         self._pairs, self._ambiguities, self._by_names = pairs, ambiguities, by_names
 
     @cached_property
     def _layers(self) -> tuple[dict[str, list[Layer]], dict[str, list[Layer]]]:
-        return self._target.layers_by_tensor(), self._source.layers_by_tensor()
+        ours = self._target.layers_by_tensor()
+        return {
+            n: x for n, x in ours.items() if n not in self._encoded
+        }, self._source.layers_by_tensor()
 
     @cached_property
     def _taken(self) -> dict[Layer, Layer]:
@@ -48,7 +56,7 @@ class CandidateFinder:
             found += others[: settings.OTHER_SOURCES]
             if not entry.is_filled:
                 found += self._made_to_fit(layer, param, entry)
-        source = self._source.checkpoint
+        source = self._tensors
         best: dict[object, Candidate] = {}
         for way in sorted(found, key=lambda candidate: -candidate.score):
             if all(n in source for n in way.sources) and fits(

@@ -92,6 +92,8 @@ class EntryWriter:
                 or param not in ambiguity.params
             ):
                 continue
+            if not all(name in self._source.checkpoint for name in entry.sources):
+                continue
             shapes = tuple(self._source.checkpoint[name].shape for name in entry.sources)
             for label, answer in ambiguity.answers.items():
                 way = answered(pairs, param, answer)
@@ -126,6 +128,8 @@ class EntryWriter:
                 label = self._chosen.get(ambiguity.topic)
                 if label in ambiguity.answers:
                     why, by = f"As you chose for a layer like it: {label}.", "answer"
+                elif ambiguity.evidence:
+                    why += f" {ambiguity.evidence}"
                 else:
                     doubt = ambiguity.doubt
             yield entry_for(tensor, Candidate(sources, ops), why, pairing, doubt, by=by)

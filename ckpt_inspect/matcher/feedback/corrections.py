@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ...entries import Doubt, Entry
+from ...entries.derived import with_described
 from ...mapping import Mapping as CheckpointMapping
 from ...ops import Ops, Slice, Transpose
 from ...ops.fitting import refit
@@ -22,6 +23,7 @@ def settled_entries(
 ) -> dict[str, Entry]:
     """The confirmed and kept entries that apply here, adapted if this model has other sizes."""
     settled = {}
+    source = with_described(source, start.derived.values()) if start.derived else source
     for entry in start.entries:
         if not entry.is_settled or entry.target not in target:
             continue

@@ -27,8 +27,7 @@ def selected(source: Checkpoint, include: Patterns | None, exclude: Patterns | N
         return source
     names = set(source) if include is None else _matched(source, include)
     names -= _matched(source, exclude or ())
-    tensors = (tensor for tensor in source.values() if tensor.name in names)
-    return Checkpoint(tensors, label=source.label, framework=source.framework)
+    return source.with_tensors(tensor for tensor in source.values() if tensor.name in names)
 
 
 def _matched(source: Checkpoint, patterns: Patterns) -> set[str]:

@@ -23,13 +23,16 @@ _SEPARATOR = re.compile(r"[./]+")
 _OUTPUT = re.compile(r":[0-9]+$")
 _RECURRENT = re.compile(vocabulary.RECURRENT_PARAM)
 _ENDING = re.compile(rf"(.+?)_({'|'.join(vocabulary.PARAM_ENDINGS)})")
+_FOLDED_NAME = re.compile(vocabulary.FOLDED_GRAPH_TENSOR)
 _GRAPH_NAME = re.compile(vocabulary.GRAPH_KERNEL)
 
 
 def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
     """Layers in the order of their first tensor. A tensor of no known name is its own layer."""
     modules: dict[Path, Members] = {}
+    names = {}
     for position, (name, tensor) in enumerate(tensors):
+        names[tensor.name] = name
         *parts, leaf = _SEPARATOR.split(_OUTPUT.sub("", name) if ":" in name else name)
         while parts and leaf.lower() in vocabulary.STORAGE_PARTS:
             leaf = parts.pop()
@@ -39,8 +42,9 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
     layers = [
         x for module in zip(paths, modules.values(), strict=True) for x in _layers_of(*module)
     ]
+    layers = _with_graph_biases(layers, names)
     _mark_series(layers)
-    return sorted(_with_graph_weights(layers), key=lambda layer: layer.position)
+    return sorted(_with_graph_weights(layers, names), key=lambda layer: layer.position)
 
 
 def _mark_series(layers: list[Layer]) -> None:
@@ -130,12 +134,28 @@ def _with_plain_params(layer: Layer) -> Iterator[Layer]:
     yield layer
 
 
-def _with_graph_weights(layers: list[Layer]) -> list[Layer]:
+def _with_graph_biases(layers: list[Layer], names: dict[str, str]) -> list[Layer]:
+    """An ONNX export that folds a norm into a convolution numbers the kernel, then its bias."""
+    numbered = {
+        int(found[1]): layer
+        for layer in layers
+        if (found := _FOLDED_NAME.fullmatch(names[layer.main.name]))
+    }
+    joined = set()
+    for number, kernel in numbered.items():
+        bias = numbered.get(number + 1)
+        if bias and len(kernel.main.shape) > 2 and bias.main.shape == kernel.main.shape[:1]:
+            kernel.tensors["bias"], kernel.leaf = bias.main, "weight"
+            joined.add(bias)
+    return [layer for layer in layers if layer not in joined]
+
+
+def _with_graph_weights(layers: list[Layer], plain: dict[str, str]) -> list[Layer]:
     """Join each numbered kernel of an ONNX export to its bias, which kept the layer's name."""
     numbered = [
         (int(found[1]), layer)
         for layer in layers
-        if len(layer.main.shape) == 2 and (found := _GRAPH_NAME.fullmatch(layer.main.name))
+        if len(layer.main.shape) == 2 and (found := _GRAPH_NAME.fullmatch(plain[layer.main.name]))
     ]
     kernels = [layer for _, layer in sorted(numbered, key=lambda item: item[0])]
     biases = [layer for layer in layers if list(layer.tensors) == ["bias"]]

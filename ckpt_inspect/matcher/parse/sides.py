@@ -21,13 +21,15 @@ def read_sides(
     source: Checkpoint,
     aliases: Mapping[str, str],
     order: tuple[Sequence[str], Sequence[str]] | None,
+    plain_names: Mapping[str, str],
 ) -> tuple[Side, Side]:
-    """`aliases` are the new names that the user's renamings give to source tensors."""
+    """A source tensor goes by the name that the user's `aliases` give it, or by its plain name."""
     parts = [classify(target), classify(source)]
     both_adapt = all(any(p.kind == "adapter" for p in side.values()) for side in parts)
     matched = ("weights", "adapter") if both_adapt else ("weights",)
     sides = []
-    for checkpoint, found, names in zip((target, source), parts, ({}, aliases), strict=True):
+    renamed = ({}, {**plain_names, **aliases})
+    for checkpoint, found, names in zip((target, source), parts, renamed, strict=True):
         tensors = [t for t in checkpoint.values() if found[t.name].kind in matched]
         layers = group((names.get(tensor.name, tensor.name), tensor) for tensor in tensors)
         sides.append(Side(checkpoint, found, checkpoint.framework, layers))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from ...checkpoint import Checkpoint
+from ...computing.recipe import recipe_of
 from ...dtypes import Array, Shape, numpy_dtype
 from ...entries import Candidate, Doubt, Entry
 from ...errors import CheckpointError
@@ -18,6 +19,7 @@ from ...ops.fitting import fits, plain_fits
 from ...tensor import Tensor
 from .. import settings
 from ..emit.entries import with_warning
+from ..peeking import is_remote
 from .fingerprints import Fingerprints, is_comparable, rounded
 
 _FINEST = "float32"
@@ -26,16 +28,12 @@ Variants = Callable[[Entry], list[Candidate]]
 
 def share_values(source: Checkpoint, target: Checkpoint) -> bool:
     """Read a few small target tensors, and look for them among the source's of their size."""
-    if not all(side.has_values and not _is_remote(side) for side in (source, target)):
+    if not all(side.has_values and not is_remote(side) for side in (source, target)):
         return False
     try:
         return _probe(source, target)
     except CheckpointError:  # a damaged tensor is reported when it is converted
         return False
-
-
-def _is_remote(side: Checkpoint) -> bool:
-    return "://" in side.label and not side.files
 
 
 def _probe(source: Checkpoint, target: Checkpoint) -> bool:
@@ -85,10 +83,13 @@ def _shown(entry: Entry, way: Candidate) -> Entry:
 
 
 class ValueMatcher:
-    def __init__(self, source: Checkpoint, target: Checkpoint) -> None:
+    def __init__(
+        self, source: Checkpoint, target: Checkpoint, takeable: Mapping[str, Tensor]
+    ) -> None:
+        """`source` is searched. `takeable` also has its stored parts and what folds derive."""
         if not (source.has_values and target.has_values):
             raise CheckpointError("values=True needs both checkpoints, but one side is a listing.")
-        self._source, self._target = source, target
+        self._source, self._target = takeable, target
         self._prints = Fingerprints(_coarsest(source, target))
         self._by_size = _by_size(source)
         self._running = cache(self._prints.running)
@@ -122,6 +123,10 @@ class ValueMatcher:
         if not fits([tensor.shape for tensor in tensors], way.ops, wanted.shape):
             return False
         made = evaluate([tensor.read() for tensor in tensors], way.ops)
+        if any(map(recipe_of, tensors)):
+            error = np.abs(made.astype(np.float32) - wanted.astype(np.float32)).max()
+            if error <= settings.COMPUTED_TOLERANCE * np.abs(wanted.astype(np.float32)).max():
+                return True
         return bool(np.array_equal(rounded(made, self._prints.dtype), wanted, equal_nan=True))
 
     def _ways(self, tensor: Tensor, entry: Entry, variants: Variants) -> Iterator[Candidate]:
