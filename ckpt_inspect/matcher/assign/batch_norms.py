@@ -39,8 +39,9 @@ def kernels_of_norms(side: Side) -> Array:
 
 def _by_name(norm: Layer, layers: list[Layer], siblings: list[int]) -> int:
     if len(siblings) > 1:
-        alike = [i for i in siblings if _label_in_module(layers[i]) == _label_in_module(norm)]
-        siblings = alike or [i for i in siblings if layers[i].shape[:1] == norm.shape]
+        siblings = [
+            index for index in siblings if _label_in_module(layers[index]) == _label_in_module(norm)
+        ]
     return siblings[0] if len(siblings) == 1 and not norm.in_series else -1
 
 

@@ -39,7 +39,7 @@ def put_in_order(source: Side, target: Side) -> None:
 def _orders(side: Side) -> list[tuple[list[Layer], bool]]:
     if side.was_run:
         return [(side.layers, True)]
-    orders = [] if _is_sorted(side) else [(side.layers, True)]
+    orders = [] if is_sorted(side) else [(side.layers, True)]
     for shortcut in vocabulary.SHORTCUT_PLACES:
         by_name = sorted(side.layers, key=partial(_run_key, shortcut=shortcut))
         if all(by_name != known for known, _ in orders):
@@ -47,7 +47,7 @@ def _orders(side: Side) -> list[tuple[list[Layer], bool]]:
     return orders
 
 
-def _is_sorted(side: Side) -> bool:
+def is_sorted(side: Side) -> bool:
     """Whether the file is sorted by name, or nearly: some formats sort by dtype first."""
     names = [name for name in side.checkpoint if side.parts[name].kind == "weights"]
     del names[settings.SORTED_SAMPLE :]

@@ -13,6 +13,7 @@ from ...ops.fitting import plain_fits
 from ...tensor import Tensor
 from .. import vocabulary
 from ..assign.batch_norms import kernels_of_norms
+from ..assign.ordering import is_sorted
 from ..emit.entries import entry_for
 from ..layer import KERNELS, Layer, Pair, Side
 
@@ -68,12 +69,14 @@ class Folds:
             folded = self._derive(mean, "folded", [mean.name, bias.name], Op("subtract"))
             formula = f"{pair.target.label} has no bias, so this is the mean minus {bias.name}."
             entry = replace(entry, sources=(folded,)).noted(formula)
-            yield _as_doubtful_as(kernel, entry)
+            shown = [(pair.target, our_norm), (pair.source, their_norm)]
+            yield _as_doubtful_as(kernel, _doubted(entry, [_only_by_order(*shown)]))
 
     def _norm_into_kernel(self, pair: Pair, norm: Layer, kernel: Entry) -> Iterator[Entry]:
         source, wanted = pair.source, pair.target.tensors["bias"]
         parts = {param: tensor.name for param, tensor in norm.tensors.items()}
-        axes = [a for a in source.axes[:2] if source.main.shape[a] == norm.main.size]
+        channels = source.axes[1::-1] if source.has("deconv") else source.axes[:2]
+        axes = [axis for axis in channels if source.main.shape[axis] == norm.main.size]
         ways = plain_fits([norm.main.shape], wanted.shape)
         if "variance" not in parts or not axes or not ways or self._used & set(parts.values()):
             return
@@ -100,7 +103,7 @@ class Folds:
         else:
             shift = self._derive(mean, "negated", [shift], Op("scale", factor=-1))
         how = f"{norm.label} is folded in, with f = gamma / sqrt(variance + {epsilon:g}):"
-        doubts = [doubt, self._parallel_branch(source)]
+        doubts = [doubt, self._parallel_branch(source), _only_by_order((source, norm))]
         entry = replace(kernel, sources=(folded,))
         yield _doubted(entry, doubts).noted(f"{how} the kernel times f.")
         entry = entry_for(wanted, Candidate((shift,), ways[0]), "", *doubts)
@@ -135,13 +138,14 @@ class Folds:
             f"one only adds the bias: gamma 1, mean 0, variance 1 - {epsilon:g}. That holds for "
             "inference, and training would normalise again."
         )
+        doubts = [unlike, _only_by_order((pair.target, norm))]
         for param, tensor in norm.tensors.items():
             value = 1 - epsilon if param == "variance" else vocabulary.NEUTRAL_VALUES[param]
             way = Candidate((), (Op("fill", value=value, shape=tensor.shape),))
             if tensor is carrier and not has_own_bias:
                 negation = () if param == "bias" else (Op("scale", factor=-1),)
                 way = Candidate((bias.name,), ways[0] + negation)
-            entry = entry_for(tensor, way, "", unlike, *[doubt] * (param == "variance"))
+            entry = entry_for(tensor, way, "", *doubts, *[doubt] * (param == "variance"))
             yield _as_doubtful_as(kernel, entry).noted(why)
 
     def _derive(self, like: Tensor, suffix: str, sources: Sequence[str], op: Op) -> str:
@@ -157,11 +161,33 @@ def _norms_after_kernels(side: Side) -> dict[Layer, Layer]:
     """A kernel that two norms claim gets neither."""
     if not any("mean" in layer.tensors for layer in side.layers):
         return {}
+    if not (side.in_run_order or is_sorted(side)):
+        side = replace(
+            side, layers=sorted(side.layers, key=lambda x: x.position), in_run_order=True
+        )
     claims: dict[Layer, list[Layer]] = {}
     for norm, index in zip(side.layers, kernels_of_norms(side), strict=True):
         if index >= 0 and norm.tensors.keys() <= vocabulary.NEUTRAL_VALUES.keys():
             claims.setdefault(side.layers[index], []).append(norm)
     return {kernel: norms[0] for kernel, norms in claims.items() if len(norms) == 1}
+
+
+def _only_by_order(*shown: tuple[Layer, Layer | None]) -> Doubt:
+    """A norm that opens the next block also follows a kernel, but so does the shortcut."""
+    for kernel, norm in shown:
+        if norm and _are_named_alike(kernel, norm):
+            return Doubt("encoding", "")
+    return Doubt("encoding", "Only the order says that this norm alone takes the kernel's output.")
+
+
+def _are_named_alike(kernel: Layer, norm: Layer) -> bool:
+    if norm.path[:-1] == kernel.path:
+        return True
+    if norm.path[:-1] != kernel.path[:-1]:
+        return False
+    if kernel.templates[-1:] == norm.templates[-1:] == ("",):  # neighbours in a sequence
+        return norm.numbers[-1] == kernel.numbers[-1] + 1
+    return norm.numbers == kernel.numbers
 
 
 def _epsilon(side: Side, norm: Layer) -> tuple[float, Doubt]:
