@@ -12,6 +12,7 @@ Reader = Callable[[str], Document | None]
 _HEAD_COUNT_KEYS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _KEY_HEAD_COUNT_KEYS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads")
 _EPSILON_KEYS = ("batch_norm_eps", "batch_norm_epsilon", "bn_eps", "bn_epsilon")
+ONNX_NODES = "ONNX nodes"  # the document that lists the nodes of a graph that take codes
 
 
 class Description:
@@ -43,6 +44,10 @@ class Description:
             except CheckpointError as error:
                 self._documents[name], self.unreadable[name] = {}, str(error)
         return self._documents[name]
+
+    def known(self, name: str) -> Document:
+        """A document that came with the checkpoint. No file is looked for."""
+        return self._documents.get(name, {})
 
     @property
     def config(self) -> Document:

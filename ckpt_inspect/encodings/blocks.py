@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..dtypes import Shape
 from ..ops.fitting import squeezed
 from ..ops.kinds.dequantize import WHOLE_AXIS, block_text, grid_of
-from .quantisation import Settings, is_size, section
+from .quantisation import Settings, is_size, weight_settings
 
 USUAL_SIZE = 128
 PER_TENSOR, PER_ROW = (WHOLE_AXIS, WHOLE_AXIS), (1, WHOLE_AXIS)
@@ -25,8 +25,7 @@ class Blocking(NamedTuple):
 def stated_blocks(settings: Settings) -> list[Shape]:
     """The blocks of a matrix that the settings name. A model can mix several."""
     blocks = [settings.fields.get("weight_block_size")]
-    for group in section(settings.fields, "config_groups").values():
-        weights = section(group, "weights")
+    for weights in weight_settings(settings):
         size = weights.get("group_size")
         by_strategy = {"tensor": PER_TENSOR, "channel": PER_ROW, "group": (1, size)}
         by_strategy["tensor_group"] = (1, size)

@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection
 from dataclasses import replace
 
 from ..checkpoint import Checkpoint
 from ..errors import MappingError
+from ..storage import Computed
+from ..tensor import Tensor
 from .decoding import decode
 from .encoded import Stage
+from .schemes.unknown_quantisation import undecoded
 
 
 def dequantized(checkpoint: Checkpoint) -> Checkpoint:
-    return decoded(checkpoint, ["quantised"])
+    """Codes that stay undecoded are an error, and a checkpoint without any gets a warning."""
+    plain = decoded(checkpoint, ["quantised"])
+    if problems := list(undecoded(plain, checkpoint.description)):
+        raise MappingError(f"The weights of {checkpoint.label} cannot be computed:", problems)
+    is_same = len(plain) == len(checkpoint) and list(plain.values()) == list(checkpoint.values())
+    if is_same and not _was_decoded_by_reader(checkpoint):
+        message = f"{checkpoint.label} holds no quantised weights, so dequantize changes nothing."
+        warnings.warn(message, stacklevel=3)
+    return plain
+
+
+def _was_decoded_by_reader(checkpoint: Checkpoint) -> bool:
+    """GGUF and torch have dtypes of their own for codes, which their readers compute."""
+    return checkpoint.format.endswith(("gguf", "torch")) and any(
+        tensor.dtype == "float32" and isinstance(tensor.storage, Computed)
+        for tensor in checkpoint.values()
+    )
 
 
 def decoded(checkpoint: Checkpoint, stages: Collection[Stage]) -> Checkpoint:
@@ -24,7 +44,7 @@ def decoded(checkpoint: Checkpoint, stages: Collection[Stage]) -> Checkpoint:
     if problems:
         raise MappingError(f"The weights of {checkpoint.label} cannot be computed:", problems)
     return Checkpoint(
-        (replace(tensor, name=name) for name, tensor in decoding.tensors.items()),
+        (_renamed(tensor, name) for name, tensor in decoding.tensors.items()),
         label=checkpoint.label,
         framework=checkpoint.framework,
         format=checkpoint.format,
@@ -32,3 +52,7 @@ def decoded(checkpoint: Checkpoint, stages: Collection[Stage]) -> Checkpoint:
         files=checkpoint.files,
         description=checkpoint.description,
     )
+
+
+def _renamed(tensor: Tensor, name: str) -> Tensor:
+    return tensor if tensor.name == name else replace(tensor, name=name)

@@ -8,8 +8,10 @@ from functools import lru_cache
 from typing import Any
 
 from ..description import Description, Document
+from ..dtypes import Array
 from ..entries import Derived, Doubt
 from ..ops import Op, Ops
+from ..ops.kinds.dequantize import EXTRAS
 from ..tensor import Tensor
 from .encoded import Encoded
 
@@ -28,6 +30,8 @@ _FOR_ACTIVATIONS = (
     *("input_quantizer._amax", "weight_quantizer._amax", "_weight_act_quant_scale"),
 )
 _FOR_ATTENTION = ("q_scale", "k_scale", "v_scale", "kv_scale", "k_zero_point", "v_zero_point")
+# These multiply a layer's input, so its weight alone is not the plain model's.
+_SMOOTHING = ("pre_quant_scale", "input_quantizer._pre_quant_scale", "smooth_scale")
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,18 @@ def _sections(description: Description) -> Iterator[tuple[Document, str]]:
         yield section(document, "quantization") or document, method
 
 
+def weight_settings(settings: Settings) -> list[Document]:
+    """Those of each group of layers, as compressed-tensors writes them."""
+    groups = section(settings.fields, "config_groups").values()
+    return [weights for group in groups if (weights := section(group, "weights"))]
+
+
+def is_asymmetric(settings: Settings) -> bool:
+    """Whether every group of layers has zero points."""
+    groups = weight_settings(settings)
+    return bool(groups) and all(weights.get("symmetric") is False for weights in groups)
+
+
 def layer_of(key: str) -> str:
     """With its dot, so that a part's name can follow."""
     return key[: key.rfind(".") + 1]
@@ -92,6 +108,11 @@ def activation_scales(tensors: Tensors, name: str) -> tuple[str, ...]:
     return tuple([key for key in keys if key in tensors])
 
 
+def first_values(tensor: Tensor, count: int) -> Array | None:
+    """For the small tensors that describe a weight. A listing gives None."""
+    return None if tensor.storage is None else tensor.read_flat(0, min(count, tensor.size))
+
+
 def shown(tensor: Tensor) -> str:
     return f"{tensor.name!r} ({tensor.dtype} {list(tensor.shape)})"
 
@@ -103,6 +124,11 @@ def refusal(name: str, scheme: str, parts: Mapping[str, str], problem: str) -> E
 def lacking(name: str, scheme: str, parts: Mapping[str, str], key: str) -> Encoded:
     codes = next(iter(parts.values()))
     return refusal(name, scheme, parts, f"{codes!r} holds {scheme} codes, but {key!r} is missing.")
+
+
+def misfit(name: str, scheme: str, parts: Mapping[str, str], tensors: Tensors) -> Encoded:
+    listed = ", ".join(shown(tensors[key]) for key in parts.values())
+    return refusal(name, scheme, parts, f"These do not fit together as {scheme}: {listed}.")
 
 
 def unsupported(name: str, scheme: str, parts: Mapping[str, str]) -> Encoded:
@@ -117,6 +143,9 @@ def unsupported(name: str, scheme: str, parts: Mapping[str, str]) -> Encoded:
 def op(name: str, **arguments: Any) -> Op:
     """Shared between the layers. Arguments that are None or empty are left out."""
     return Op(name, **{key: value for key, value in arguments.items() if value not in (None, ())})
+
+
+TRANSPOSE = op("transpose", axes=(1, 0))
 
 
 @lru_cache(maxsize=1024)
@@ -148,7 +177,10 @@ class Steps:
         unneeded: Sequence[str] = (),
         **arguments: Any,
     ) -> Encoded:
-        extras = tuple([role for role in ("zeros", "groups", "table") if role in self.sources])
+        for end in _SMOOTHING:
+            if (key := layer_of(self.name) + end) in self.tensors:
+                return unsupported(self.name, f"{scheme}, and {key!r}", self.parts)
+        extras = tuple([role for role in EXTRAS if role in self.sources])
         step = op("dequantize", block=tuple(block), **{"with": extras}, **arguments)
         sources = tuple([self.sources[role] for role in ("codes", "scale", *extras)])
         return Encoded(

@@ -1,12 +1,16 @@
 """Builds quantised folders for tests."""
 
 import json
+import pickle
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ckpt_inspect as ci
+from ckpt_inspect.computing.casting import Losses
+from ckpt_inspect.computing.source_views import InMemory
+from ckpt_inspect.computing.views import view_of
 from ckpt_inspect.encodings import decode
 from tests.builders import noise, saved
 
@@ -42,6 +46,36 @@ def folder(path, tensors, config=None):
 
 def plain(source):
     return {name: tensor.read() for name, tensor in ci.open(source, dequantize=True).items()}
+
+
+def assert_decodes(source, wanted, rtol=0, streams=True):
+    """Whole, after pickling, and box by box. `wanted` holds every tensor of the result."""
+    opened, rng = ci.open(source, dequantize=True), np.random.default_rng(0)
+    assert sorted(opened) == sorted(wanted)
+    for name, values in wanted.items():
+        tensor = pickle.loads(pickle.dumps(opened[name]))
+        assert (tensor.shape, tensor.dtype) == (values.shape, "float32")
+        np.testing.assert_allclose(whole := tensor.read(), values, rtol=rtol, atol=rtol / 1000)
+        view = view_of(tensor, Losses())
+        assert not (streams and (isinstance(view, InMemory) or view.runs_only))
+        view.fill_flat(0, flat := np.empty(tensor.size, "float32"))
+        np.testing.assert_array_equal(flat, whole.ravel())
+        for _ in range(5 * streams):
+            box = tuple(slice(*sorted(rng.choice(n + 1, 2, False).tolist())) for n in values.shape)
+            np.testing.assert_array_equal(view.read(box), whole[box])
+
+
+def listing(path):
+    """The same folder without values."""
+    return ci.Checkpoint(
+        (ci.Tensor(t.name, t.shape, t.dtype) for t in ci.open(path).values()),
+        description=ci.open(path).description,
+    )
+
+
+def scheme(source):
+    (steps,) = decoding(source).steps.values()
+    return steps[0].scheme
 
 
 def decoding(source):

@@ -17,6 +17,7 @@ def source():
     narrow = noise(4, 6, seed=2).astype(ml_dtypes.bfloat16)
     rest = {"grid": noise(1, 5, 3), "narrow": narrow, "count": np.array(7), "spare": noise(2)}
     codes = {"words": (noise(4, 2) * 1e8).astype("int32"), "scales": noise(2, 2)}
+    codes |= {"state": np.frombuffer(b'{"offset": 0.25}', "uint8")}
     vectors = {"rows": noise(4, seed=3), "columns": noise(6, seed=4), "variance": noise(4) ** 2}
     factors = {"up": noise(4, 2, seed=5), "down": noise(2, 6, seed=6)}
     return blocks | others | rest | codes | vectors | factors
@@ -49,6 +50,7 @@ def mapping():
         entry("stretched", (7, 6), "a", op("interpolate", shape=[7, 6])),
         entry("grid", (1, 10, 3), "grid", op("regrid", axis=1, old=[2, 2], new=[3, 3], prefix=1)),
         entry("codes", (4, 21), "words", op("unpack", bits=3, word=32, axis=1), dtype="uint8"),
+        entry("offset", (), "state", op("json_number", key="offset")),
         entry("dequantized", (4, 2), ["words", "scales"], op("dequantize", block=[3, 1])),
         entry("product", (4, 6), ["a", "rows"], op("multiply", axis=0)),
         entry("difference", (4, 6), ["a", "b"], op("subtract")),

@@ -15,17 +15,17 @@ from ..quantisation import (
     Settings,
     Steps,
     Tensors,
+    is_asymmetric,
     lacking,
     layer_of,
     refusal,
-    section,
     settings_of,
     shown,
     unsupported,
 )
 
 STAGE: Stage = "quantised"
-ORDER = 1  # after the schemes that pack several codes into such a byte
+ORDER = 2  # after the schemes that pack several codes into such a byte
 CODES = frozenset(n for n in NAMES if n.startswith("float8_e") or n.endswith(("int8", "int4"))) - {
     "float8_e8m0fnu"
 }
@@ -130,12 +130,6 @@ def _weight(
     scheme = f"{codes.dtype} with {what}{' and zero' * ('zeros' in parts)} {block_text(block)}"
     steps = Steps(name, parts, tensors)
     return steps.dequantized(scheme, block, doubt=note, scales="e8m0" if is_exponent else None)
-
-
-def is_asymmetric(settings: Settings) -> bool:
-    """Whether every group of compressed-tensors' settings has zero points."""
-    groups = section(settings.fields, "config_groups").values()
-    return bool(groups) and all(section(g, "weights").get("symmetric") is False for g in groups)
 
 
 def _follows_outputs(shape: tuple[int, ...], grid: tuple[int, ...], settings: Settings) -> bool:

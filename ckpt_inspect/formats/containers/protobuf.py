@@ -83,6 +83,13 @@ class Message:
             return self._cursor.take(size).decode()
         return ""
 
+    def texts(self, number: int) -> list[str]:
+        found = []
+        for start, size in self._spans(number):
+            self._cursor.seek(start)
+            found.append(self._cursor.take(size).decode())
+        return found
+
     def regions(self, number: int) -> list[Region]:
         whole = Region.of(self._cursor.source)
         return [whole.part(*span) for span in self._spans(number)]

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from ...checkpoint import Checkpoint
+from ...description import ONNX_NODES, Description, Document
 from ...dtypes import Array, Shape, numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
@@ -29,6 +30,8 @@ _DTYPES = {
 }
 _FIXED_FIELDS = {"float32": 4, "complex64": 4, "float64": 10, "complex128": 10}
 _VARINT_FIELDS = {"int64": 7, "uint32": 11, "uint64": 11}
+_CODE_DTYPES = ("int4", "uint4", "int8", "uint8", "int16", "uint16", "float8")
+_QUANTISED_NODE = re.compile(r"^Q|[Qq]uantize|Integer|NBits|Bnb4")
 _RAW, _STRING_TYPE = 9, 8
 # The version of the format, then any of the fields that can follow it.
 _START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
@@ -51,7 +54,19 @@ def read(file: InputFile) -> Checkpoint:
         raise CheckpointError(f"{file.label} has sparse initializers. Export it with dense ones.")
     tensors = [_tensor(n, t, file) for n, t in stored if t.integer(2) != _STRING_TYPE]
     metadata = {"producer": f"{model.text(2)} {model.text(3)}".strip()} if 2 in model else {}
-    return file.checkpoint(tensors, "onnx", "onnx", metadata | _pairs(model, 14))
+    checkpoint = file.checkpoint(tensors, "onnx", "onnx", metadata | _pairs(model, 14))
+    if any(tensor.dtype.startswith(_CODE_DTYPES) for tensor in tensors):
+        nodes = {"nodes": [node for graph, _ in graphs for node in _quantised_nodes(graph)]}
+        checkpoint.description = Description(checkpoint.metadata, {ONNX_NODES: nodes})
+    return checkpoint
+
+
+def _quantised_nodes(graph: Message) -> Iterator[Document]:
+    """Only the graph says which scale belongs to which codes, and along which axis."""
+    for node in graph.messages(1):
+        if _QUANTISED_NODE.search(kind := node.text(4)):
+            attributes = {one.text(1): one.integer(3) for one in node.messages(5) if 3 in one}
+            yield {"kind": kind, "inputs": node.texts(1), "attributes": attributes}
 
 
 def _graphs(graph: Message, depth: int, label: str) -> Iterator[tuple[Message, list[Message]]]:

@@ -16,14 +16,15 @@ from ..fitting import squeezed
 from ..float8 import widen
 from ..op import Op, OpError, axis_in, literal
 from ..tiles import Tiled
-from ..views import Box, View, shape_of, whole_box
+from ..views import Box, View, shape_of, whole_box, with_side
 
 WHOLE_AXIS = -1
-_EXTRAS = ("zeros", "groups", "table")
+EXTRAS = ("zeros", "groups", "table", "offsets")
+_FOR_EACH_BLOCK = ("scales", "zeros", "offsets")
 _EXTRA_SOURCES = Argument(
-    f"a list of some of {', '.join(_EXTRAS)}",
-    lambda v: isinstance(v, list | tuple) and len(v) == sum(name in v for name in _EXTRAS),
-    {"type": "array", "items": {"enum": list(_EXTRAS)}},
+    f"a list of some of {', '.join(EXTRAS)}",
+    lambda v: isinstance(v, list | tuple) and len(v) == sum(name in v for name in EXTRAS),
+    {"type": "array", "items": {"enum": list(EXTRAS)}},
 )
 
 
@@ -36,7 +37,7 @@ def grid_of(shape: Shape, block: Sequence[int]) -> Shape:
     return tuple(-(-n // size) for n, size in zip(shape, block_sizes(shape, block), strict=True))
 
 
-def spread(grid: Array, places: Sequence[Array]) -> Array:
+def per_code(grid: Array, places: Sequence[Array]) -> Array:
     """From a value for each block, an array that broadcasts to the codes."""
     for axis in reversed(range(grid.ndim)):
         if grid.shape[axis] > 1:
@@ -52,33 +53,37 @@ def table_of(given: dict[str, Any], op: Any) -> Any:
     return given["table"].astype(np.float32) if "table" in given else None
 
 
-def scale_in_place(values: Array, scale: Array, zeros: Any, places: Any, op: Any) -> Array:
-    scale = scale.astype(np.float32, copy=False)
+def scale_in_place(values: Array, grids: dict[str, Array], places: Any, op: Any) -> Array:
+    """`grids` are the scales, and any zeros and offsets."""
+    grids = {role: grid.astype(np.float32, copy=False) for role, grid in grids.items()}
+    scale = grids["scales"]
     if op.get("scales") == "e8m0":
         scale = np.ldexp(np.float32(1), scale.astype(np.int32) - 127)
     if "zero" in op:
         values -= np.float32(op["zero"])
-    if zeros is not None:
-        values -= spread(zeros.astype(np.float32), places)
+    if "zeros" in grids:
+        values -= per_code(grids["zeros"], places)
     if op.get("scales") == "divisors":
-        values /= spread(scale, places)
+        values /= per_code(scale, places)
     else:
-        values *= spread(scale, places)
+        values *= per_code(scale, places)
+    if "offsets" in grids:
+        values += per_code(grids["offsets"], places)
     return values
 
 
 def dequantize(arrays: Sequence[Array], op: Any) -> Array:
-    codes, scale, *others = arrays
-    given = dict(zip(op.get("with", ()), others, strict=True))
+    codes = arrays[0]
+    given = dict(zip(("scales", *op.get("with", ())), arrays[1:], strict=True))
     grid, sizes = grid_of(codes.shape, op["block"]), block_sizes(codes.shape, op["block"])
     places = [np.arange(n) // size for n, size in zip(codes.shape, sizes, strict=True)]
     if "groups" in given:
         places[op["axis"]] = given["groups"]
-    if (zeros := given.get("zeros")) is not None:
-        zeros = zeros.reshape(grid if zeros.size > 1 else ())
+    roles = given.keys() - {"groups", "table"}
+    grids = {role: given[role].reshape(() if given[role].size == 1 else grid) for role in roles}
     table = table_of(given, op)
     values = np.array(codes if table is None else table[codes], np.float32)
-    return scale_in_place(values, scale.reshape(grid), zeros, places, op)
+    return scale_in_place(values, grids, places, op)
 
 
 def block_text(block: Sequence[int]) -> str:
@@ -146,7 +151,8 @@ class Dequantize(Op):
             codes = f"({' - '.join([codes, *zeros])})"
         scale = {"e8m0": "* 2^(scale - 127)", "divisors": "/ scale"}.get(self.get("scales", ""))
         blocks = "for each indexed group" if "groups" in extras else block_text(self["block"])
-        return f"dequantize as {codes} {scale or '* scale'}, with a scale {blocks}"
+        offset = " + offset" * ("offsets" in extras)
+        return f"dequantize as {codes} {scale or '* scale'}{offset}, with a scale {blocks}"
 
     def view(self, views: Sequence[View]) -> View:
         return _Dequantized(self, views)
@@ -161,9 +167,9 @@ def _checked_shape(op: Dequantize, shapes: tuple[Shape, ...]) -> Shape:
     if len(block) != len(shape) or any(size < 1 and size != WHOLE_AXIS for size in block):
         raise OpError(f"block needs {len(shape)} sizes, each positive or -1 for a whole axis")
     grid = grid_of(shape, block)
-    for role in ("scales", "zeros"):
+    for role in _FOR_EACH_BLOCK:
         have = given.get(role, grid)
-        is_shared = role == "zeros" and math.prod(have) == 1
+        is_shared = role != "scales" and math.prod(have) == 1
         if not is_shared and squeezed(have) != squeezed(grid) and have != (math.prod(grid),):
             raise OpError(f"the {role} must be {list(grid)}, not {list(have)}")
     if ("groups" in given) != ("axis" in op):
@@ -187,44 +193,56 @@ class _Dequantized(Tiled):
     def __init__(self, op: Dequantize, views: Sequence[View]) -> None:
         self._op, self._given, shape = op.to_json(), op.by_role(views), views[0].shape
         self._grid, self._sizes = grid_of(shape, op["block"]), block_sizes(shape, op["block"])
-        for role in self._given.keys() & {"scales", "zeros"}:
-            view = self._given[role]
-            wanted = self._grid if math.prod(view.shape) > 1 else (1,) * len(shape)
-            self._given[role] = view if view.shape == wanted else view.reshaped(wanted)
-        super().__init__(list(self._given.values()), shape, "float32", self.read)
+        super().__init__(views, shape, "float32", self.read)
 
     def computer(self, box: Box) -> Any:
-        op, given = self._op, self._given
-        places = [np.arange(s.start, s.stop) // n for s, n in zip(box, self._sizes, strict=True)]
+        op, given, groups = self._op, self._given, None
+        blocks = self._blocks(box)
         if "groups" in given:
-            places[op["axis"]] = groups = given["groups"].read((box[op["axis"]],))
-            _check_indices(groups, self._grid[op["axis"]], "group")
-        blocks, places = _reached(places)
-        codes, scale, zeros = given["codes"].read(box), given["scales"].read(blocks), None
-        if view := given.get("zeros"):
-            zeros = view.read(blocks if view.shape == self._grid else whole_box(view.shape))
+            axis = op["axis"] % len(box)
+            groups = given["groups"].read((box[axis],))
+            _check_indices(groups, self._grid[axis], "group")
+            blocks = with_side(blocks, axis, int(groups.min()), int(groups.max()) + 1)
+        codes = given["codes"].read(box)
+        grids = {role: self._read(given[role], blocks) for role in _FOR_EACH_BLOCK if role in given}
         stored = {"table": t.read(whole_box(t.shape))} if (t := given.get("table")) else {}
         if (table := table_of(stored, op)) is not None:
             _check_indices(codes, len(table), "code")
 
         def compute(tile: Box) -> Array:
-            part = tuple(
-                slice(side.start - whole.start, side.stop - whole.start)
-                for side, whole in zip(tile, box, strict=True)
-            )
-            values = workspace("dequantized", shape_of(tile), np.float32)
+            part, values = _within(tile, box), workspace("dequantized", shape_of(tile), np.float32)
             if table is None:
                 widen(codes[(*part, ...)], values)
             else:
                 table.take(codes[part], out=values, mode="wrap")
-            near, within = _reached([one[side] for one, side in zip(places, part, strict=True)])
-            near_zeros = zeros if zeros is None or zeros.size == 1 else zeros[near]
-            return scale_in_place(values, scale[(*near, ...)], near_zeros, within, op)
+            near = self._blocks(tile)
+            places = [
+                np.arange(side.start, side.stop) // size - first.start
+                for side, size, first in zip(tile, self._sizes, near, strict=True)
+            ]
+            if groups is not None:
+                own = groups[part[axis]]
+                near = with_side(near, axis, int(own.min()), int(own.max()) + 1)
+                places[axis] = own - near[axis].start
+            near = _within(near, blocks)
+            nearby = {role: grid[near] if grid.ndim else grid for role, grid in grids.items()}
+            return scale_in_place(values, nearby, places, op)
 
         return compute
 
+    def _blocks(self, box: Box) -> Box:
+        sides = zip(box, self._sizes, strict=True)
+        return tuple(slice(side.start // size, -(-side.stop // size)) for side, size in sides)
 
-def _reached(places: Sequence[Array]) -> tuple[Box, list[Array]]:
-    """The box of blocks that these places reach, and the places within it."""
-    box = tuple(slice(int(one.min()), int(one.max()) + 1) for one in places)
-    return box, [one - side.start for one, side in zip(places, box, strict=True)]
+    def _read(self, view: View, blocks: Box) -> Array:
+        if math.prod(view.shape) == 1:
+            return view.read(whole_box(view.shape)).reshape(())
+        view = view if view.shape == self._grid else view.reshaped(self._grid)
+        if not view.runs_only:
+            return view.read(blocks)
+        return view.read((blocks[0], *whole_box(self._grid[1:])))[(slice(None), *blocks[1:])]
+
+
+def _within(inner: Box, outer: Box) -> Box:
+    sides = zip(inner, outer, strict=True)
+    return tuple(slice(side.start - whole.start, side.stop - whole.start) for side, whole in sides)
