@@ -12,7 +12,7 @@ import numpy as np
 from ..dtypes import Array, Shape
 from ..entries import Derived
 from ..errors import CheckpointError
-from ..ops import Cast, Op, Ops
+from ..ops import Cast, Op, OpError, Ops
 from ..ops.chain import run
 from ..storage import Computed
 from ..tensor import Tensor
@@ -56,7 +56,10 @@ class Recipe:
 
     def _checked(self, op: Op, losses: Losses, given: Any) -> Array:
         with np.errstate(all="ignore"):
-            result = np.asarray(op.apply(given))
+            try:
+                result = np.asarray(op.apply(given))
+            except OpError as error:
+                raise OpError(f"{self.name}: {error}.") from None
             count = op.overflows([given] if op.takes == "each" else given, result)
         if count and not self.allow_overflow:
             raise CheckpointError(

@@ -12,6 +12,7 @@ from ..dtypes import Array
 from ..errors import CheckpointError
 from ..ops import Op
 from ..ops.chain import result_dtype, run
+from ..ops.tiles import Tiled
 from ..ops.views import NeedsWholeError, Stepped, View
 from ..storage import Computed, RawBytes
 from ..tensor import Tensor
@@ -58,6 +59,8 @@ def _streamed(recipe: Recipe, losses: Losses, scratch: Scratch | None) -> View:
         view = op.view(given)
         if not prod(view.shape):
             raise NeedsWholeError
+        if isinstance(view, Tiled):
+            view.name = recipe.name
         return view
 
     view = run([view_of(source, losses, scratch) for source in recipe.sources], recipe.ops, step)

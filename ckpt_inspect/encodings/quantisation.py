@@ -141,8 +141,8 @@ def unsupported(name: str, scheme: str, parts: Mapping[str, str]) -> Encoded:
 
 @lru_cache(maxsize=1024)
 def op(name: str, **arguments: Any) -> Op:
-    """Shared between the layers. Arguments that are None or empty are left out."""
-    return Op(name, **{key: value for key, value in arguments.items() if value not in (None, ())})
+    """Shared between the layers. Arguments that are None are left out."""
+    return Op(name, **{key: value for key, value in arguments.items() if value is not None})
 
 
 TRANSPOSE = op("transpose", axes=(1, 0))
@@ -181,7 +181,7 @@ class Steps:
             if (key := layer_of(self.name) + end) in self.tensors:
                 return unsupported(self.name, f"{scheme}, and {key!r}", self.parts)
         extras = tuple([role for role in EXTRAS if role in self.sources])
-        step = op("dequantize", block=tuple(block), **{"with": extras}, **arguments)
+        step = op("dequantize", block=tuple(block), **{"with": extras or None}, **arguments)
         sources = tuple([self.sources[role] for role in ("codes", "scale", *extras)])
         return Encoded(
             self.name,

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..dtypes import Array, Shape, numpy_dtype
+from ..errors import CheckpointError
 from ..workspace import workspace
+from .op import OpError
 from .views import Box, Steps, View, along, shape_of, with_side
 
 TILE_BYTES = 2 << 20  # cast and transposed at once
@@ -18,6 +20,8 @@ _CACHE_BYTES = 32 << 10
 class Tiled(View):
     """Values computed from several inputs: `compute` makes a tile, from their `read` methods."""
 
+    name = "a computed tensor"  # for an error in its inputs' values
+
     def __init__(
         self, inputs: Sequence[View], shape: Shape, dtype: str, compute: Callable[[Box], Array]
     ) -> None:
@@ -25,9 +29,12 @@ class Tiled(View):
         self.shape, self.dtype, self._compute = shape, dtype, compute
 
     def fill(self, box: Box, out: Array, steps: Steps = ()) -> None:
-        compute = self.computer(box)
-        for tile, part in tiles(box, out, numpy_dtype(self.dtype).itemsize):
-            place(compute(tile), part, steps)
+        try:
+            compute = self.computer(box)
+            for tile, part in tiles(box, out, numpy_dtype(self.dtype).itemsize):
+                place(compute(tile), part, steps)
+        except OpError as error:
+            raise CheckpointError(f"{self.name}: {error}.") from None
 
     def computer(self, box: Box) -> Callable[[Box], Array]:
         """What makes the tiles of this box. A subclass can read here what they share."""

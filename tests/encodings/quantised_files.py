@@ -12,6 +12,7 @@ from ckpt_inspect.computing.casting import Losses
 from ckpt_inspect.computing.source_views import InMemory
 from ckpt_inspect.computing.views import view_of
 from ckpt_inspect.encodings import decode
+from ckpt_inspect.tensor import Tensor
 from tests.builders import noise, saved
 
 
@@ -68,7 +69,7 @@ def assert_decodes(source, wanted, rtol=0, streams=True):
 def listing(path):
     """The same folder without values."""
     return ci.Checkpoint(
-        (ci.Tensor(t.name, t.shape, t.dtype) for t in ci.open(path).values()),
+        (Tensor(t.name, t.shape, t.dtype) for t in ci.open(path).values()),
         description=ci.open(path).description,
     )
 

@@ -9,6 +9,7 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.mapping import Mapping
+from ckpt_inspect.tensor import Tensor
 from tests.builders import assert_same, entry, noise, values_of
 from tests.encodings import test_bitsandbytes, test_compressed_tensors, test_float4, test_gptq_awq
 from tests.encodings.quantised_files import (
@@ -47,7 +48,7 @@ def test_codes_without_a_configuration_are_not_passed_on(leaves, words):
 
 
 def test_a_type_that_is_only_listed_is_refused():
-    assert_refused(ci.Checkpoint([ci.Tensor("w", (4, 32), "type_99")]), "'w' is type_99")
+    assert_refused(ci.Checkpoint([Tensor("w", (4, 32), "type_99")]), "'w' is type_99")
 
 
 def test_buffers_are_not_codes_and_a_plain_model_gets_a_warning(tmp_path):

@@ -85,9 +85,9 @@ def test_a_group_that_does_not_exist_is_an_error(tmp_path):
     tensors, config, _ = gptq()
     tensors["fc.g_idx"][5] = 3
     opened = ci.open(folder(tmp_path, tensors, config), dequantize=True)
-    with pytest.raises(ci.CheckpointError, match="fc.weight.*group 3"):
+    with pytest.raises(ci.CheckpointError, match=r"fc\.weight.*group 3"):
         opened["fc.weight"].read()
-    with pytest.raises(ci.CheckpointError, match="fc.weight.*group 3"):
+    with pytest.raises(ci.CheckpointError, match=r"fc\.weight.*group 3"):
         ci.convert(opened, None, tmp_path / "out.npz", progress=False)
 
 
