@@ -90,12 +90,10 @@ def _optional_path(name: str, given: object) -> Path | None:
 
 def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
     if "://" in address:
-        from .formats.remote import locate
+        from .formats.remote import locate, read_remote
 
         folder, name = locate(address, progress)
-        checkpoint = locating.read_name(folder, name, options)
-        checkpoint.label = f"{folder.label}/{name}".rstrip("/")  # the address, not the cached file
-        return _described(checkpoint, folder, name)
+        return _described(read_remote(folder, name, options), folder, name)
     if not address or "\0" in address:
         raise CheckpointError(f"{address!r} is not a path. Name a checkpoint file or folder.")
     path = Path(os.path.expanduser(address))  # noqa: PTH111 (Path's own raises on ~nobody)

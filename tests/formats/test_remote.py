@@ -1,13 +1,16 @@
 import json
+import os
 import pickle
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
 import pytest
 from safetensors.numpy import save
 
 import ckpt_inspect as ci
+from ckpt_inspect.formats.remote import failures
 from tests.formats import builders
 from tests.formats.builders import WEIGHTS, assert_holds, ckpt_bytes, written
 from tests.formats.server import Server
@@ -19,6 +22,7 @@ LARGE = {f"layer.{number:03}": np.full((50, 50), number, np.float32) for number 
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("CKPT_INSPECT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(failures, "WAITS", (0, 0))
     server = Server(written(tmp_path / "site" / "m.ckpt", ckpt_bytes()).parent)
     yield server
     server.stop()
@@ -51,14 +55,68 @@ def test_the_cache_serves_when_the_server_is_down(server):
 
 
 @pytest.mark.parametrize(("lengths", "ranges"), [(True, False), (False, True), (False, False)])
-def test_a_broken_download_is_not_kept(server, lengths, ranges, tmp_path):
-    server.lengths, server.ranges = lengths, ranges
+def test_a_broken_download_is_not_used(server, lengths, ranges):
+    server.lengths, server.ranges, server.versions = lengths, ranges, False
     server.stop_after = len(ckpt_bytes({"conv.weight": WEIGHTS["conv.weight"]}))  # would parse
     with pytest.raises(ci.CheckpointError, match=r"broke off|without a length"):
         ci.open(f"{server.url}/m.ckpt")
-    assert {path.name for path in (tmp_path / "cache").glob("*/*")} <= {"lock"}
     server.lengths, server.stop_after = True, None
     assert_holds(ci.open(f"{server.url}/m.ckpt"), WEIGHTS)
+
+
+def test_a_download_continues_where_it_broke_off(server):
+    size = written(server.folder / "m.ckpt", ckpt_bytes(LARGE)).stat().st_size
+    server.stop_after = size // 7
+    assert_holds(ci.open(f"{server.url}/m.ckpt"), LARGE)
+    assert server.sent == size + 4096
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_later_call_continues_a_download_of_the_same_version(server, changes, tmp_path):
+    size = written(server.folder / "m.ckpt", ckpt_bytes(LARGE)).stat().st_size
+    server.stop_after, server.upcoming = size // 2, [0, 0, 503, 503]
+    with pytest.raises(ci.CheckpointError, match="HTTP 503"):
+        ci.open(f"{server.url}/m.ckpt")
+    values = {name: array + changes for name, array in LARGE.items()}
+    written(server.folder / "m.ckpt", ckpt_bytes(values))
+    server.stop_after, server.sent = None, 0
+    assert_holds(ci.open(f"{server.url}/m.ckpt"), values)
+    assert server.sent - 4096 == (size if changes else size - size // 2)
+    assert not list(tmp_path.glob("cache/*/unfinished*"))
+
+
+def test_a_busy_server_is_asked_again_and_then_named(server):
+    server.upcoming = [429, 503, 0, 502]
+    assert_holds(ci.open(f"{server.url}/m.ckpt"), WEIGHTS)
+    server.status = 429
+    with pytest.raises(ci.CheckpointError, match=r"HTTP 429 \(Too Many Requests\)"):
+        ci.open(f"{server.url}/other.ckpt")
+
+
+@pytest.mark.parametrize(
+    "path", ["/a%2fb%7E+(1)=@.ckpt?sig=x%2By%3d&r=[0]|{a}", "/a/b~%2B%281%29%3D%40.ckpt?a=~%7e,/"]
+)
+def test_a_signed_address_is_sent_as_typed(server, path):
+    written(server.folder / "a" / "b~+(1)=@.ckpt", ckpt_bytes())
+    assert_holds(ci.open(server.url + path), WEIGHTS)
+    assert set(server.asked) == {path}
+
+
+def test_a_proxy_gets_its_login_after_a_redirect_too(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url.replace("//", "//me:secret@"))
+    server.upcoming = [302, 0, 302]
+    assert_holds(ci.open("http://weights.invalid/m.ckpt"), WEIGHTS)
+    assert server.asked == ["http://weights.invalid/m.ckpt", "http://moved.invalid/m.ckpt"] * 2
+    assert all(server.proxy_logins)
+
+
+def test_a_refused_neighbour_matters_only_if_it_is_needed(server):
+    server.absent = 403
+    builders.tf_bundle(server.folder / "tf" / "model.ckpt")
+    assert_holds(ci.open(f"{server.url}/tf/model.ckpt"), WEIGHTS)
+    written(server.folder / "m.index.json", json.dumps({"weight_map": {"w": "closed.ckpt"}}))
+    with pytest.raises(ci.CheckpointError, match=r"closed\.ckpt answered with HTTP 403"):
+        ci.open(f"{server.url}/m.index.json")
 
 
 def test_a_tampered_cache_is_replaced(server):
@@ -134,3 +192,63 @@ def test_the_hub_from_headers_then_from_the_cache(tmp_path, monkeypatch):
     builders.values(checkpoint)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     np.testing.assert_equal(ci.open("hf://timm/resnet18.a1_in1k")["fc.bias"].read(), bias)
+
+
+def test_a_hub_that_is_busy_and_then_out_of_reach(server, tmp_path):
+    """In a process of its own, since the client reads its address when it is imported."""
+    written(server.folder / "config.json", "{}")
+    written(server.folder / "uncached.ckpt", ckpt_bytes())
+    server.upcoming = [429, 503]
+    script = """if True:
+        import huggingface_hub, pytest, ckpt_inspect as ci
+        assert len(ci.open("hf://org/name/m.ckpt", progress=False))
+        huggingface_hub.snapshot_download("org/name", allow_patterns="config.json")
+        huggingface_hub.constants.HF_HUB_OFFLINE = True
+        assert ci.open("hf://org/name/m.ckpt").label == "hf://org/name/m.ckpt"
+        with pytest.raises(ci.CheckpointError, match="Only the cached files were seen"):
+            ci.open("hf://org/name/uncached.ckpt")
+    """
+    hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "h")}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | hub, check=True)
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("CKPT_INSPECT_CACHE", str(tmp_path / "cache"))
+    store = fsspec.filesystem("memory")
+    store.pipe("/bucket/run/model.safetensors", save(LARGE))
+    store.pipe("/bucket/run/config.json", b'{"hidden_size": 50}')
+    store.pipe("/bucket/m.ckpt", ckpt_bytes())
+    yield store
+    store.rm("/bucket", recursive=True)
+
+
+@pytest.mark.parametrize("path", ["run", "run/", "run/model", "run/model.safetensors"])
+def test_a_store_is_listed_and_read_by_range(store, path, tmp_path):
+    checkpoint = ci.open(f"memory://bucket/{path}")
+    assert checkpoint.label == f"memory://bucket/{path}".rstrip("/")
+    assert checkpoint["layer.007"].read().max() == 7
+    assert not (tmp_path / "cache").exists()
+    assert checkpoint.description.config == {"hidden_size": 50}
+    assert_holds(pickle.loads(pickle.dumps(checkpoint)), LARGE)
+
+
+def test_a_file_in_a_store_that_changes_or_is_missing(store):
+    assert_holds(ci.open("memory://bucket"), WEIGHTS)
+    checkpoint = ci.open("memory://bucket/run")
+    store.pipe("/bucket/run/model.safetensors", save({n: a + 1 for n, a in LARGE.items()}))
+    with pytest.raises(ci.CheckpointError, match="changed after it was opened"):
+        checkpoint["layer.007"].read()
+    with pytest.raises(ci.CheckpointError, match=r"Did you mean 'm\.ckpt'"):
+        ci.open("memory://bucket/n.ckpt")
+
+
+def test_a_missing_driver_is_named(monkeypatch):
+    def absent(scheme):
+        raise ImportError
+
+    with pytest.raises(ci.CheckpointError, match="htps:// addresses cannot be opened"):
+        ci.open("htps://host/m.ckpt")
+    monkeypatch.setattr(fsspec, "get_filesystem_class", absent)
+    with pytest.raises(ci.CheckpointError, match=r"ckpt-inspect\[s3\]"):
+        ci.open("s3://bucket/m.ckpt")

@@ -1,4 +1,4 @@
-"""Checkpoints on a web server or the Hugging Face Hub."""
+"""Checkpoints on a web server, on the Hugging Face Hub or in an object store."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+from ...checkpoint import Checkpoint
 from ...errors import CheckpointError
 from ..folders import LocalFolder
-from ..input_file import Folder
-from .web import WebFolder
+from ..input_file import Folder, Options
+from ..locating import read_name
+from .failures import shown
 
 _HUB_PAGE = re.compile(
     r"https://huggingface\.co/((?:datasets/|spaces/)?[\w.-]+/[\w.-]+)"
@@ -35,14 +37,30 @@ def locate(address: str, progress: bool) -> tuple[Folder, str]:
         path = Path(url2pathname(url.path))
         return LocalFolder(path.parent), path.name
     if url.scheme not in ("http", "https"):
-        raise CheckpointError(
-            f"{url.scheme}:// addresses cannot be opened, only https:// and hf://. "
-            "Download the file, or use a signed https:// link."
-        )
+        from .stores import locate_in_store
+
+        return locate_in_store(address, url.scheme, progress)
+    from .web import WebFolder
+
     folder, name = posixpath.split(url.path)
     if not name:
         raise CheckpointError(
             f"The address on {url.hostname} names a folder, which cannot be listed. "
             "Give the address of the file, or of its shard index."
         )
-    return WebFolder(url._replace(path=folder, fragment=""), progress), unquote(name)
+    url, name = url._replace(path=folder, fragment=""), unquote(name)
+    label = shown(url.geturl()).rstrip("/")
+    return WebFolder(label=label, progress=progress, url=url, typed={name: address}), name
+
+
+def read_remote(folder: Folder, name: str, options: Options) -> Checkpoint:
+    label = f"{folder.label}/{name}".rstrip("/")
+    try:
+        checkpoint = read_name(folder, name, options)
+    except CheckpointError as error:
+        if refusals := getattr(folder, "refusals", None):
+            cause = refusals.get(label) or f"{error} {[*refusals.values()][-1]}"
+            raise CheckpointError(cause) from None
+        raise
+    checkpoint.label = label  # the address, not the cached file
+    return checkpoint

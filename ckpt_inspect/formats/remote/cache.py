@@ -6,26 +6,43 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Generator
+import warnings
+from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from ...errors import CheckpointError
-from ...storage import LocalFile
-from .ranged import broke_off, changed
-from .requesting import get, shown, version_of
+from ...storage import CHUNK_BYTES, ByteSource, LocalFile
+from .failures import UnreachableError, retried, shown
+from .ranged import Resource
 
 _VARIABLE = "CKPT_INSPECT_CACHE"
-_PIECE = 1 << 20
+
+
+def opened(url: str, ask: Callable[[], Resource], progress: bool) -> ByteSource:
+    """The cached copy if it is current or nothing else can be had, or else the remote file."""
+    try:
+        resource = ask()
+    except UnreachableError:
+        if (copy := _latest(url)[0]) is None:
+            raise
+        warnings.warn(f"{shown(url)} is out of reach; using the cached copy.", stacklevel=1)
+        return copy
+    return _current(resource) or resource.opened(partial(_fetch, resource, progress))
 
 
 def _home(url: str) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckpt-inspect"
-    return Path(os.environ.get(_VARIABLE) or base) / hashlib.sha256(url.encode()).hexdigest()[:32]
+    return Path(os.environ.get(_VARIABLE) or base) / _hashed(url)
 
 
-def latest(url: str) -> tuple[LocalFile | None, str | None]:
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _latest(url: str) -> tuple[LocalFile | None, str | None]:
     """The last whole download of this address, and the server's version of it."""
     with suppress(OSError, ValueError, LookupError, TypeError, CheckpointError):
         record = json.loads((_home(url) / "record.json").read_text(encoding="utf-8"))
@@ -35,80 +52,66 @@ def latest(url: str) -> tuple[LocalFile | None, str | None]:
     return None, None
 
 
-def current(url: str, version: str | None, size: int) -> LocalFile | None:
-    file, saved = latest(url)
-    return file if file and version and saved == version and size in (0, file.size) else None
+def _current(resource: Resource) -> LocalFile | None:
+    file, version = _latest(resource.url)
+    is_same = file and version and version == resource.version and resource.size in (0, file.size)
+    return file if is_same else None
 
 
-def fetch(url: str, version: str | None, size: int, progress: bool) -> LocalFile:
+def _fetch(resource: Resource, progress: bool) -> LocalFile:
     from filelock import FileLock
 
-    home = _home(url)
+    home = _home(resource.url)
     try:
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / "lock"):
-            return current(url, version, size) or _replace(url, version, size, progress)
+            return _current(resource) or _replace(resource, home, progress)
     except OSError as error:
         raise CheckpointError(
-            f"Cannot keep {shown(url)} in {home.parent}: {error.strerror}. "
+            f"Cannot keep {shown(resource.url)} in {home.parent}: {error.strerror}. "
             f"Free some space, or set {_VARIABLE} to another folder."
         ) from error
 
 
-def _replace(url: str, version: str | None, size: int, progress: bool) -> LocalFile:
-    home, (old, _) = _home(url), latest(url)
-    unfinished = home / "unfinished"
-    try:
-        with unfinished.open("wb") as out:
-            digest = _download(url, version, size, out, progress)
-        # Named by content, so that a process that has the same bytes open is not disturbed.
-        path = (
-            home / f"{digest[:16]}-{re.sub(r'[^A-Za-z0-9._-]', '_', Path(shown(url)).name)[-100:]}"
-        )
-        if old is None or old.path.name != path.name:
-            unfinished.replace(path)
-        file = LocalFile.at(path)
-        record = {"name": path.name, "size": file.size, "modified_ns": file.modified_ns}
-        unfinished.write_text(json.dumps({**record, "version": version}), encoding="utf-8")
-        unfinished.replace(home / "record.json")
-    finally:
-        unfinished.unlink(missing_ok=True)
-    if old is not None and old.path != file.path:
-        with suppress(OSError):
-            old.path.unlink()
+def _replace(resource: Resource, home: Path, progress: bool) -> LocalFile:
+    name, (old, _) = Path(shown(resource.url)).name, _latest(resource.url)
+    unfinished = home / f"unfinished-{_hashed(f'{resource.version} {resource.size}')}"
+    with unfinished.open("ab+") as out:
+        _download(resource, out, name, progress)
+        out.seek(0)
+        digest = hashlib.sha256()
+        while piece := out.read(CHUNK_BYTES):
+            digest.update(piece)
+    # Named by content, so that a process that has the same bytes open is not disturbed.
+    path = home / f"{digest.hexdigest()[:16]}-{re.sub(r'[^A-Za-z0-9._-]', '_', name)[-100:]}"
+    if old is None or old.path.name != path.name:
+        unfinished.replace(path)
+    file = LocalFile.at(path)
+    record = {"name": path.name, "size": file.size, "modified_ns": file.modified_ns}
+    (home / "record.json").write_text(json.dumps({**record, "version": resource.version}), "utf-8")
+    for other in home.iterdir():
+        if other.name not in ("lock", "record.json", path.name):
+            with suppress(OSError):
+                other.unlink()
     return file
 
 
-def _download(url: str, version: str | None, size: int, out: BinaryIO, progress: bool) -> str:
+def _download(resource: Resource, out: BinaryIO, name: str, progress: bool) -> None:
+    """Continue after the bytes that `out` holds, if they are known to be of this version."""
     from tqdm.auto import tqdm
 
-    digest, name = hashlib.sha256(), Path(shown(url)).name
-    bar = tqdm(
-        desc=name, total=size or None, unit="B", unit_scale=True, delay=1, disable=not progress
-    )
-    with bar, closing(_pieces(url, version, size)) as pieces:
-        for piece in pieces:
-            out.write(piece)
-            digest.update(piece)
-            bar.update(len(piece))
+    resumes = resource.head and not (resource.version or "W/").startswith("W/")  # a weak ETag
+
+    def attempt() -> None:
+        if not resumes or out.tell() >= resource.size:
+            out.seek(out.truncate(0))
+        bar.update(out.tell() - bar.n)
+        with closing(resource.pieces(out.tell())) as pieces:
+            for piece in pieces:
+                bar.update(out.write(piece))
+
+    style = {"unit": "B", "unit_scale": True, "delay": 1, "disable": not progress}
+    with tqdm(desc=name, total=resource.size or None, initial=out.tell(), **style) as bar:
+        retried(attempt, out.tell if resumes else int)
     out.flush()
     os.fsync(out.fileno())
-    return digest.hexdigest()
-
-
-def _pieces(url: str, version: str | None, size: int) -> Generator[bytes, None, None]:
-    """A generator, so that a full disk is not taken for a broken connection."""
-    with get(url, {}) as answer:
-        if version_of(answer) != version:
-            raise changed(url)
-        size, done = answer.length or size, 0
-        if not size and answer.length is None and not answer.chunked:
-            raise CheckpointError(
-                f"{shown(url)} comes without a length, so a broken download could pass for a whole "
-                "one. Download it with another tool, check it, and open that file."
-            )
-        while piece := answer.read(_PIECE):
-            done += len(piece)
-            yield piece
-    if size and done != size:
-        raise broke_off(url, done, size)
