@@ -22,7 +22,7 @@ class Checkpoint(Mapping[str, Tensor]):
     `framework` is whose layouts the tensors follow ("torch", "mindspore", "tensorflow", "keras",
     "flax", "paddle", "darknet", "numpy", "onnx", "gguf"), or "unknown". `files` is every local
     file that it reads, which no output may replace. `step` is the step that a run's folder was
-    opened at.
+    opened at, and `adapter` names the adapter that it was opened with.
     """
 
     def __init__(
@@ -42,6 +42,8 @@ class Checkpoint(Mapping[str, Tensor]):
         self.metadata = dict(metadata or {})
         self.files = tuple(files)
         self.step: str | None = None
+        self.adapter = ""
+        self.remark = ""  # what it is easily mistaken for
         self.description = description or Description(header=self.metadata)
         self._tensors: dict[str, Tensor] = {}
         for tensor in tensors:
@@ -68,7 +70,7 @@ class Checkpoint(Mapping[str, Tensor]):
         return len(self._tensors)
 
     def __repr__(self) -> str:
-        facts = f"{len(self):,} tensors, {self.framework}, {self.format}"
+        facts = f"{len(self):,} tensors, {self.framework}, {self.format}{self._adapter_note}"
         return f"<Checkpoint {self.label}: {facts}{', only a piece' * bool(self.incomplete)}>"
 
     def _repr_html_(self) -> str:
@@ -85,7 +87,18 @@ class Checkpoint(Mapping[str, Tensor]):
         is_plain = self.framework in ("unknown", self.format)
         layouts = "" if is_plain else f", {self.framework} layouts"
         step = f", latest step {self.step}" if self.step else ""
-        return self.format + layouts + step + ", only a piece" * bool(self.incomplete)
+        return (
+            self.format
+            + layouts
+            + step
+            + self._adapter_note
+            + ", only a piece" * bool(self.incomplete)
+        )
+
+    @property
+    def _adapter_note(self) -> str:
+        note = f"merged with {self.adapter}" if self.adapter else self.remark
+        return f", {note}" if note else ""
 
     @property
     def incomplete(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -29,8 +30,21 @@ class Description:
     ) -> None:
         self.header = header or {}
         self.unreadable: dict[str, str] = {}  # the cause, by file name
-        self._documents = dict(documents or {})
+        self._documents: dict[str, Document] = {"modules": {}, **(documents or {})}
         self._read: Reader | None = None
+
+    @classmethod
+    def of_nested(cls, inner: Mapping[str, Description], header: Document) -> Description:
+        """For a dict that holds models under these names. Only a lone one lends its files."""
+        modules = {
+            f"{name}.{path}".strip("."): facts
+            for name, description in inner.items()
+            for path, facts in description.modules.items()
+        }
+        whole = cls(header, {"modules": modules})
+        if len(inner) == 1:
+            whole.read_files_with(next(iter(inner.values())).document)
+        return whole
 
     def read_files_with(self, read: Reader) -> None:
         """`read` gives a document, or None if there is none. It is called on first use."""
@@ -48,6 +62,16 @@ class Description:
     def known(self, name: str) -> Document:
         """A document that came with the checkpoint. No file is looked for."""
         return self._documents.get(name, {})
+
+    def with_config(self, config: Document) -> Description:
+        changed = copy.copy(self)
+        changed._documents = self._documents | {"config.json": config}
+        return changed
+
+    @property
+    def modules(self) -> Document:
+        """For a live model, settings such as `eps`, by the prefix of a module's tensors."""
+        return self.document("modules")
 
     @property
     def config(self) -> Document:

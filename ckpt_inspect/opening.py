@@ -12,7 +12,7 @@ from typing import Any
 from .checkpoint import Checkpoint
 from .description import Document
 from .errors import CheckpointError, nearest
-from .formats import locating
+from .formats import locating, peft
 from .formats.folders import LocalFolder
 from .formats.framework_names import FRAMEWORKS, framework_name
 from .formats.input_file import Folder, Options
@@ -31,6 +31,7 @@ def open(
     like: Any = None,
     partial: bool = False,
     dequantize: bool = False,
+    adapter: Any = None,
     strategy: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Checkpoint:
@@ -46,6 +47,7 @@ def open(
     partial: accept Darknet weights that hold fewer or more layers than `cfg` or `like`, and
         take one rank's share of a checkpoint as it is.
     dequantize: give quantised weights as float32, under their plain names.
+    adapter: a PEFT folder or address, whose LoRA or DoRA adapter is merged into the weights.
     strategy: the strategy of MindSpore rank files, if it is not in or beside their folder.
     progress: show a bar while downloading.
     """
@@ -69,6 +71,10 @@ def open(
         from .encodings.plain import dequantized
 
         checkpoint = dequantized(checkpoint)
+    if adapter is not None:
+        from .encodings.peft_folder import with_adapter
+
+        checkpoint = with_adapter(checkpoint, _open_adapter(adapter, progress))
     return checkpoint if framework is None else _relabelled(checkpoint, framework)
 
 
@@ -80,6 +86,16 @@ def open_argument(name: str, thing: Any, **options: Any) -> Checkpoint:
         if isinstance(thing, str | os.PathLike):
             raise
         raise CheckpointError(f"{name}: {error}") from None
+
+
+def _open_adapter(adapter: Any, progress: bool) -> Checkpoint:
+    """A folder can hold the base model too."""
+    if isinstance(adapter, str | os.PathLike) and os.fspath(adapter):
+        folder = LocalFolder(Path(os.path.expanduser(adapter)))  # noqa: PTH111
+        if folder.path.name == "adapter_config.json":
+            folder = LocalFolder(folder.path.parent)
+        adapter = folder.path / name if (name := peft.adapter_file(folder)) else adapter
+    return open_argument("adapter", adapter, progress=progress)
 
 
 def _optional_path(name: str, given: object) -> Path | None:
@@ -106,6 +122,7 @@ def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
 
 def _described(checkpoint: Checkpoint, folder: Folder, name: str) -> Checkpoint:
     checkpoint.description.read_files_with(functools.partial(_read_document, folder, name))
+    checkpoint.remark = peft.remark(checkpoint, folder if isinstance(folder, LocalFolder) else None)
     return checkpoint
 
 

@@ -29,6 +29,7 @@ class Recipe:
     ops: Ops
     dtype: str
     allow_overflow: bool = False
+    only_rounds: bool = False  # to the dtype of a file, which a wider target need not go through
 
     def __call__(self) -> Array:
         return self.whole([source.read() for source in self.sources], Losses())
@@ -89,6 +90,26 @@ def derived_tensor(derived: Derived, tensors: Mapping[str, Tensor]) -> Tensor:
     described = derived.described(tensors)
     sources = tuple(tensors[name] for name in derived.sources)
     return Recipe(derived.name, sources, derived.ops, described.dtype).tensor(described.shape)
+
+
+def stored_as(tensor: Tensor, name: str, dtype: str) -> Tensor:
+    """A computed tensor in the dtype of the stored one whose place it takes."""
+    if tensor.dtype == dtype:
+        return tensor
+    return Recipe(name, (tensor,), (), dtype, only_rounds=True).tensor(tensor.shape)
+
+
+def unrounded(sources: tuple[Tensor, ...], dtype: str) -> tuple[Tensor, ...]:
+    """The sources of a tensor of this dtype, without any rounding that it can do without."""
+    recipes = [recipe_of(source) for source in sources]
+    exact = [r.sources[0] if r and r.only_rounds and r.dtype != dtype else None for r in recipes]
+    if not any(exact):
+        return sources
+    wide = next(filter(None, exact)).dtype  # a join streams only sources of one dtype
+    return tuple(
+        better or (stored_as(source, source.name, wide) if source.dtype != "float64" else source)
+        for better, source in zip(exact, sources, strict=True)
+    )
 
 
 def with_derived(stored: Mapping[str, Tensor], derived: Iterable[Derived]) -> Mapping[str, Tensor]:

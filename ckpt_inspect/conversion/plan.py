@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..checkpoint import Checkpoint
-from ..computing import Recipe, with_derived
+from ..computing import Recipe, unrounded, with_derived
 from ..computing.casting import needs_cast_op
 from ..dtypes import NAMES, is_float, is_integer
 from ..errors import MappingError, nearest
@@ -93,4 +93,5 @@ def _tensor(entry: Entry, sources: tuple[Tensor, ...], allow_overflow: bool) -> 
         )
         if same_bytes or not entry.ops:
             return Tensor(entry.target, shape, entry.dtype, only.storage, only.checksums)
+    sources = unrounded(sources, entry.dtype)
     return Recipe(entry.target, sources, entry.ops, entry.dtype, allow_overflow).tensor(shape)

@@ -29,6 +29,8 @@ def find_side_files(asked: SideFiles, source: Checkpoint, out: Path) -> list[Pat
         beside = sorted(source.files[0].parent.iterdir()) if source.files else []
         paths = [p for p in beside if any(fnmatch(p.name.lower(), kind) for kind in _SIDE_FILES)]
         paths = [path for path in paths if path.is_file()]
+        if source.adapter:  # Transformers would look for the adapter that it describes
+            paths = [path for path in paths if path.name != "adapter_config.json"]
     else:
         named = (
             list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]

@@ -43,7 +43,7 @@ def decoded(checkpoint: Checkpoint, stages: Collection[Stage]) -> Checkpoint:
         problems += [f"{name}: {doubt.text}" for step in steps for doubt in step.doubts]
     if problems:
         raise MappingError(f"The weights of {checkpoint.label} cannot be computed:", problems)
-    return Checkpoint(
+    plain = Checkpoint(
         (_renamed(tensor, name) for name, tensor in decoding.tensors.items()),
         label=checkpoint.label,
         framework=checkpoint.framework,
@@ -52,6 +52,8 @@ def decoded(checkpoint: Checkpoint, stages: Collection[Stage]) -> Checkpoint:
         files=checkpoint.files,
         description=checkpoint.description,
     )
+    plain.step, plain.adapter = checkpoint.step, checkpoint.adapter
+    return plain
 
 
 def _renamed(tensor: Tensor, name: str) -> Tensor:

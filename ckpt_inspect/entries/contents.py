@@ -25,6 +25,7 @@ class Contents(Mapping[str, Entry]):
         reasons: Mapping[str, str] | None = None,
         source_framework: str = "unknown",
         target_framework: str = "unknown",
+        source_adapter: str = "",
     ) -> None:
         self._entries: dict[str, Entry] = {}
         for entry in entries:
@@ -38,6 +39,8 @@ class Contents(Mapping[str, Entry]):
         self._reasons = dict(reasons or {})
         self.source_framework = source_framework
         self.target_framework = target_framework
+        # The bare base has the same names and shapes, so only this tells the two apart.
+        self.source_adapter: str = source_adapter or getattr(source_tensors, "adapter", "")
 
     def __getitem__(self, target: str) -> Entry:
         if target not in self._entries:

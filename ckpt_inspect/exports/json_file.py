@@ -35,9 +35,13 @@ _FORMER_SENTENCES: dict[Decider, re.Pattern[str]] = {
 def dumps(mapping: Contents) -> str:
     derived = [derived_fields(one, mapping) for one in mapping.derived.values()]
     versions = (op.version for entry in mapping.entries for op in entry.ops)
-    head = {"format": FORMAT, "version": 2 if derived else max(versions, default=1)}
+    head = {
+        "format": FORMAT,
+        "version": 2 if derived or mapping.source_adapter else max(versions, default=1),
+    }
     head |= {"source_framework": mapping.source_framework}
     head |= {"target_framework": mapping.target_framework}
+    head |= {"source_adapter": mapping.source_adapter} if mapping.source_adapter else {}
     entries = [entry_fields(entry, mapping) for entry in mapping.entries]
     unused = [
         {"source": t.name, "shape": list(t.shape), "dtype": t.dtype, "why": why}
@@ -109,6 +113,7 @@ def loads(text: str, label: str) -> dict[str, Any]:
             arguments["source_tensors"][tensor.name] = tensor
             reasons[tensor.name] = str(row.get("why", ""))
     sides = {k: str(document.get(k, "unknown")) for k in ("source_framework", "target_framework")}
+    sides["source_adapter"] = str(document.get("source_adapter") or "")
     return {**arguments, "reasons": reasons, **sides}
 
 

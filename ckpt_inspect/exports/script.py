@@ -58,7 +58,7 @@ if __name__ == "__main__":
     readers = {{
 {readers}
     }}
-    main(tensors, readers, review={review}, unmapped={unmapped})
+    main(tensors, readers, review={review}, unmapped={unmapped}{adapter})
 '''
 
 
@@ -75,6 +75,7 @@ def script_text(mapping: Contents) -> str:
         body="\n".join(f"    {line}".rstrip() for line in body),
         definitions="\n\n\n".join(definitions),
         readers="\n".join(f'        "{end}": {read.__name__},' for end, read in readers.items()),
+        adapter=f", adapter={literal(mapping.source_adapter)}" if mapping.source_adapter else "",
         **mapping.counts(),
     )
 

@@ -184,6 +184,7 @@ def main(
     readers: dict[str, Callable[[Path], Arrays]],
     review: int,
     unmapped: int,
+    adapter: str = "",
 ) -> None:
     parser = argparse.ArgumentParser(description="Convert a checkpoint.")
     parser.add_argument("source", type=Path)
@@ -191,7 +192,14 @@ def main(
     parser.add_argument("--accept-review", action="store_true", help="use the guesses as they are")
     parser.add_argument("--allow-unmapped", action="store_true", help="leave such targets out")
     parser.add_argument("--force", action="store_true", help="replace OUT")
+    if adapter:
+        parser.add_argument("--merged", action="store_true", help="SOURCE includes the adapter")
     options = parser.parse_args()
+    if adapter and not options.merged:
+        sys.exit(
+            f"SOURCE must include the adapter {adapter}. Merge it, then pass --merged:\n"
+            "ckpt-inspect convert BASE --adapter FOLDER -o merged.safetensors"
+        )
     source, out = options.source, options.out
     if review and not options.accept_review:
         sys.exit(f"{review} tensors are marked REVIEW. Check them, then pass --accept-review.")

@@ -20,8 +20,10 @@ DERIVED = "derived"  # of a row that computes a source, named in the target colu
 # The ops too: were their column overlooked, a square matrix would fit and be wrong.
 _NEEDED = ("target", "shape", "dtype", "sources", "ops", "status")
 _FRAMEWORKS = ("source_framework", "target_framework")
+_ADAPTER = "source_adapter"  # a column only where there is one
+_SIDES = (*_FRAMEWORKS, _ADAPTER)
 _STATE = ("decided_by", "doubts")
-_COLUMNS = (*_NEEDED, "why", "source_shapes", "source_dtypes", *_FRAMEWORKS, *_STATE)
+_COLUMNS = (*_NEEDED, "why", "source_shapes", "source_dtypes", *_FRAMEWORKS, *_STATE, _ADAPTER)
 _SPELLINGS = {"source": "sources", "op": "ops", "targets": "target"}
 _BETWEEN_NAMES = re.compile(r"[,;|\n]|\s\+\s")
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -45,9 +47,11 @@ def to_csv(mapping: Contents) -> str:
         known = {"source_shapes": [tensor.shape], "source_dtypes": [tensor.dtype]}
         rows.append(_cells({"sources": [name], "status": UNUSED, "why": why, **known}))
     for row in rows[:1]:
-        row.update({side: _as_text(getattr(mapping, side)) for side in _FRAMEWORKS})
+        row.update({side: _as_text(getattr(mapping, side)) for side in _SIDES})
     out = io.StringIO()
-    writer = csv.DictWriter(out, _COLUMNS)
+    writer = csv.DictWriter(
+        out, _COLUMNS if mapping.source_adapter else _COLUMNS[:-1], extrasaction="ignore"
+    )
     writer.writeheader()
     writer.writerows(rows)
     return "\ufeff" + out.getvalue().encode("utf-8", "backslashreplace").decode()
@@ -86,7 +90,7 @@ def from_csv(text: str, label: str) -> dict[str, Any]:
     problems = []
     for line, written in body:
         cells = {c: cell.removeprefix("'") for c, cell in zip(columns, written, strict=False) if c}
-        sides |= {side: cells[side] for side in _FRAMEWORKS if cells.get(side)}
+        sides |= {side: cells[side] for side in _SIDES if cells.get(side)}
         if [_column(cell) for cell in written] == columns or _is_comment(written):
             continue
         try:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint import Checkpoint
+from ..description import Description
 from ..dtypes import NAMES, Array, dtype_name
 from ..errors import CheckpointError
 from ..frameworks import live_checkpoint, to_array
@@ -31,17 +32,21 @@ def read(data: Any) -> Checkpoint:
         return Checkpoint(tensors, label="the listing", framework=framework, format="listing")
     found: set[str] = set()
     files: list[Path] = []
-    tensors, metadata = flatten(_by_name(data), partial(_interpret, found, files), _LABEL)
+    inner: dict[str, Checkpoint] = {}
+    tensors, metadata = flatten(_by_name(data), partial(_interpret, found, files, inner), _LABEL)
     if metadata and not tensors:
         raise CheckpointError(f"{_LABEL} holds no arrays or tensors. Wrap lists in np.array().")
     framework = found.pop() if len(found) == 1 else guess_framework(t.name for t in tensors)
-    return Checkpoint(
+    checkpoint = Checkpoint(
         tensors,
         label=_LABEL,
         framework=framework or "unknown",
         metadata=metadata,
         files=dict.fromkeys(files),
+        description=Description.of_nested({n: c.description for n, c in inner.items()}, metadata),
     )
+    checkpoint.adapter = " and ".join(one.adapter for one in inner.values() if one.adapter)
+    return checkpoint
 
 
 def _by_name(data: Any) -> Any:
@@ -59,10 +64,13 @@ def _by_name(data: Any) -> Any:
     return dict(pairs)
 
 
-def _interpret(frameworks: set[str], files: list[Path], name: str, node: Any) -> Any:
+def _interpret(
+    frameworks: set[str], files: list[Path], inner: dict[str, Checkpoint], name: str, node: Any
+) -> Any:
     if isinstance(node, Checkpoint):
         frameworks.add(node.framework)
         files += node.files
+        inner[name] = node
     if isinstance(node, Tensor):
         if isinstance(node.storage, RawBytes) and isinstance(node.storage.source, LocalFile):
             files.append(node.storage.source.path)
@@ -76,6 +84,7 @@ def _interpret(frameworks: set[str], files: list[Path], name: str, node: Any) ->
         if model is None:
             return Opaque(type(node).__name__)
         frameworks.add(model.framework)
+        inner[name] = model
         return model
     dtype, shape = dtype_name(node.dtype), tuple(map(int, node.shape))
     if isinstance(node, np.ndarray | np.generic):

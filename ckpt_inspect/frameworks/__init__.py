@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint import Checkpoint
+from ..description import Description
 from ..dtypes import Array
 from ..errors import CheckpointError
 from ..storage import Computed
@@ -108,7 +109,13 @@ def live_checkpoint(model: object) -> Checkpoint | None:
         )
         for name, slot in adapter.slots.items()
     )
-    return Checkpoint(tensors, label=adapter.label, framework=adapter.name, format="live")
+    return Checkpoint(
+        tensors,
+        label=adapter.label,
+        framework=adapter.name,
+        format="live",
+        description=Description(documents=adapter.documents()),
+    )
 
 
 def _copy_of(kind: type[Adapter], tensor: Any) -> Array:

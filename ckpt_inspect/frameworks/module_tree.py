@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
+from ..description import Document
+from . import self_description
 from .protocol import Arguments, Module, Observer, TargetAdapter, Undo
 
 LONGEST_SETTING = 8  # integers in a tuple such as a kernel size
@@ -59,6 +61,14 @@ class ModuleTreeAdapter(TargetAdapter):
     def settings(self, module: Any) -> dict[str, Any]:
         """The arguments that a module was built with, such as `eps` and `stride`."""
         return {name: value for name, value in vars(module).items() if not name.startswith("_")}
+
+    def documents(self) -> dict[str, Document]:
+        # A tensor's name need not begin with the path of its module.
+        owned = ((name.rpartition(".")[0], slot.owners) for name, slot in self.slots.items())
+        named = {
+            p: self.modules[o[0]] for p, o in owned if o and p not in o and o[0] in self.modules
+        }
+        return self_description.documents(self.model, self.modules | named)
 
     def accepts(self, arguments: Arguments) -> bool:
         try:

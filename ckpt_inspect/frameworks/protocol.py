@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from ..description import Document
 from ..dtypes import Array, Shape
 
 Undo = Callable[[], object]
@@ -112,6 +113,10 @@ class Adapter(ABC):
 
         A framework without hooks may report the calls after the run.
         """
+
+    def documents(self) -> dict[str, Document]:
+        """What the model says of itself, for the checkpoint's `description`."""
+        return {}
 
     def accepts(self, arguments: Arguments) -> bool:
         """Whether the model's inputs have these positions and names."""

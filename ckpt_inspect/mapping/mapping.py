@@ -104,7 +104,7 @@ class Mapping(Contents):
     def problems(self, source: Any) -> list[str]:
         """Every entry that cannot be made from this source, and why."""
         source = open_argument("source", source)
-        found: list[str] = []
+        found = self._adapter_problems(source)
         tensors, failed = dict(source.items()), set[str]()
         for one in self.derived.values():
             try:
@@ -121,6 +121,15 @@ class Mapping(Contents):
                 line = f"line {entry.line}, " if entry.line else ""
                 found.append(f"{line}{entry.target}: {problem}")
         return found
+
+    def _adapter_problems(self, source: Checkpoint) -> list[str]:
+        if source.adapter or not self.source_adapter:
+            return []
+        return [
+            f"It was made for a source with the adapter {self.source_adapter!r}, which would be "
+            "lost. Open the source with adapter= (--adapter). If the source has it merged "
+            'already, clear the mapping\'s "source_adapter".'
+        ]
 
     def check(self, source: Any) -> None:
         """Raise a MappingError that lists all problems, if there is one."""
@@ -160,6 +169,8 @@ class Mapping(Contents):
     def with_source(self, source: Any) -> Mapping:
         """The same entries, knowing every tensor of the source, so that edits are checked."""
         source = open_argument("source", source)
+        if problems := self._adapter_problems(source):
+            raise MappingError(f"The mapping does not fit {source.label}:", problems)
         advisor = self._advisor if source == self.stored_tensors else None
         return self._rebuilt(source, self._derived.values(), source.framework, advisor)
 
@@ -200,6 +211,7 @@ class Mapping(Contents):
             reasons=self._reasons,
             source_framework=source_framework,
             target_framework=self.target_framework,
+            source_adapter=self.source_adapter,
             advisor=advisor,
         )
 
@@ -272,7 +284,9 @@ class Mapping(Contents):
         entries = self.entries
         if not self._used() <= self._sources.keys():
             raise MappingError("Inverting needs the source: use mapping.with_source(source).")
-        self.check(Checkpoint(self.stored_tensors.values(), label="its source"))
+        source = Checkpoint(self.stored_tensors.values(), label="its source")
+        source.adapter = self.source_adapter
+        self.check(source)
         return Mapping(
             inverted(self),
             source_tensors={e.target: Tensor(e.target, e.shape, e.dtype) for e in entries},
