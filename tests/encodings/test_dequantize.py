@@ -4,6 +4,7 @@ import subprocess
 import sys
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -72,7 +73,7 @@ def test_torchs_quantised_layers_get_their_plain_names(tmp_path):
 
 def test_an_exported_script_computes_every_scheme(tmp_path):
     in_floats = test_bitsandbytes.layer(offset=0.03)[0]
-    in_floats["fc.weight"] = in_floats["fc.weight"].ravel().view("bfloat16").reshape(-1, 1)
+    in_floats["fc.weight"] = in_floats["fc.weight"].ravel().view(ml_dtypes.bfloat16).reshape(-1, 1)
     nvfp4 = {"fc.weight": test_float4.e2m1(6, 64)[0], "fc.weight_scale": float8(6, 4)}
     layers = [
         {"fc.weight": float8(256, 384), "fc.weight_scale_inv": scales(2, 3)},
