@@ -19,6 +19,7 @@ from .frameworks import target_adapter_for
 from .mapping import Entry, Mapping, MappingLike, as_mapping
 from .opening import open_argument
 from .ops import OpError
+from .render.units import printable
 from .tensor import Tensor
 
 
@@ -31,9 +32,11 @@ class Loaded:
     unused: dict[str, str]
     let_through: list[str] = field(default_factory=list)
     losses: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        lines = [
+        lines = [f"Warning: {printable(warning)}" for warning in self.warnings]
+        lines += [
             f"Loaded {len(self.loaded):,} tensors; {len(self.kept):,} keep the model's own values; "
             f"{len(self.unused):,} of the source are unused."
         ]
@@ -84,6 +87,7 @@ def load_into(
         mapping.unused,
         [entry.target for entry in open_entries],
         {name: str(loss) for name, loss in losses.items()},
+        mapping.warnings,
     )
 
 

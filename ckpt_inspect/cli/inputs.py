@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -49,5 +50,7 @@ def reading_options(options: Namespace) -> dict[str, Any]:
 
 
 def opened_pair(first: str, second: str, options: Namespace) -> tuple[Checkpoint, Checkpoint]:
-    target = opening.open(second, key=key_from(options), dequantize=options.dequantize)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*dequantize changes nothing")  # meant for the first
+        target = opening.open(second, key=key_from(options), dequantize=options.dequantize)
     return opened(first, options, like=target), target

@@ -14,6 +14,7 @@ from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..mapping import OPEN_STATUSES, Mapping
 from ..naming.families import families, folded
+from ..render.mapping_view import warning_lines
 from ..render.units import plural, printable
 from .inputs import key_from, opened, opened_pair
 from .printing import print_table
@@ -25,6 +26,8 @@ def propose(options: Namespace) -> None:
     source, target = opened_pair(options.source, options.target, options)
     mapping = _proposed(source, target, options)
     _save(mapping, options.output, options, [*source.files, *target.files])
+    for line in warning_lines(mapping):
+        print(line)
     for status in OPEN_STATUSES:
         groups = list(families(e.target for e in mapping.entries if e.status == status).values())
         print_table((status, folded(names), mapping[names[0]].why) for names in groups[:OPEN_ROWS])
@@ -153,6 +156,9 @@ def _write(
     )
     if not options.quiet:
         print(report)
+    else:
+        for line in warning_lines(report.mapping):
+            print(line, file=sys.stderr)
 
 
 def _metadata(source: Checkpoint, mapping: Mapping | None, options: Namespace) -> Any:

@@ -10,6 +10,7 @@ from ..computing.casting import Loss
 from ..errors import PROBLEMS_SHOWN
 from ..mapping import OPEN_STATUSES, Mapping
 from ..ops import describe
+from ..render.mapping_view import warning_lines, warnings_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +70,7 @@ class Report:
     def __repr__(self) -> str:
         from ..render.units import printable
 
-        lines = self._summary()
+        lines = [*warning_lines(self.mapping), *self._summary()]
         for title, rows, in_full in self._sections():
             shown = list(rows.items())[: None if in_full else PROBLEMS_SHOWN // 2]
             lines += [f"{title} ({len(rows):,}):", *(f"  {name}: {why}" for name, why in shown)]
@@ -87,7 +88,7 @@ class Report:
             cells = [(text(name, "ci-name"), text(why)) for name, why in shown]
             body = table(("Tensor", "Detail"), cells, len(rows) - len(shown))
             blocks.append(section(f"{title} ({len(rows):,})", body, opened=in_full))
-        return view(*blocks)
+        return view(warnings_html(self.mapping), *blocks)
 
     def _summary(self) -> list[str]:
         from ..render.units import plural, size_text

@@ -13,6 +13,7 @@ from ..naming.families import families, folded, split_indices
 from ..ops import Op, OpError
 from ..ops.chain import run
 from ..ops.op import literal
+from ..render.mapping_view import warning_lines
 from ..render.units import plural, shortened
 from . import script_parts as parts
 from .borrowing import Function, borrowed, name_in_script
@@ -64,7 +65,8 @@ if __name__ == "__main__":
 
 def script_text(mapping: Contents) -> str:
     code = _Code(mapping.derived)
-    body = [*_statements(mapping.entries, (), code), *_unused(mapping)]
+    warned = [f"print({literal(line)}, file=sys.stderr)" for line in warning_lines(mapping)]
+    body = [*warned, *_statements(mapping.entries, (), code), *_unused(mapping)]
     if not any(entry.is_filled for entry in mapping.entries):
         body.append("return []")
     readers = _readers(mapping.source_framework)

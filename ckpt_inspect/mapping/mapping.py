@@ -21,7 +21,7 @@ from ..naming.patterns import Pattern, matching
 from ..opening import open_argument
 from ..ops import OpError, Ops, OpsLike, describe, parse_ops
 from ..ops.fitting import fits, plain_fits
-from ..render.mapping_view import mapping_html
+from ..render.mapping_view import mapping_html, warning_lines
 from ..tensor import Tensor
 from .inversion import inverted
 from .siblings import repeat, with_ops_of
@@ -52,7 +52,8 @@ class Mapping(Contents):
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n:,} {status}" for status, n in self.counts().items() if n)
-        return f"<Mapping of {len(self):,} targets: {counts}; {len(self.unused):,} sources unused>"
+        line = f"<Mapping of {len(self):,} targets: {counts}; {len(self.unused):,} sources unused>"
+        return "\n".join([*warning_lines(self), line])
 
     def __eq__(self, other: object) -> bool:
         is_derived_alike = not isinstance(other, Mapping) or self.derived == other.derived

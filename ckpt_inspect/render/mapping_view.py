@@ -8,7 +8,7 @@ from ..entries import OPEN_STATUSES, Contents, Derived, Entry
 from ..naming.families import families, family_of, folded, split_indices
 from ..ops import describe
 from .markup import COLOURS, bar, section, table, text, view
-from .units import plural, shape_text
+from .units import plural, printable, shape_text
 
 ROWS = 200
 _LOOKS = {  # in the order shown; the sign says it without colour
@@ -27,6 +27,7 @@ def mapping_html(mapping: Contents, limit: int | None = ROWS) -> str:
     waiting = [group for group in groups if group[0].status in OPEN_STATUSES]
     settled = [group for group in groups if group[0].status not in OPEN_STATUSES]
     return view(
+        warnings_html(mapping),
         f"<div>{_headline(mapping)}</div>",
         bar(
             (f"{n:,} {status}", n, _LOOKS[status][1]) for status, n in mapping.counts().items() if n
@@ -36,6 +37,15 @@ def mapping_html(mapping: Contents, limit: int | None = ROWS) -> str:
         _derived(mapping, limit),
         _unused(mapping, limit),
     )
+
+
+def warning_lines(mapping: Contents) -> list[str]:
+    """What every summary in plain text starts with."""
+    return [f"Warning: {printable(warning)}" for warning in mapping.warnings]
+
+
+def warnings_html(mapping: Contents) -> str:
+    return "".join(f'<div class="ci-warning">⚠ {text(line)}</div>' for line in mapping.warnings)
 
 
 def _headline(mapping: Contents) -> str:

@@ -14,6 +14,8 @@ _STYLE = """
 .ci-view .ci-name{font-family:var(--jp-code-font-family,ui-monospace,monospace);font-size:12px;
 overflow-wrap:anywhere}
 .ci-view .ci-dim{opacity:.72}
+.ci-view .ci-warning{margin:0 0 6px;padding:3px 8px;border-left:3px solid #e69f00;
+background:#e69f0022;max-width:760px}
 .ci-view .ci-bar{display:flex;gap:1px;height:8px;margin:6px 0 4px;max-width:760px}
 .ci-view .ci-key{display:inline-block;margin-right:14px}
 .ci-view .ci-key i{display:inline-block;width:9px;height:9px;margin-right:5px}

@@ -44,7 +44,7 @@ class MappingPane(Pane):
         self._values_by_status: Counter[str] = Counter()
         for entry in self.mapping.entries:
             self._count(entry, 1)
-        self.unused = self.mapping.unused
+        self.unused, self._warnings = self.mapping.unused, self.mapping.warnings
         self.unused_pane = UnusedPane(self, session.source, lambda: self.unused)
         self.filter = "open" if self.open_count else "all"
         self._place(0)
@@ -63,7 +63,7 @@ class MappingPane(Pane):
             self._count(self.mapping[name], 1)
         moved = any(earlier[name].sources != self.mapping[name].sources for name in targets)
         if moved or earlier.all_derived != self.mapping.all_derived:
-            self.unused = self.mapping.unused
+            self.unused, self._warnings = self.mapping.unused, self.mapping.warnings
         step = self.session.step
         self._changed = {*step.subject, *step.followed}
         self.invalidate()
@@ -131,7 +131,7 @@ class MappingPane(Pane):
             "parts": [[status, values[status]] for status in STATUSES if values[status]],
         }
         saving = {"restorable": len(self.session.restorable()), "unsaved": self.session.unsaved}
-        return {"chips": chips, "meter": meter, **saving}
+        return {"chips": chips, "meter": meter, "warnings": self._warnings, **saving}
 
     def tools(self) -> list[Data]:
         return [

@@ -34,7 +34,8 @@ class View {
     patch(this.root, [
       this.titleBar(head),
       head.restorable ? this.restoreBar(head.restorable) : "",
-      head.unsaved ? this.unsavedBar(head.unsaved) : "",
+      head.unsaved ? this.warningBar(head.unsaved) : "",
+      head.warnings?.length ? this.warningBar(head.warnings.join("\n")) : "",
       this.summary(head),
       this.toolbar(head),
       this.showsHelp ? helpPanel() : "",
@@ -87,7 +88,7 @@ class View {
     );
   }
 
-  unsavedBar(text) {
+  warningBar(text) {
     const attributes = { "data-kind": "error", role: "alert" };
     return h("div.ci-notice", attributes, sign("warning"), h("div.ci-message", {}, text));
   }
