@@ -103,7 +103,7 @@ class Description:
 
     def batch_norm_epsilon(self, module: str) -> float | None:
         """From a live model's own layer, or from the configuration."""
-        settings = self.document("modules").get(module, {})
+        settings = self.modules.get(module, {})
         stated = (settings.get("eps"), *(self.config.get(key) for key in _EPSILON_KEYS))
         return next((n for n in stated if isinstance(n, float) and 0 <= n < 1), None)
 

@@ -17,8 +17,8 @@ from .dtypes import Array
 from .errors import PROBLEMS_SHOWN, MappingError, nearest
 from .frameworks import target_adapter_for
 from .mapping import Entry, Mapping, MappingLike, as_mapping
+from .mapping.checking import entry_problems
 from .opening import open_argument
-from .ops import OpError
 from .render.units import printable
 from .tensor import Tensor
 
@@ -120,7 +120,7 @@ class Loader:
     def problems(self, mapping: Mapping) -> dict[str, str]:
         """Why an entry cannot be written, by target."""
         found: dict[str, str] = {}
-        tensors, broken = self._sources_of(mapping)
+        broken, unmade = entry_problems(mapping, self.source)
         for name, entry in mapping.items():
             suggest = len(found) < PROBLEMS_SHOWN
             if name not in self.slots:
@@ -129,9 +129,9 @@ class Loader:
             elif (shape := self.slots[name].shape) != entry.shape:
                 found[name] = f"the entry is {list(entry.shape)}, but the model has {list(shape)}."
             elif failed := [one for one in mapping.derivation(entry.sources) if one.name in broken]:
-                found[name] = broken[failed[-1].name]
-            elif problem := entry.problem(tensors, suggest=suggest):
-                found[name] = problem
+                found[name] = f"{failed[-1].name} cannot be computed: {broken[failed[-1].name]}"
+            elif name in unmade:
+                found[name] = unmade[name]
             elif self.lacks_memory(name):
                 found[name] = "the model has no memory for it. Build the model on a real device."
         for names in self._names.values():
@@ -142,16 +142,6 @@ class Loader:
                     clash = f"the model ties {filled[0].target} to {entry.target}, but the mapping "
                     found[entry.target] = f"{clash}gives them different values. Keep one of them."
         return found
-
-    def _sources_of(self, mapping: Mapping) -> tuple[dict[str, Tensor], dict[str, str]]:
-        """What the entries can take, and the fault of each derived tensor that cannot be made."""
-        tensors, broken = dict(self.source.items()), dict[str, str]()
-        for name, one in mapping.derived.items():
-            try:
-                tensors[name] = one.described(tensors, suggest=len(broken) < PROBLEMS_SHOWN)
-            except OpError as error:
-                broken[name] = f"{name} cannot be computed: {error}."
-        return tensors, broken
 
     def refusal(self, problems: dict[str, str]) -> MappingError:
         lines = [f"{name}: {problem}" for name, problem in problems.items()]

@@ -15,7 +15,7 @@ from .. import exports
 from ..checkpoint import Checkpoint
 from ..entries import Candidate, Contents, Derived, Entry
 from ..entries.derived import beside, renamed
-from ..errors import PROBLEMS_SHOWN, CheckpointError, MappingError, nearest
+from ..errors import CheckpointError, MappingError, nearest
 from ..naming.families import Family, families, family_of
 from ..naming.patterns import Pattern, matching
 from ..opening import open_argument
@@ -23,6 +23,7 @@ from ..ops import OpError, Ops, OpsLike, describe, parse_ops
 from ..ops.fitting import fits, plain_fits
 from ..render.mapping_view import mapping_html, warning_lines
 from ..tensor import Tensor
+from .checking import entry_problems
 from .inversion import inverted
 from .siblings import repeat, with_ops_of
 
@@ -105,22 +106,12 @@ class Mapping(Contents):
     def problems(self, source: Any) -> list[str]:
         """Every entry that cannot be made from this source, and why."""
         source = open_argument("source", source)
+        derived, entries = entry_problems(self, source)
         found = self._adapter_problems(source)
-        tensors, failed = dict(source.items()), set[str]()
-        for one in self.derived.values():
-            try:
-                if one.name in source:
-                    raise OpError("a stored tensor has this name; give the derived one another")
-                tensors[one.name] = one.described(tensors, suggest=len(found) < PROBLEMS_SHOWN)
-            except OpError as error:
-                found += [f"{one.place}: {error}."] if failed.isdisjoint(one.sources) else []
-                failed.add(one.name)
-        for entry in self._entries.values():
-            if not failed.isdisjoint(entry.sources):
-                continue
-            if problem := entry.problem(tensors, suggest=len(found) < PROBLEMS_SHOWN):
-                line = f"line {entry.line}, " if entry.line else ""
-                found.append(f"{line}{entry.target}: {problem}")
+        found += [f"{self._derived[name].place}: {problem}" for name, problem in derived.items()]
+        for target, problem in entries.items():
+            line = f"line {self[target].line}, " if self[target].line else ""
+            found.append(f"{line}{target}: {problem}")
         return found
 
     def _adapter_problems(self, source: Checkpoint) -> list[str]:

@@ -6,7 +6,10 @@ from tests.encodings.adapted_models import adapted, llama, nn
 
 def test_a_torch_norm_gives_its_epsilon_also_inside_a_dict():
     model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2, eps=1e-3))
-    assert ci.open(model).description.document("modules") == {"0": {"kind": "Conv2d"}, "1": {"eps": 1e-3}}
+    assert ci.open(model).description.document("modules") == {
+        "0": {"kind": "Conv2d"},
+        "1": {"eps": 1e-3},
+    }
     assert ci.open({"net": model}).description.modules["net.1"] == {"eps": 1e-3}
 
 

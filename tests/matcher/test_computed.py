@@ -171,7 +171,7 @@ def test_a_mapping_for_floats_is_refused_on_the_quantised_model(tmp_path):
     source = quantised(["q_proj"])
     plain = {"attn.q_proj.weight": weight_of(source, "q_proj")}
     mapping = ci.propose(plain, zeros_like(plain)).confirm("*")
-    with pytest.raises(ci.MappingError, match="weight_scale.*dequantize"):
+    with pytest.raises(ci.CheckpointError, match=r"weight_scale.*dequantize"):
         converted(source, mapping, tmp_path)
     found = converted(ci.open(source, dequantize=True), mapping, tmp_path)
     assert np.allclose(found["attn.q_proj.weight"], plain["attn.q_proj.weight"])
@@ -230,7 +230,7 @@ def test_a_bias_that_the_target_lacks_goes_into_the_norms_mean():
     assert_same_outputs(source, target, mapping)
 
 
-def test_a_bias_before_a_shortcut_is_not_sure_to_go_into_the_next_blocks_norm():
+def test_a_bias_before_a_shortcut_does_not_go_into_the_next_blocks_norm():
     def blocks(bias):
         def block():
             return nn.ModuleDict({"bn": nn.BatchNorm2d(4), "conv": nn.Conv2d(4, 4, 3, bias=bias)})
@@ -238,8 +238,8 @@ def test_a_bias_before_a_shortcut_is_not_sure_to_go_into_the_next_blocks_norm():
         return nn.Sequential(block(), block(), block())
 
     mapping = ci.propose(trained(blocks(True)), blocks(False))
-    assert mapping["1.bn.running_mean"].status == "review" or not mapping.derived
-    assert mapping["2.conv.weight"].status == "review"
+    assert not mapping.derived
+    assert {mapping[f"{i}.conv.weight"].status for i in range(3)} == {"review"}
 
 
 @pytest.mark.parametrize("bias", [True, False])

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ...checkpoint import Checkpoint
-from ...dtypes import holds_codes
 from ...encodings import Decoding, Encoded, decode
 from ...encodings.encoded import STAGES, Stage
+from ...encodings.schemes.unknown_quantisation import may_be_codes
 from ...entries import Entry
-from ...naming.parts import classify, has_adapters
+from ...naming.parts import has_adapters
 
 
 class DecodedSides:
@@ -37,12 +37,11 @@ class DecodedSides:
         """A target with adapters, or with codes in an unknown form, takes them as stored."""
         skipped = {"adapted"} if has_adapters(self.stored_target) else set()
         loose = {
-            tensor.name: tensor
+            tensor.dtype
             for name, tensor in self.ours.tensors.items()
-            if holds_codes(tensor.dtype) and len(tensor.shape) > 1 and name not in self.ours.steps
+            if may_be_codes(name, tensor) and name not in self.ours.steps
         }
-        forms = {loose[n].dtype for n, part in classify(loose).items() if part.kind == "weights"}
-        if forms and any(tensor.dtype in forms for tensor in self.stored_source.values()):
+        if loose and any(tensor.dtype in loose for tensor in self.stored_source.values()):
             skipped.add("quantised")
         return [stage for stage in STAGES if stage not in skipped]
 

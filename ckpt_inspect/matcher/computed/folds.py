@@ -30,6 +30,7 @@ class Folds:
             a: b for p in pairs for a, b in ((p.target, p.source), (p.source, p.target))
         }
         self._norm_after = _norms_after_kernels(target) | _norms_after_kernels(source)
+        self._has_transposed = any(_is_transposed(*pair) for pair in self._norm_after.items())
         self._used = {name for entry in entries.values() for name in entry.sources}
 
     def entries(self) -> Iterator[Entry]:
@@ -75,7 +76,8 @@ class Folds:
     def _norm_into_kernel(self, pair: Pair, norm: Layer, kernel: Entry) -> Iterator[Entry]:
         source, wanted = pair.source, pair.target.tensors["bias"]
         parts = {param: tensor.name for param, tensor in norm.tensors.items()}
-        channels = source.axes[1::-1] if source.has("deconv") else source.axes[:2]
+        is_transposed, unclear = self._transposition(source)
+        channels = source.axes[1::-1] if is_transposed else source.axes[:2]
         axes = [axis for axis in channels if source.main.shape[axis] == norm.main.size]
         ways = plain_fits([norm.main.shape], wanted.shape)
         if "variance" not in parts or not axes or not ways or self._used & set(parts.values()):
@@ -103,11 +105,20 @@ class Folds:
         else:
             shift = self._derive(mean, "negated", [shift], Op("scale", factor=-1))
         how = f"{norm.label} is folded in, with f = gamma / sqrt(variance + {epsilon:g}):"
-        doubts = [doubt, self._parallel_branch(source), _only_by_order((source, norm))]
+        doubts = [doubt, unclear, self._parallel_branch(source), _only_by_order((source, norm))]
         entry = replace(kernel, sources=(folded,))
         yield _doubted(entry, doubts).noted(f"{how} the kernel times f.")
         entry = entry_for(wanted, Candidate((shift,), ways[0]), "", *doubts)
         yield _as_doubtful_as(kernel, entry).noted(f"{how} beta + (bias - mean) * f.")
+
+    def _transposition(self, kernel: Layer) -> tuple[bool, Doubt]:
+        """Whether it is a transposed convolution, which its shape hides if it keeps the width."""
+        kind = self._source.checkpoint.description.modules.get(kernel.label, {}).get("kind", "")
+        is_hidden = kernel.kind == "conv" and kernel.shape[0] == kernel.shape[1]
+        if kind or kernel.has("deconv") or not is_hidden:
+            return "Transpose" in kind or kernel.has("deconv"), Doubt("orientation", "")
+        text = "If it is a transposed convolution, as others are, the factor belongs on axis 1."
+        return False, Doubt("orientation", text * self._has_transposed)
 
     def _parallel_branch(self, kernel: Layer) -> Doubt:
         """A reparametrised block adds several branches into one kernel."""
@@ -166,14 +177,28 @@ def _norms_after_kernels(side: Side) -> dict[Layer, Layer]:
             side, layers=sorted(side.layers, key=lambda x: x.position), in_run_order=True
         )
     claims: dict[Layer, list[Layer]] = {}
-    for norm, index in zip(side.layers, kernels_of_norms(side), strict=True):
-        if index >= 0 and norm.tensors.keys() <= vocabulary.NEUTRAL_VALUES.keys():
-            claims.setdefault(side.layers[index], []).append(norm)
+    layers = side.layers
+    for at, (norm, index) in enumerate(zip(layers, kernels_of_norms(side), strict=True)):
+        if index < 0 and at and side.in_run_order and _is_transposed(layers[at - 1], norm):
+            index = at - 1
+        kernel = layers[index]
+        # A norm that opens the next block also follows a kernel, but so does the shortcut.
+        is_beside = kernel.path[:-1] == norm.path[:-1] or kernel.indices == norm.indices
+        is_inside = norm.path[:-1] == kernel.path
+        is_plain = norm.tensors.keys() <= vocabulary.NEUTRAL_VALUES.keys()
+        follows = 0 <= index < (at if side.in_run_order else len(layers))
+        if is_plain and ((follows and is_beside) or (index >= 0 and is_inside)):
+            claims.setdefault(kernel, []).append(norm)
     return {kernel: norms[0] for kernel, norms in claims.items() if len(norms) == 1}
 
 
+def _is_transposed(kernel: Layer, norm: Layer) -> bool:
+    """A transposed convolution has its outputs on the second axis."""
+    is_pair = kernel.kind == "conv" and "mean" in norm.tensors and _are_named_alike(kernel, norm)
+    return is_pair and kernel.shape[1:2] == norm.shape != kernel.shape[:1]
+
+
 def _only_by_order(*shown: tuple[Layer, Layer | None]) -> Doubt:
-    """A norm that opens the next block also follows a kernel, but so does the shortcut."""
     for kernel, norm in shown:
         if norm and _are_named_alike(kernel, norm):
             return Doubt("encoding", "")
