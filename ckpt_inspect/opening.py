@@ -16,6 +16,7 @@ from .formats import locating, peft
 from .formats.folders import LocalFolder
 from .formats.framework_names import FRAMEWORKS, framework_name
 from .formats.input_file import Folder, Options
+from .formats.placeholders import with_placeholders_marked
 from .storage import read_bytes
 from .text import decode, parse_json
 
@@ -65,6 +66,8 @@ def open(
         checkpoint = _open_address(os.fsdecode(thing), options, progress)
     else:
         checkpoint = _open_object(thing)
+    if not isinstance(thing, Checkpoint):
+        checkpoint = with_placeholders_marked(checkpoint)
     if partial and checkpoint.incomplete:
         checkpoint = checkpoint.marked("")
     if dequantize:

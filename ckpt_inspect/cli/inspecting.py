@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
+from ..pieces import cut_of
 from ..render.tree import amount, composition, dtype_counts, tree
 from ..render.units import plural, printable, shape_text, shortened, size_text
 from .inputs import opened
@@ -26,10 +27,16 @@ def show(options: Namespace) -> None:
     elif options.stats:
         _print_stats(checkpoint)
     else:
-        print_table(
-            (t.name, shape_text(t.shape), t.dtype, size_text(t.nbytes)) for t in checkpoint.values()
-        )
+        _print_tensors(checkpoint)
     _print_summary(checkpoint)
+
+
+def _print_tensors(checkpoint: Checkpoint) -> None:
+    rows = [
+        (t.name, shape_text(t.shape), t.dtype, size_text(t.nbytes), cut_of(t))
+        for t in checkpoint.values()
+    ]
+    print_table(rows if any(row[-1] for row in rows) else (row[:-1] for row in rows))
 
 
 def _print_summary(checkpoint: Checkpoint) -> None:
@@ -47,6 +54,8 @@ def _print_summary(checkpoint: Checkpoint) -> None:
         )
     if len(values) > METADATA_ROWS:
         print(f"  and {len(values) - METADATA_ROWS:,} more")
+    if checkpoint.incomplete:
+        print(printable(checkpoint.incomplete))
 
 
 def _print_tree(checkpoint: Checkpoint) -> None:

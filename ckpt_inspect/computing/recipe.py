@@ -37,9 +37,9 @@ class Recipe:
     def tensor(self, shape: Shape) -> Tensor:
         has_values = all(tensor.storage is not None for tensor in self.sources)
         checksums = tuple(checksum for tensor in self.sources for checksum in tensor.checksums)
-        return Tensor(
-            self.name, shape, self.dtype, Computed(self) if has_values else None, checksums
-        )
+        incomplete = next((tensor.incomplete for tensor in self.sources if tensor.incomplete), "")
+        storage = Computed(self) if has_values else None
+        return Tensor(self.name, shape, self.dtype, storage, checksums, incomplete)
 
     def whole(self, arrays: list[Array], losses: Losses) -> Array:
         result = run(arrays, self.ops, lambda op, given: self.step(op, losses)(given))

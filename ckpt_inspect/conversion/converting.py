@@ -120,6 +120,7 @@ def _check(source: Checkpoint, mapping: Mapping, review_ok: bool, unmapped_ok: b
         raise CheckpointError(
             f"{source.label} is a listing, which holds no values. Convert the checkpoint itself."
         )
+    _refuse_pieces(source, mapping)
     mapping.check(source)
     overrides = {
         "review": (review_ok, "accept_review=True (--accept-review)"),
@@ -133,6 +134,15 @@ def _check(source: Checkpoint, mapping: Mapping, review_ok: bool, unmapped_ok: b
             f"{count} still open. Confirm, change or keep each, or pass {ways}:",
             [f"{e.target}: {e.status}. {e.why}".rstrip() for e in open_entries],
         )
+
+
+def _refuse_pieces(source: Checkpoint, mapping: Mapping) -> None:
+    unused = set(mapping.unused if source.incomplete else ())
+    for name, tensor in source.items():
+        if tensor.incomplete and name not in unused:
+            raise CheckpointError(
+                f"{tensor.incomplete} To write it as it is, open it with partial=True (--partial)."
+            )
 
 
 def _left_out(mapping: Mapping, tensors: list[Tensor], unfit: dict[str, str]) -> dict[str, str]:

@@ -92,6 +92,6 @@ def _tensor(entry: Entry, sources: tuple[Tensor, ...], allow_overflow: bool) -> 
             isinstance(op, Reshape) for op in entry.ops
         )
         if same_bytes or not entry.ops:
-            return Tensor(entry.target, shape, entry.dtype, only.storage, only.checksums)
+            return replace(only, name=entry.target, shape=shape)
     sources = unrounded(sources, entry.dtype)
     return Recipe(entry.target, sources, entry.ops, entry.dtype, allow_overflow).tensor(shape)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..dtypes import Shape
 from ..errors import CheckpointError
 from ..storage import damaged
+from ..tensor import Tensor
 from ..text import decode, parse_json
 
 
@@ -22,15 +26,17 @@ class Limit:
 
     def passed(self, label: str) -> CheckpointError:
         return CheckpointError(
-            f"{label} is past the limit of {self.most:,} {self.unit}, so it is probably damaged. "
-            "If it is sound, save it again in smaller or simpler parts."
+            f"{label} is past the limit of {self.most:,} {self.unit}. "
+            "Save it again in smaller or simpler parts."
         )
 
 
 HEADER = Limit(64 << 20, "bytes in a header, index or listing")
 TENSORS = Limit(250_000, "tensors in one file")
+PIECES = Limit(2_000_000, "pieces in one index")
 SHARDS = Limit(20_000, "shards")
 STEPS = Limit(2_500_000, "items in an index")
+STEPS_PER_TENSOR, BYTES_PER_TENSOR = 200, 256  # what each tensor adds to STEPS and HEADER
 VALUES = Limit(300_000, "nested values")
 REPEATS = Limit(20_000, "further uses of shared tensors and containers")
 RANK = Limit(32, "axes in a tensor")
@@ -38,6 +44,8 @@ NESTING = Limit(100, "levels of nesting")
 NAME = Limit(4096, "bytes in a name")
 EXPANSION = Limit(200, "times its stored size when unpacked")
 EXPANSION_FREE_BYTES = 512 << 20
+_JSON_ITEMS_PER_TENSOR = 16
+_ENTRY_BYTES = 128  # of a tensor in a header, without its name
 _MOST_ELEMENTS = 1 << 56
 
 
@@ -45,6 +53,27 @@ def check_expansion(stored: int, unpacked: int, label: str) -> None:
     """Limit the compression ratio of large results only, since zeros compress a thousandfold."""
     if unpacked > EXPANSION_FREE_BYTES:
         EXPANSION.check(unpacked // max(stored, 1), label)
+
+
+def check_readable(tensors: Sequence[Tensor], metadata: Mapping[str, Any], label: str) -> None:
+    """Refuse to write one file that could not be opened again, in any format."""
+    text = json.dumps(metadata, default=str)
+    slices = sum(tensor.nbytes for tensor in tensors) >> 28  # a .ckpt cuts large tensors up
+    items = len(tensors) + slices + sum(map(text.count, ",[")) + bool(metadata)
+    names = sum(len(json.dumps(tensor.name)) + _ENTRY_BYTES for tensor in tensors)
+    for limit, found in ((TENSORS, items), (HEADER, names + 2 * len(text))):
+        if found > limit.most:
+            raise CheckpointError(
+                f"{label} would be past the limit of {limit.most:,} {limit.unit}, with its "
+                "metadata. Write it in shards, with shard_size (--shard-size)."
+            )
+    for tensor in tensors:
+        RANK.check(len(tensor.shape), repr(tensor.name))
+
+
+def check_index(tensors: Sequence[Tensor], label: str) -> None:
+    """Likewise for the index that lists the tensors of all shards."""
+    HEADER.check(sum(len(json.dumps(t.name)) + len(Path(label).name) + 32 for t in tensors), label)
 
 
 def checked_shape(sizes: Any, name: str, label: str) -> Shape:
@@ -65,5 +94,6 @@ def checked_shape(sizes: Any, name: str, label: str) -> Shape:
 def bounded_json(data: bytes | str, label: str) -> Any:
     """Items are counted before parsing, since each takes far more memory than text."""
     text = data if isinstance(data, str) else decode(data, label)
-    STEPS.check(sum(map(text.count, ",:[{")), label)
+    allowed = min(text.count('"shape"'), TENSORS.most) * _JSON_ITEMS_PER_TENSOR
+    STEPS.check(sum(map(text.count, ",:[{")) - allowed, label)
     return parse_json(text, label)

@@ -36,8 +36,7 @@ def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
     if not name:
         return read_folder(folder, options)
     if (source := folder.file(name)) is not None:
-        opened = registry.read(InputFile(source, name, folder, options))
-        return _marked_if_piece(InputFolder(folder, options), name, opened)
+        return _read_file(InputFile(source, name, folder, options))
     names = folder.names()
     if name in names:
         raise CheckpointError(
@@ -82,8 +81,9 @@ def read_folder(folder: Folder, options: Options) -> Checkpoint:
         return _read_step(given, found[-1])
     if weights:
         return _read_only_one(folder, weights, options)
-    if "params/" in names:  # Paddle's static models
-        return read_folder(folder.inside("params"), options)
+    for inner in ("params", "pytorch_model_fsdp_0"):  # Paddle's static models; Accelerate's FSDP
+        if f"{inner}/" in names:
+            return read_folder(folder.inside(inner), options)
     inner = ", ".join([name for name in names if name.endswith("/")][:_CHOICES_SHOWN])
     advice = f"Open one of its folders: {inner}" if inner else "Open the weights file itself."
     raise CheckpointError(f"{folder.label} holds no checkpoint that can be found. {advice}")
@@ -100,6 +100,11 @@ def own_steps(folder: Folder, options: Options) -> dict[str, Callable[[], Checkp
     return {step: registry.parsing(folder.label)(read) for step, read in found.items()}
 
 
+def is_sharded(folder: Folder) -> bool:
+    """Whether the folder, not any of its files, is the checkpoint."""
+    return _layout_of(InputFolder(folder, Options())) is not None
+
+
 def _layout_of(folder: InputFolder) -> registry.Layout | None:
     with registry.parsing(folder.label):
         return next((layout for layout in registry.layouts() if layout.recognises(folder)), None)
@@ -113,8 +118,13 @@ def _read_step(run: InputFolder, step: str) -> Checkpoint:
     return checkpoint
 
 
-def _marked_if_piece(folder: InputFolder, name: str, opened: Checkpoint) -> Checkpoint:
-    with registry.parsing(opened.label):
+def _read_file(file: InputFile) -> Checkpoint:
+    folder, name = InputFolder(file.folder, file.options), file.name
+    with registry.parsing(file.label):
+        for layout in registry.layouts():
+            if hasattr(layout, "instead") and (whole := layout.instead(folder, name)) is not None:
+                return whole
+        opened = registry.read(file)
         for layout in registry.layouts():
             if hasattr(layout, "piece") and (advice := layout.piece(folder, name, opened)):
                 return opened.marked(advice)

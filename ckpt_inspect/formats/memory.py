@@ -14,7 +14,7 @@ from ..checkpoint import Checkpoint
 from ..description import Description
 from ..dtypes import NAMES, Array, dtype_name
 from ..errors import CheckpointError
-from ..frameworks import live_checkpoint, to_array
+from ..frameworks import incomplete, live_checkpoint, to_array
 from ..naming.frameworks import guess_framework
 from ..storage import Computed, LocalFile, RawBytes
 from ..tensor import Tensor
@@ -95,7 +95,8 @@ def _interpret(
     frameworks.update(_PACKAGES[package] for package in packages & _PACKAGES.keys())
     dtype = dtype_name(getattr(node.dtype, "name", dtype))
     has_values = not getattr(node, "is_meta", False)
-    return Tensor(name, shape, dtype, Computed(partial(to_array, node)) if has_values else None)
+    storage = Computed(partial(to_array, node)) if has_values else None
+    return Tensor(name, shape, dtype, storage, incomplete=incomplete(node))
 
 
 def _native(array: Any) -> Array:

@@ -50,6 +50,8 @@ class Layout(Protocol):
     first. `read` then gives the last, and sets its `step`. Steps in subfolders need nothing.
     `piece(folder, name, opened)`: if the file `name`, which was opened alone, is one rank's share,
     a sentence that says so and what to open instead; otherwise None.
+    `instead(folder, name)`: for a file that means nothing alone, the checkpoint that it stands for,
+    or an error; otherwise None.
     """
 
     def recognises(self, folder: InputFolder) -> bool: ...

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Mapping
 
 from ..errors import CheckpointError
 from .input_folder import InputFolder
@@ -21,6 +23,22 @@ def step_folders(run: InputFolder) -> list[str]:
     if len({match[1] for match in found}) > 1:
         return []
     return [match[0][:-1] for match in sorted(found, key=lambda match: int(match[2]))]
+
+
+def is_step(name: str) -> bool:
+    return bool(_STEP.fullmatch(f"{name}/"))
+
+
+def refuse_mixed(folder: InputFolder, steps: Mapping[str, object]) -> None:
+    """`steps` is the step that each file gives, or None if it gives none."""
+    known = {file: f"{step:.15g}" for file, step in steps.items() if isinstance(step, int | float)}
+    if len(counts := Counter(known.values())) > 1:
+        files = {step: file for file, step in reversed(known.items())}
+        (usual, _), *_, (odd, _) = counts.most_common()
+        raise CheckpointError(
+            f"{folder.label} mixes steps: {files[odd]} is from step {odd}, but {files[usual]} from "
+            f"step {usual}. Copy every rank's file from one step."
+        )
 
 
 def named_step(run: InputFolder) -> str | None:

@@ -10,6 +10,7 @@ from ..tensor import Tensor
 from . import limits
 
 _PLAIN = (str, int, float, bool, type(None))
+_VISITS_PER_TENSOR = 3  # itself, a container and a plain value, which are not held against a file
 _LONG_SEQUENCE = 64
 
 # Given a node and its name: a Tensor, a plain value, a mapping, a sequence or an Opaque.
@@ -57,6 +58,7 @@ class _Walk:
             limits.REPEATS.check(self._repeats, self._label)
         if isinstance(value, Tensor):
             self.tensors.append(value)
+            self._visits -= _VISITS_PER_TENSOR
             limits.TENSORS.check(len(self.tensors), self._label)
         elif isinstance(value, Opaque):
             if not self._enter(name, node, value.parts.items(), False) and value.description:

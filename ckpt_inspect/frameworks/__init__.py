@@ -28,6 +28,7 @@ __all__ = [
     "adapter_for",
     "adapter_named",
     "adapters",
+    "incomplete",
     "is_array",
     "is_model",
     "live_checkpoint",
@@ -95,6 +96,11 @@ def to_array(value: Any) -> Array:
     return np.asarray(value)
 
 
+def incomplete(value: Any) -> str:
+    """What a live tensor is, if it is only one rank's share of one; otherwise empty."""
+    return next((kind.incomplete(value) for kind in _in_use() if kind.is_tensor(value)), "")
+
+
 def live_checkpoint(model: object) -> Checkpoint | None:
     """A model's tensors, read when asked for. None if it is not a live model."""
     if not is_model(model):
@@ -106,6 +112,7 @@ def live_checkpoint(model: object) -> Checkpoint | None:
             slot.shape,
             slot.dtype,
             Computed(partial(_copy_of, type(adapter), slot.tensor)) if slot.has_values else None,
+            incomplete=adapter.incomplete(slot.tensor),
         )
         for name, slot in adapter.slots.items()
     )

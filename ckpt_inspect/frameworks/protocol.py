@@ -91,6 +91,11 @@ class Adapter(ABC):
         """The values of an activation or of a slot's tensor, without a copy if possible."""
         return np.asarray(tensor)
 
+    @classmethod
+    def incomplete(cls, tensor: Any) -> str:
+        """If this process holds only a share of the tensor, a sentence that says so."""
+        return ""
+
     def to_tensor(self, array: Array) -> Any:
         """A copy of the values, on the model's device."""
         return np.array(array, order="C")

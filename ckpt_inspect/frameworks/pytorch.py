@@ -41,8 +41,24 @@ class Torch(ModuleTreeAdapter):
         return isinstance(thing, cls.library().Tensor)
 
     @classmethod
+    def incomplete(cls, tensor: Any) -> str:
+        kind = type(tensor).__name__
+        is_cut = kind == "DTensor" and not all(p.is_replicate() for p in tensor.placements)
+        if kind == "ShardedTensor" or (is_cut and tensor.device_mesh.size() > 1):
+            return (
+                f"This process holds only its own shard of a {kind}. Gather the weights on every "
+                "rank, with get_model_state_dict and full_state_dict=True, or open a folder that "
+                "torch.distributed.checkpoint saved."
+            )
+        return ""
+
+    @classmethod
     def to_array(cls, tensor: Any) -> Array:
         torch = cls.library()
+        if advice := cls.incomplete(tensor):  # gathering here would wait for the other ranks
+            raise CheckpointError(advice)
+        if type(tensor).__name__ == "DTensor":
+            tensor = tensor.to_local()
         if tensor.is_meta:
             raise CheckpointError(
                 "A tensor on the meta device has no values. Load the model first."

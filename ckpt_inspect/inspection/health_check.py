@@ -13,6 +13,7 @@ from ..dtypes import NAMES, is_float
 from ..errors import CheckpointError
 from ..naming.parts import classify
 from ..opening import open_argument
+from ..pieces import EqualReplicas, assembly_of, differing_replicas
 from ..render.units import plural
 from ..storage import Check, RawBytes
 from ..tensor import Tensor
@@ -39,8 +40,9 @@ class Finding(NamedTuple):
 def health(checkpoint: Any, *, progress: Progress = None) -> pd.DataFrame:
     """What is wrong or odd in a checkpoint, worst first. The frame is empty if nothing is.
 
-    Errors: NaN, Inf, a negative variance, damaged bytes. Warnings: a matrix of zeros, values
-    beyond float16, identical tensors. Notes: tied tensors, constant vectors, unread dtypes.
+    Errors: NaN, Inf, a negative variance, damaged bytes, empty placeholders, replicas that differ.
+    Warnings: one rank's piece, a matrix of zeros, values beyond float16, identical tensors.
+    Notes: tied tensors, constant vectors, unread dtypes.
     """
     import pandas as pd
 
@@ -50,7 +52,7 @@ def health(checkpoint: Any, *, progress: Progress = None) -> pd.DataFrame:
 
 
 def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]:
-    found: list[Finding] = []
+    found = list(_pieces(checkpoint))
     verified: set[Check] = set()
     alike: dict[Hashable, list[Tensor]] = {}
     parts = classify(checkpoint)
@@ -62,6 +64,7 @@ def findings(checkpoint: Checkpoint, progress: Progress = None) -> list[Finding]
         found += _damage(tensor, verified)
         try:
             summary = summarize(tensor)
+            found += _replicas(tensor)
             found += _odd_values(tensor, summary)
             if summary.min < summary.max:
                 # Equal tensors have equal statistics, so only those are read again.
@@ -78,9 +81,29 @@ def severity_counts(severities: Iterable[str]) -> str:
     return ", ".join(plural(counts[kind], kind) for kind in SEVERITIES if counts[kind])
 
 
+def _pieces(checkpoint: Checkpoint) -> Iterator[Finding]:
+    said = set()
+    for tensor in checkpoint.values():
+        if tensor.incomplete and tensor.shape == (0,):
+            yield Finding(tensor.name, "error", "empty", tensor.incomplete)
+        elif tensor.incomplete and tensor.incomplete not in said:
+            said.add(tensor.incomplete)
+            yield Finding(tensor.name, "warning", "only a piece", tensor.incomplete)
+
+
+def _replicas(tensor: Tensor) -> Iterator[Finding]:
+    if (assembly := assembly_of(tensor)) and (pairs := differing_replicas(assembly)):
+        first, other = pairs[0]
+        more = f"; {len(pairs):,} copies differ in all" * (len(pairs) > 1)
+        detail = f"the copy in {other} differs from the one in {first}{more}"
+        yield Finding(tensor.name, "error", "replicas differ", detail)
+
+
 def _damage(tensor: Tensor, verified: set[Check]) -> Iterator[Finding]:
     for checksum in set(tensor.checksums) - verified:
         verified.add(checksum)
+        if isinstance(checksum, EqualReplicas) and checksum.assembly is assembly_of(tensor):
+            continue  # reported under its own name
         try:
             checksum.verify()
         except CheckpointError as error:

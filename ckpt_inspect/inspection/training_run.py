@@ -14,7 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..checkpoint import Checkpoint
 from ..dtypes import is_float
 from ..errors import CheckpointError
-from ..formats import registry
+from ..formats import locating, registry
+from ..formats.folders import LocalFolder
+from ..formats.input_file import Options
+from ..formats.steps import is_step
 from ..naming.families import natural_key
 from ..opening import open_argument
 from ..tensor import Tensor
@@ -85,6 +88,8 @@ def local_folder(thing: Any) -> Path | None:
 
 def series_in(folder: Path, key: bytes | None = None) -> dict[str, dict[str, Checkpoint]]:
     """A folder's checkpoints by the pattern of their names, then by name, in natural order."""
+    if own := locating.own_steps(LocalFolder(folder), Options(key=key)):
+        return {"": {step: read() for step, read in own.items()}}
     found = dict(_checkpoints_in(folder, key))
     series: dict[str, dict[str, Checkpoint]] = {}
     for path in sorted(found, key=lambda path: natural_key(path.name)):
@@ -107,7 +112,7 @@ def _checkpoints_in(folder: Path, key: bytes | None) -> Iterator[tuple[Path, Che
         try:
             checkpoint = need_values(open_argument("checkpoints", path, key=key))
         except CheckpointError as error:
-            if not path.is_dir():  # other folders hold logs
+            if not path.is_dir() or is_step(path.name):  # other folders hold logs
                 warnings.warn(f"Left out of the drift: {error}", stacklevel=4)
             continue
         taken.update(checkpoint.files)

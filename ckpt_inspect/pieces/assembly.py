@@ -95,10 +95,9 @@ class Assembly:
     def _values(self, index: int, tensor: Tensor, count: int) -> Array:
         """A piece that can only be loaded whole. It is kept until all of it has been read."""
         with self._lock:
-            values, unread = self._loaded.pop(index, None) or (
-                tensor.read().reshape(self._stored_shape(tensor)),
-                math.prod(self.pieces[index].shape),
-            )
+            kept = self._loaded.pop(index, None)
+            values: Array = kept[0] if kept else tensor.read().reshape(self._stored_shape(tensor))
+            unread = kept[1] if kept else math.prod(self.pieces[index].shape)
             if unread > count:
                 self._loaded[index] = values, unread - count
                 self._note_use()

@@ -16,6 +16,10 @@ from .piece import Piece
 MOST_IRREGULAR = 10_000  # pieces that form no grid are compared in pairs
 
 
+class GapError(CheckpointError):
+    """No piece holds some of a tensor's values."""
+
+
 def check(name: str, shape: Shape, pieces: Sequence[Piece], label: str) -> None:
     """The pieces are not empty, and no two have the same place."""
     for piece in pieces:
@@ -34,7 +38,7 @@ def check(name: str, shape: Shape, pieces: Sequence[Piece], label: str) -> None:
         gap = _first_gap(shape, pieces)
         before = max((p for p in pieces if p.offset < gap), key=lambda p: p.offset, default=None)
         after = f", after the piece in {before.file}" if before else ""
-        raise CheckpointError(
+        raise GapError(
             f"{label} has a gap in {name!r} {list(shape)}: no file holds the values at "
             f"{list(gap)}{after}. A rank's file is probably missing: copy it, or save again."
         )

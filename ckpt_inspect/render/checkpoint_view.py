@@ -24,10 +24,12 @@ def checkpoint_html(
         for (kind, held), colour in zip(composition(checkpoint).items(), COLOURS, strict=False)
     ]
     nodes = tree(checkpoint)
+    piece = next((t.incomplete for t in checkpoint.values() if t.incomplete), "")
     branches = _branches(nodes, _open_levels(nodes), ROWS)
     return view(
         f"<div><b>{text(label, 'ci-name')}</b> ",
         f"{text(origin, 'ci-dim')}</div>",
+        f'<div role="alert"><b>{text(piece)}</b></div>' * bool(piece),
         f"<div>{totals} {text(f'({dtype_counts(checkpoint)})', 'ci-dim')}</div>",
         bar(shares),
         _metadata(metadata),

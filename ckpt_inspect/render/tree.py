@@ -11,10 +11,11 @@ from typing import NamedTuple
 from ..dtypes import Shape
 from ..naming.families import folded
 from ..naming.parts import classify
+from ..pieces import cut_of
 from ..tensor import Tensor
 from .units import count_text, plural, shape_text, size_text
 
-Row = tuple[tuple[str, ...], Shape, str]  # the parts of a name that are left, a shape and a dtype
+Row = tuple[tuple[str, ...], Shape, str, str]  # what is left of a name, shape, dtype and cut
 Rows = tuple[Row, ...]
 DEPTH = 24  # deeper names stay whole below this level
 _PART = re.compile(r"[^./]*(?:/\.ATTRIBUTES/VARIABLE_VALUE$|[./])|[^./]+")
@@ -66,13 +67,15 @@ class Node:
     amount: Amount
     children: tuple[Node, ...] = ()
     form: tuple[Shape, str] | None = None  # a tensor's shape and dtype
+    cut: str = ""
 
     @property
     def contents(self) -> str:
         count = self.amount.tensors
         if self.form is None:
             return plural(count, "tensor")
-        return f"{count:,} of " * (count > 1) + f"{shape_text(self.form[0])} {self.form[1]}"
+        form = f"{shape_text(self.form[0])} {self.form[1]}" + f" ({self.cut})" * bool(self.cut)
+        return f"{count:,} of " * (count > 1) + form
 
     def walk(self, depth: int = 0) -> Iterator[tuple[int, Node]]:
         yield depth, self
@@ -81,7 +84,7 @@ class Node:
 
 
 def tree(checkpoint: Mapping[str, Tensor]) -> tuple[Node, ...]:
-    rows = tuple((_parts(t.name), t.shape, t.dtype) for t in checkpoint.values())
+    rows = tuple((_parts(t.name), t.shape, t.dtype, cut_of(t)) for t in checkpoint.values())
     return _nodes(rows, {})
 
 
@@ -95,8 +98,8 @@ def _nodes(rows: Rows, built: dict[Rows, tuple[Node, ...]]) -> tuple[Node, ...]:
     if rows in built:
         return built[rows]
     branches: dict[tuple[str, bool], list[Row]] = {}
-    for parts, shape, dtype in rows:
-        branches.setdefault((parts[0], len(parts) > 1), []).append((parts[1:], shape, dtype))
+    for parts, shape, dtype, cut in rows:
+        branches.setdefault((parts[0], len(parts) > 1), []).append((parts[1:], shape, dtype, cut))
     alike: dict[tuple[tuple[str, ...], Rows], list[str]] = {}
     for (label, _), below in branches.items():
         alike.setdefault((tuple(_NUMBER.split(label, maxsplit=1)), tuple(below)), []).append(label)
@@ -105,9 +108,9 @@ def _nodes(rows: Rows, built: dict[Rows, tuple[Node, ...]]) -> tuple[Node, ...]:
 
 
 def _node(labels: list[str], below: Rows, built: dict[Rows, tuple[Node, ...]]) -> Node:
-    parts, shape, dtype = below[0]
+    parts, shape, dtype, cut = below[0]
     if not parts:
-        node = Node("", amount([Tensor("", shape, dtype)]), form=(shape, dtype))
+        node = Node("", amount([Tensor("", shape, dtype)]), form=(shape, dtype), cut=cut)
     elif len(children := _nodes(below, built)) == 1:
         node = children[0]
     else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,20 +12,18 @@ from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError, MappingError
-from ..inspection.scanning import Patterns, chosen, listed_checkpoints, same_bytes
+from ..formats.placeholders import with_placeholders_marked
+from ..inspection.scanning import Patterns, chosen, listed_checkpoints
 from ..naming.families import natural_key
 from ..naming.patterns import matching
 from ..opening import open_argument
 from ..ops import OpError
 from ..ops.arguments import WHOLE, WHOLES
+from ..pieces import concatenated
+from ..pieces.joining import joined_like
 from ..tensor import Tensor
-from .joining import joined
 
 Split = int | tuple[int, Sequence[int]] | None
-_FUSED = re.compile(
-    r"(?i)qkv|query_key_value|c_attn|in_proj|(?<![a-z])kv|key_value|gate_up|gate_hidden|w_pack"
-    r"|w13|linear_fc1"
-)
 
 
 def combine(
@@ -53,10 +50,15 @@ def combine(
     if not isinstance(axes or {}, abc.Mapping):
         raise CheckpointError(f"`axes` is a dict of pattern to axis, not {type(axes).__name__}.")
     copies: dict[str, list[Tensor]] = {}
+    files: dict[str, list[str]] = {}
+    # Several pieces are combined to make a whole. One piece stays a piece.
+    if sum(bool(part.incomplete) for part in parts) > 1:
+        parts = [with_placeholders_marked(part.marked("")) for part in parts]
     for part, patterns, prefix in zip(parts, wanted, starts, strict=True):
         for tensor in chosen(part, patterns):
             name = (prefix or "") + tensor.name
             copies.setdefault(name, []).append(replace(tensor, name=name))
+            files.setdefault(name, []).append(part.label)
     label = " + ".join(Path(part.label).name for part in parts[:3]) + " + …" * (len(parts) > 3)
     splits = _splits(axes or {}, copies, label)
     whole = Checkpoint([]) if target is None else open_argument("target", target)
@@ -64,9 +66,9 @@ def combine(
     for name, pieces in copies.items():
         try:
             if name in splits:
-                tensors.append(_joined_by_axes(pieces, splits[name], len(parts)))
+                tensors.append(_joined_by_axes(pieces, files[name], splits[name], len(parts)))
             else:
-                tensors.append(_joined_by_shape(pieces, whole.get(name)))
+                tensors.append(joined_like(pieces, files[name], whole.get(name)))
         except OpError as error:
             problems.append(f"{name}: {error}.")
     if problems:
@@ -120,7 +122,7 @@ def _splits(
     return splits
 
 
-def _joined_by_axes(pieces: list[Tensor], split: Any, ranks: int) -> Tensor:
+def _joined_by_axes(pieces: list[Tensor], files: list[str], split: Any, ranks: int) -> Tensor:
     if split is None:
         return pieces[0]
     if len(pieces) < ranks:
@@ -128,32 +130,4 @@ def _joined_by_axes(pieces: list[Tensor], split: Any, ranks: int) -> Tensor:
     axis, shares = split if isinstance(split, tuple | list) and len(split) == 2 else (split, [1])
     if not (WHOLE.accepts(axis) and WHOLES.accepts(shares) and min(shares, default=0) > 0):
         raise OpError(f"{split!r} is neither an axis nor a pair such as (0, [1, 1, 1])")
-    return joined(pieces, axis, shares)
-
-
-def _joined_by_shape(pieces: list[Tensor], whole: Tensor | None) -> Tensor:
-    first = pieces[0]
-    if whole is not None and whole.shape != first.shape:
-        return _joined_into(pieces, whole)
-    for other in pieces[1:]:
-        listed = first.storage is None or other.storage is None
-        if other != first or not (listed or same_bytes(first, other)):
-            raise OpError(f"{len(pieces)} sources hold it, and their copies differ")
-    return first
-
-
-def _joined_into(pieces: list[Tensor], whole: Tensor) -> Tensor:
-    sizes = enumerate(zip(pieces[0].shape, whole.shape, strict=False))
-    axis = next((axis for axis, (have, want) in sizes if have != want), 0)
-    tensor = joined(pieces, axis)
-    if tensor.shape != whole.shape:
-        raise OpError(
-            f"{len(pieces)} of {list(pieces[0].shape)} do not make {list(whole.shape)}; "
-            "is a rank missing?"
-        )
-    if _FUSED.search(whole.name):
-        raise OpError(
-            f"it looks fused. In `axes`, give it {axis} if a rank holds whole heads one after "
-            f"another, or proportions such as ({axis}, [1, 1, 1]) if a rank holds blocks"
-        )
-    return tensor
+    return concatenated(pieces, files, axis, shares)

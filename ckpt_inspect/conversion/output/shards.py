@@ -15,6 +15,7 @@ from ...computing.casting import Loss, Losses
 from ...errors import CheckpointError
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Part, Values
+from ...pieces import assembly_of, resolved
 from ...storage import LocalFile, RawBytes, byte_view
 from ...tensor import Tensor
 from ...version import __version__
@@ -112,6 +113,10 @@ def _hash_inputs(tensor: Tensor, states: dict[LocalFile, str]) -> Iterator[str |
         yield repr(recipe)
         for source in recipe.sources:
             yield from _hash_inputs(source, states)
+    elif assembly := assembly_of(tensor):
+        for piece in assembly.pieces:
+            yield repr((piece.offset, piece.part))
+            yield from _hash_inputs(resolved(piece.tensor), states)
     elif isinstance(storage, RawBytes) and isinstance(file := storage.source, LocalFile):
         if file not in states:
             with file.opened() as handle:

@@ -13,7 +13,7 @@ from ...computing import origins
 from ...computing.casting import Losses
 from ...dtypes import NAMES
 from ...errors import CheckpointError, MappingError
-from ...formats import registry
+from ...formats import limits, registry
 from ...formats.containers.encryption import Encryption
 from ...formats.writer import Contents, Part, Writer
 from ...storage import LocalFile, RawBytes
@@ -105,9 +105,12 @@ class Output:
         self, tensors: list[Tensor], metadata: Mapping[str, Any], framework: str
     ) -> OutputPlan:
         groups = [tensors] if self.shard_bytes is None else split(tensors, self.shard_bytes)
+        limits.SHARDS.check(len(groups), str(self.destination.path))
+        limits.check_index(tensors, str(self.destination.path))
         layouts: list[list[Part]] = []
         for group in groups:
             values = metadata if self.writer.has_header or not layouts else {}
+            limits.check_readable(group, values, str(self.destination.path))
             parts = self.writer.lay_out(Contents(group, values, framework))
             layouts.append(self.add_crc(parts) if self.add_crc else parts)
         return OutputPlan(groups, layouts)

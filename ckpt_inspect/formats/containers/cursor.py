@@ -45,15 +45,21 @@ def stream(source: ByteSource) -> io.BufferedReader:
 
 
 class Cursor:
-    """A position in a source. It checks every length before use, and limits the items read."""
+    """A position in a source. It checks every length before use, and limits the items read.
 
-    def __init__(self, source: ByteSource, position: int = 0) -> None:
+    The limits grow with each record of a tensor that is met, up to `records` of them.
+    """
+
+    def __init__(
+        self, source: ByteSource, position: int = 0, records: limits.Limit = limits.TENSORS
+    ) -> None:
         self.source = source
         self.label = source.label
         self.stream = stream(source)
         self._size = source.size
         self._steps = 0
         self._taken = 0
+        self._records_left = records.most
         self.seek(position)
 
     @property
@@ -97,6 +103,12 @@ class Cursor:
             if byte[0] < 0x80:
                 return value
         raise damaged(self.label, f"the number before byte {self.position:,} never ends")
+
+    def allow(self, records: int = 1) -> None:
+        records = min(records, self._records_left)
+        self._records_left -= records
+        self._steps -= records * limits.STEPS_PER_TENSOR
+        self._taken -= records * limits.BYTES_PER_TENSOR
 
     def spend(self, steps: int) -> None:
         self._steps += steps

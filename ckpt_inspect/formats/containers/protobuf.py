@@ -42,9 +42,10 @@ class Message:
                 position = sum(value)
                 if position != end:  # a needless seek would drop the buffer
                     cursor.seek(position)
-            self._fields.setdefault(number, []).append(value)
+            values = self._fields.setdefault(number, [])
+            values.append(value)
             count += 1
-            if count > limits.TENSORS.most:
+            if len(values) > limits.TENSORS.most or count > 3 * limits.TENSORS.most:
                 raise limits.TENSORS.passed(cursor.label)
         if position != end:
             raise damaged(cursor.label, f"the record at byte {start:,} runs past its end")
@@ -95,7 +96,9 @@ class Message:
         return [whole.part(*span) for span in self._spans(number)]
 
     def messages(self, number: int) -> Iterator[Message]:
-        return (Message(self._cursor, *span) for span in self._spans(number))
+        spans = self._spans(number)
+        self._cursor.allow(len(spans))
+        return (Message(self._cursor, *span) for span in spans)
 
     def message(self, number: int) -> Message:
         """An absent message reads as an empty one."""

@@ -18,12 +18,13 @@ from .cursor import stream
 _MAGIC = b"PK\x03\x04"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_OTHER_MEMBERS = 16  # beside the tensors: a pickle, a version and the like
 _PIECE = 1 << 16
 
 
 class Archive:
     def __init__(self, source: ByteSource) -> None:
-        self._source = source
+        self._source, self.label = source, source.label
         try:
             members = zipfile.ZipFile(_BoundedReader(source)).infolist()
         except (zipfile.BadZipFile, NotImplementedError, OSError) as error:
@@ -83,7 +84,7 @@ class _BoundedReader(io.BufferedReader):
     def read(self, size: int | None = -1, /) -> bytes:
         limits.HEADER.check(size or 0, self._label)
         data = super().read(size)
-        limits.TENSORS.check(data.count(_DIRECTORY_ENTRY), self._label)
+        limits.TENSORS.check(data.count(_DIRECTORY_ENTRY) - _OTHER_MEMBERS, self._label)
         return data
 
 

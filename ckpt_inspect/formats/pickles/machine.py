@@ -22,6 +22,10 @@ from ..regions import Region
 _LONG_TEXT = 1 << 16
 _LONGEST_INTEGER = 256
 _RENAMED = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_TENSOR_RECORDS = (
+    *("._rebuild_tensor_v2", "._rebuild_tensor_v3", "._rebuild_tensor", "._rebuild_from_type_v2"),
+    *("._reconstruct", "._frombuffer", ".ChunkStorageMetadata", ".BytesStorageMetadata"),
+)
 _HOSTILE = (
     *("os.system", "posix.system", "nt.system", "os.popen", "posix.exec", "os.exec", "os.spawn"),
     *("posix.posix_spawn", "subprocess.", "builtins.exec", "builtins.__import__", "runpy.", "pty."),
@@ -60,12 +64,6 @@ class Call:
         return self.callee.path if isinstance(self.callee, Global) else "object"
 
 
-def load(cursor: Cursor, resolve: Callable[[Any], Any] = Persistent) -> Any:
-    """The pickle at the cursor, which is left after its end. `resolve` takes persistent ids."""
-    cursor.spend(16)
-    return _Machine(cursor, resolve).run()
-
-
 def key_text(key: Any, position: int) -> str:
     """A dict key as a part of a name. A key that is no plain value is named by its position."""
     parts = key if type(key) is tuple and 0 < len(key) <= limits.RANK.most else (key,)
@@ -74,8 +72,21 @@ def key_text(key: Any, position: int) -> str:
     return f"#{position}"
 
 
+def load(
+    cursor: Cursor,
+    resolve: Callable[[Any], Any] = Persistent,
+    key_text: Callable[[Any, int], str] = key_text,
+) -> Any:
+    """The pickle at the cursor, which is left after its end. `resolve` takes persistent ids."""
+    cursor.spend(16)
+    return _Machine(cursor, resolve, key_text).run()
+
+
 class _Machine:
-    def __init__(self, cursor: Cursor, resolve: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, cursor: Cursor, resolve: Callable[[Any], Any], key_text: Callable[[Any, int], str]
+    ) -> None:
+        self.key_text = key_text
         self.cursor = cursor
         self.resolve = resolve
         self.whole = Region.of(cursor.source)
@@ -84,10 +95,14 @@ class _Machine:
         self.memo: dict[int, Any] = {}
 
     def run(self) -> Any:
-        read, stack, steps = self.cursor.stream.read, self.stack, 0
+        read, stack, memo, steps = self.cursor.stream.read, self.stack, self.memo, 0
         while (opcode := read(1)) != pickle.STOP:
             if opcode in _PUTS:
-                self.memo[int.from_bytes(read(_PUTS[opcode]), "little")] = stack[-1]
+                memo[int.from_bytes(read(_PUTS[opcode]), "little")] = stack[-1]
+            elif opcode == pickle.MEMOIZE:
+                memo[len(memo)] = stack[-1]
+            elif opcode in _GETS:
+                stack.append(memo[int.from_bytes(read(_GETS[opcode]), "little")])
             elif opcode in _PUSHES:
                 stack.append(_PUSHES[opcode](self))
             elif opcode in _ACTIONS:
@@ -169,8 +184,10 @@ class _Machine:
     def call(self, callee: Any, args: Any, *_keywords: Any) -> Call:
         self.cursor.spend(4)
         call = Call(callee, args)
+        if (path := call.path).endswith(_TENSOR_RECORDS):
+            self.cursor.allow()
         # Paddle writes eval("data", {"data": array}), which is matched and never evaluated.
-        if call.path.startswith(_HOSTILE) or (call.path == "builtins.eval" and args[0] != "data"):
+        if path.startswith(_HOSTILE) or (path == "builtins.eval" and args[0] != "data"):
             raise CheckpointError(
                 f"{self.cursor.label} asks to run {call.path}, which no checkpoint needs. Nothing "
                 "was run. Do not load this file with another tool; get it from a source you trust."
@@ -202,7 +219,7 @@ class _Machine:
     def fill(self, entries: dict[str, Any], pairs: list[Any]) -> dict[str, Any]:
         for key, value in zip(pairs[::2], pairs[1::2], strict=True):
             if type(key) is not str:
-                key = key_text(key, len(entries))
+                key = self.key_text(key, len(entries))
                 self.cursor.spend(2 + len(key) // 32)
             if entries.setdefault(key, value) is not value:
                 raise damaged(self.cursor.label, f"it holds two entries named {key!r} in one dict")
@@ -214,6 +231,7 @@ class _Machine:
 
 # The commonest opcodes by far, with the width of their index.
 _PUTS = {pickle.BINPUT: 1, pickle.LONG_BINPUT: 4}
+_GETS = {pickle.BINGET: 1, pickle.LONG_BINGET: 4}
 _PUSHES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.NONE: lambda m: None,
     pickle.NEWTRUE: lambda m: True,
@@ -251,8 +269,6 @@ _PUSHES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.DICT: lambda m: m.fill({}, m.marked()),
     pickle.DUP: lambda m: m.stack[-1],
     pickle.GET: lambda m: m.memo[int(m.line())],
-    pickle.BINGET: lambda m: m.memo[m.count(1)],
-    pickle.LONG_BINGET: lambda m: m.memo[m.count(4)],
     pickle.GLOBAL: _Machine.named_in_lines,
     pickle.STACK_GLOBAL: lambda m: m.name(*map(str.strip, m.pop(2))),
     pickle.REDUCE: lambda m: m.call(*m.pop(2)),
@@ -271,7 +287,6 @@ _ACTIONS: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.POP: lambda m: m.marks.pop() if m.marks[-1:] == [len(m.stack)] else m.stack.pop(),
     pickle.POP_MARK: _Machine.marked,
     pickle.PUT: lambda m: m.remember(int(m.line()[:10])),
-    pickle.MEMOIZE: lambda m: m.remember(len(m.memo)),
     pickle.APPEND: lambda m: m.extend(m.pop(1)),
     pickle.APPENDS: lambda m: m.extend(m.marked()),
     pickle.ADDITEMS: lambda m: m.extend(m.marked()),

@@ -24,7 +24,7 @@ from ..regions import (
     view_tensor,
 )
 from ..tree import Opaque
-from . import machine, objects
+from . import machine, objects, torch_shards
 from .machine import Call, Persistent
 
 LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -112,6 +112,9 @@ class TorchObjects:
             case "parameter" | "parameter_with_state" | "parameter_v2":
                 return self(name, args[0])
             case "from_type" | "from_type_v2":  # a subclass, or a tensor with attributes
+                if args[1].path.endswith(torch_shards.CLASSES):
+                    shape = self._shape(name, args[2][2])
+                    return torch_shards.local_part(name, args, shape, self._tensor)
                 inner = self(name, Call(args[0], args[2]))
                 if isinstance(inner, Tensor):
                     return inner

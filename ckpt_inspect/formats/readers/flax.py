@@ -116,6 +116,7 @@ def _extension(cursor: Cursor, size: int, depth: int) -> Any:
     if kind not in (_ARRAY, _SCALAR):
         cursor.skip(size)
         return Opaque(f"msgpack extension {kind}")
+    cursor.allow()
     end = cursor.position + size
     shape, dtype, data = _value(cursor, depth)
     if cursor.position != end or not isinstance(data, Region) or not isinstance(dtype, str):

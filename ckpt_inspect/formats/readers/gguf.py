@@ -64,6 +64,7 @@ def _read_one(file: InputFile) -> Checkpoint:
         )
     limits.TENSORS.check(tensor_count, file.label)
     fields = {_string(cursor): _value(cursor, cursor.number("<I"), 0) for _ in range(key_count)}
+    cursor.allow(tensor_count)
     index = [_description(cursor) for _ in range(tensor_count)]
     start = cursor.position + -cursor.position % fields.get("general.alignment", 32)
     tensors = [_tensor(file, start + at, name, sizes, kind) for at, name, sizes, kind in index]

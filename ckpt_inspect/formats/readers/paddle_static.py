@@ -61,6 +61,7 @@ def _tensors(file: InputFile) -> Iterator[Tensor]:
         shape = limits.checked_shape(description.integers(2), name, file.label)
         size = math.prod(shape) * numpy_dtype(dtype).itemsize
         cursor.seek(start + length)
+        cursor.allow()
         cursor.spend(40)
         yield raw_tensor(name, shape, dtype, file.whole.part(cursor.skip(size), size))
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...checkpoint import Checkpoint
 from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
-from .. import limits
+from .. import limits, unsupported
 from ..containers.cursor import Cursor, stream
 from ..input_file import InputFile
 from ..pickles import machine
@@ -18,11 +19,14 @@ from ..pickles.torch_objects import LEGACY_MAGIC, TorchObjects, load_legacy, sto
 from ..regions import Region
 from ..tree import flatten
 
+if TYPE_CHECKING:
+    from ..containers.zip_reading import Archive
+
 SUFFIXES = (".pth", ".pt", ".bin", ".pth.tar", ".th")
 
 
 def recognises(file: InputFile) -> bool:
-    return bool(_is_legacy(file) or _is_tar(file) or _pickle_member(file))
+    return bool(_is_legacy(file) or _is_tar(file) or _pickle_member(file.members))
 
 
 def _is_legacy(file: InputFile) -> bool:
@@ -33,34 +37,49 @@ def _is_tar(file: InputFile) -> bool:
     return file.head[257:262] == b"ustar" and b"sys_info\0" in file.head
 
 
-def _pickle_member(file: InputFile) -> str | None:
-    return next((name for name in file.members if name.partition("/")[2] == "data.pkl"), None)
+def _pickle_member(members: Iterable[str]) -> str | None:
+    return next((name for name in members if name.partition("/")[2] == "data.pkl"), None)
 
 
 def read(file: InputFile) -> Checkpoint:
-    if member := _pickle_member(file):
-        return _read_zip(file, member.removesuffix("data.pkl"))
-    root, storages = load_legacy(file.whole) if _is_legacy(file) else _load_tar(file)
-    objects = TorchObjects(storages.__getitem__, file.label, file.options.dequantize)
-    return _checkpoint(file, "torch legacy", *flatten(root, objects, file.label))
-
-
-def _read_zip(file: InputFile, folder: str) -> Checkpoint:
-    members = file.zip.members
-    order = folder + "byteorder"
-    big_endian = order in members and file.zip.index(order).read_header() == b"big"
-
-    def contents(record: str) -> tuple[list[Any], dict[str, Any]]:
-        root = machine.load(Cursor(file.zip.index(f"{folder}{record}.pkl")))
-        storage = cache(lambda key: file.zip.region(f"{folder}{record}/{key}"))
-        objects = TorchObjects(storage, file.label, file.options.dequantize, big_endian)
-        return flatten(root if record == "data" else {record: root}, objects, file.label)
-
-    tensors, metadata = contents("data")
-    if folder + "constants.pkl" not in members:
+    tensors, metadata = flatten(*records_of(file), file.label)
+    if not (member := _pickle_member(file.members)):
+        return _checkpoint(file, "torch legacy", tensors, metadata)
+    if member.replace("/data.pkl", "/constants.pkl") not in file.members:
         return _checkpoint(file, "torch", tensors, metadata)
-    # Freezing turns every weight into a constant of the code.
-    return _checkpoint(file, "torchscript", tensors or contents("constants")[0], metadata)
+    if not tensors:  # freezing turns every weight into a constant of the code
+        root, objects = zip_records(file.zip, file.options.dequantize, "constants")
+        tensors = flatten({"constants": root}, objects, file.label)[0]
+    return _checkpoint(file, "torchscript", tensors, metadata)
+
+
+def records_of(file: InputFile) -> tuple[Any, TorchObjects]:
+    """The saved object as inert records, and what interprets them."""
+    if _pickle_member(file.members):
+        return zip_records(file.zip, file.options.dequantize)
+    if not (_is_legacy(file) or _is_tar(file)):
+        unsupported.refuse_failed_download(file)
+        raise damaged(file.label, "it is not a torch file")
+    root, storages = load_legacy(file.whole) if _is_legacy(file) else _load_tar(file)
+    return root, TorchObjects(storages.__getitem__, file.label, file.options.dequantize)
+
+
+def zip_records(
+    archive: Archive, dequantize: bool = False, record: str = "data"
+) -> tuple[Any, TorchObjects]:
+    if not (member := _pickle_member(archive.members)):
+        raise damaged(archive.label, "it holds a zip file that torch did not write")
+    if min(member.header_offset for member in archive.members.values()):
+        raise CheckpointError(
+            f"{archive.label} holds several torch files one after another, as one rank's .distcp "
+            "file does. Open the folder that it was saved in."
+        )
+    folder = member.removesuffix("data.pkl")
+    order = folder + "byteorder"
+    big_endian = order in archive.members and archive.index(order).read_header() == b"big"
+    root = machine.load(Cursor(archive.index(f"{folder}{record}.pkl")))
+    storage = cache(lambda key: archive.region(f"{folder}{record}/{key}"))
+    return root, TorchObjects(storage, archive.label, dequantize, big_endian)
 
 
 def _checkpoint(file: InputFile, format: str, tensors: Any, metadata: Any) -> Checkpoint:

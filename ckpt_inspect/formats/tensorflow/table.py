@@ -65,6 +65,7 @@ def _block(cursor: Cursor, offset: int, size: int, eager: int) -> list[tuple[byt
         shared, own, length = cursor.varint(), cursor.varint(), cursor.varint()
         key = key[:shared] + cursor.take(own)
         limits.NAME.check(len(key), cursor.label)
+        cursor.allow()
         cursor.spend(10 + len(key) // 32)
         found.append((key, block.part(cursor.skip(length) - offset, length)))
     return found

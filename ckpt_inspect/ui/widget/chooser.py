@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from ...errors import CheckpointError
-from ...formats import registry
+from ...formats import locating, registry
+from ...formats.folders import LocalFolder
 from ...naming.families import natural_key
 from ...render.units import printable
 from .example import example_pair
@@ -92,6 +94,11 @@ class Chooser(widgets.VBox):
 def _checkpoints_here() -> Iterator[str]:
     suffixes = (*registry.readable_suffixes(), ".listing.json")
     for folder, below, files in islice(os.walk("."), _FOLDERS_SEARCHED):
+        with suppress(CheckpointError):
+            if folder.isprintable() and locating.is_sharded(LocalFolder(Path(folder))):
+                below.clear()  # its files are pieces
+                yield str(Path(folder))
+                continue
         near = len(Path(folder).parts) < 2
         below[:] = [name for name in below if near and not name.startswith(".")]
         paths = (str(Path(folder, name)) for name in files if name.endswith(suffixes))
