@@ -8,11 +8,12 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import CheckpointError
+from .overwriting import Kind, refuse_to_replace
 
 _ADVICE = {
     errno.ENOSPC: "Free some space or choose another disk.",
@@ -28,11 +29,6 @@ _ADVICE = {
 def cannot_write(path: Path, error: OSError) -> CheckpointError:
     advice = _ADVICE.get(error.errno or 0, "Check the path and the disk.")
     return CheckpointError(f"Cannot write {path}: {error.strerror or error}. {advice}")
-
-
-def refuse_input(output: Path, inputs: Iterable[Path]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise CheckpointError(f"{output} is one of the inputs. Choose another name.")
 
 
 def hidden_beside(path: Path, ending: str) -> Path:
@@ -84,8 +80,9 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, kind: Kind) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` only if the block succeeds."""
+    refuse_to_replace(path, kind)
     temporary = hidden_beside(path, f"{os.urandom(4).hex()}.partial")
     try:
         _remove_abandoned(path)
@@ -116,7 +113,7 @@ def _remove_abandoned(path: Path) -> None:
                 leftover.unlink()
 
 
-def write_text(path: Path, text: str) -> Path:
-    with replacing(path) as temporary:
+def write_text(path: Path, text: str, kind: Kind) -> Path:
+    with replacing(path, kind) as temporary:
         temporary.write_bytes(text.encode())
     return path

@@ -6,6 +6,7 @@ Everything here can be pickled and used from several threads at once.
 from __future__ import annotations
 
 import os
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from zlib_ng.zlib_ng import crc32
 from .dtypes import Array
 from .errors import CheckpointError, unreadable
 
+_HOST = platform.node()
 CHUNK_BYTES = 8 << 20
 _CACHED_BYTES = 1 << 20  # stays in the processor's cache between reading and summing
 
@@ -56,6 +58,28 @@ def cut_short(label: str, needed: int, size: int) -> CheckpointError:
     )
 
 
+class _Identity(NamedTuple):
+    """What tells a file from another of its size and date, which `cp -p` or tar put there."""
+
+    host: str
+    inode: int
+    changed_ns: int
+    attributes: tuple[int, ...]  # setting one of these moves the change time too
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> _Identity:
+        attributes = (status.st_mode, status.st_nlink, status.st_uid, status.st_gid)
+        return cls(_HOST, status.st_ino, status.st_ctime_ns, attributes)
+
+    def is_replaced(self, status: os.stat_result) -> bool:
+        # A worker may have its own copy. Mounted stores give no change time, and no fixed inode.
+        if self.host != _HOST or status.st_ctime_ns == status.st_mtime_ns:
+            return False
+        return status.st_ino != self.inode or (
+            status.st_ctime_ns != self.changed_ns and self.of(status).attributes == self.attributes
+        )
+
+
 @dataclass(frozen=True)
 class LocalFile:
     """A file on disk. It keeps no handle open, and a read fails if the file has changed."""
@@ -63,6 +87,7 @@ class LocalFile:
     path: Path
     size: int
     modified_ns: int
+    identity: _Identity
 
     @classmethod
     def at(cls, path: Path) -> LocalFile:
@@ -70,7 +95,7 @@ class LocalFile:
             status = path.stat()
         except OSError as error:
             raise unreadable(path, error) from error
-        return cls(path.absolute(), status.st_size, status.st_mtime_ns)
+        return cls(path.absolute(), status.st_size, status.st_mtime_ns, _Identity.of(status))
 
     @property
     def label(self) -> str:
@@ -102,7 +127,8 @@ class LocalFile:
 
     def _refuse_if_changed(self, handle: FileIO) -> None:
         status = os.fstat(handle.fileno())
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+        looks_alike = (status.st_size, status.st_mtime_ns) == (self.size, self.modified_ns)
+        if not looks_alike or self.identity.is_replaced(status):
             raise CheckpointError(f"{self.path} changed after it was opened. Open it again.")
 
 

@@ -13,6 +13,7 @@ from ..dtypes import Shape
 from ..errors import CheckpointError
 from ..inspection.change import Change, tally
 from ..inspection.difference import NO_VALUES, changes, metadata_changes
+from ..overwriting import PLOT
 from ..render.units import printable, shape_text, shortened
 from .inputs import key_from, opened_pair
 from .printing import print_json, print_table, progress_bar
@@ -79,5 +80,5 @@ def _image_path(options: Namespace) -> Path | None:
 
 
 def _save(figure: Any, path: Path) -> None:
-    with replacing(path) as temporary:
+    with replacing(path, PLOT) as temporary:
         figure.savefig(temporary, format=path.suffix[1:].lower())

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..atomic import write_text
 from ..errors import CheckpointError, require
+from ..overwriting import NOTEBOOK
 from .inputs import reading_options
 from .starter_notebook import notebook
 
@@ -50,7 +51,9 @@ def _saved(document: dict[str, Any]) -> Path:
     """Reuse a notebook that has the same code cells, or else save under a free name."""
     paths = (Path(f"ckpt-inspect{f'-{n}' * (n > 1)}.ipynb").absolute() for n in count(1))
     path = next(path for path in paths if not path.exists() or _holds(path, document))
-    return path if path.exists() else write_text(path, json.dumps(document, indent=1) + "\n")
+    return (
+        path if path.exists() else write_text(path, json.dumps(document, indent=1) + "\n", NOTEBOOK)
+    )
 
 
 def _holds(path: Path, document: dict[str, Any]) -> bool:

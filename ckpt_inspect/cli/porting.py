@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..atomic import refuse_input
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..mapping import OPEN_STATUSES, Mapping
 from ..naming.families import families, folded
+from ..overwriting import MAPPING, refuse_to_replace
 from ..render.mapping_view import warning_lines
 from ..render.units import plural, printable
 from .inputs import key_from, opened, opened_pair
@@ -48,7 +48,6 @@ def convert(options: Namespace) -> None:
         source, target = opened(options.source, options), None
     mapping = None
     if options.mapping:
-        refuse_input(Path(options.output).expanduser(), [Path(options.mapping).expanduser()])
         mapping = Mapping.load(options.mapping)
     elif target is not None:
         mapping = _proposed(source, target, options)
@@ -96,11 +95,11 @@ def _pairs(given: Sequence[str], usage: str) -> dict[str, str]:
 
 def _save(mapping: Mapping, name: str, options: Namespace, inputs: list[Path]) -> None:
     path = Path(name).expanduser()
-    refuse_input(path, inputs)
+    refuse_to_replace(path, MAPPING, inputs)
     if path.is_file() and not options.force and not _loses_nothing(path, mapping):
         raise CheckpointError(
-            f"{path} exists and may hold work of yours. Pass --force to replace it, or, if it is "
-            "a mapping, propose with --start to keep what it settles."
+            f"{path} exists and may hold work of yours. Pass --force to replace it, or "
+            "propose with --start to keep what it settles."
         )
     mapping.save(path)
 

@@ -8,14 +8,19 @@ import signal
 import sys
 import threading
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 
 from ..errors import CheckpointError
+from ..overwriting import refuse_to_replace
 from .arguments import parse
 
 DEBUG_VARIABLE = "CKPT_INSPECT_DEBUG"
+# The options that name an output, each with the inputs that it may be a newer version of.
+_OUTPUTS = {"output": ("start",), "save_mapping": ("start", "mapping"), "plot": ()}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parse(sys.argv[1:] if argv is None else list(argv))
     try:
         with _plain_warnings(), _stopping_cleanly():
+            _refuse_to_write_over_arguments(options)
             # Imported only now, so that --help and --version need not wait for NumPy.
             module = import_module(f".{options.module}", __package__)
             status = getattr(module, options.command)(options)
@@ -48,6 +54,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"unexpected {type(error).__name__}: {str(error)[:300]}\n"
             f"This is a bug. Set {DEBUG_VARIABLE}=1 to see where it happened."
         )
+
+
+def _refuse_to_write_over_arguments(options: Namespace) -> None:
+    """Every other argument that names a file is an input, as is the file of `model.py:NAME`."""
+    for output in _OUTPUTS.keys() & {name for name, value in vars(options).items() if value}:
+        inputs = [
+            Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on ~nobody)
+            for option, value in vars(options).items()
+            if option not in (output, *_OUTPUTS[output])
+            for text in (value if isinstance(value, list) else [value])
+            if isinstance(text, str)
+            for name in (text, text.rpartition(":")[0] or text)
+        ]
+        if (path := Path(getattr(options, output)).expanduser()).is_file():
+            refuse_to_replace(path, None, inputs)
 
 
 def _fail(message: str, status: int = 1) -> int:

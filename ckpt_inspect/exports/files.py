@@ -11,6 +11,7 @@ from ..atomic import write_text
 from ..entries import Contents
 from ..errors import CheckpointError, MappingError
 from ..formats.registry import readable_suffixes
+from ..overwriting import MAPPING
 from ..text import read_text
 from . import json_file
 from .report import report_html
@@ -39,7 +40,7 @@ def export(mapping: Contents, path: str | os.PathLike[str]) -> Path:
     path = _as_path(path)
     known = (*SUFFIXES, *_OTHER_DOCUMENTS, *readable_suffixes())
     suffix = path.suffix if path.suffix.lower() in known else ".json"
-    return write_text(path, dumps(mapping, suffix))
+    return write_text(path, dumps(mapping, suffix), MAPPING)
 
 
 def parse(text: str, label: str) -> dict[str, Any]:

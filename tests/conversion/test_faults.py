@@ -12,6 +12,7 @@ import ckpt_inspect as ci
 from ckpt_inspect import atomic
 from ckpt_inspect.conversion.output import output_file
 from ckpt_inspect.errors import CancelledError
+from ckpt_inspect.overwriting import MAPPING
 from tests.builders import entry, values_of
 from tests.conversion.builders import bits_of, files_in, shrink_blocks, stored, transposing, weights
 
@@ -303,7 +304,7 @@ def test_a_private_output_stays_private(source, out):
 def test_text_files_sweep_what_a_killed_run_left_but_not_a_live_one(tmp_path):
     path = tmp_path / "mapping.json"
     (tmp_path / ".mapping.json.0123abcd.partial").write_text("half")
-    with atomic.replacing(path) as temporary:
+    with atomic.replacing(path, MAPPING) as temporary:
         temporary.write_text("first")
-        atomic.write_text(path, "second")
+        atomic.write_text(path, "second", MAPPING)
     assert files_in(tmp_path) == {"mapping.json": b"first"}

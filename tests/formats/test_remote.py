@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+import textwrap
 
 import fsspec
 import numpy as np
@@ -194,22 +195,28 @@ def test_the_hub_from_headers_then_from_the_cache(tmp_path, monkeypatch):
     np.testing.assert_equal(ci.open("hf://timm/resnet18.a1_in1k")["fc.bias"].read(), bias)
 
 
-def test_a_hub_that_is_busy_and_then_out_of_reach(server, tmp_path):
+def run_with_hub(server, home, script, **more):
     """In a process of its own, since the client reads its address when it is imported."""
+    hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
+    script = f"import huggingface_hub, pytest, ckpt_inspect as ci\n{textwrap.dedent(script)}"
+    subprocess.run([sys.executable, "-c", script], env=os.environ | hub | more, check=True)
+
+
+def test_a_hub_that_is_busy_and_then_out_of_reach(server, tmp_path):
     written(server.folder / "config.json", "{}")
     written(server.folder / "uncached.ckpt", ckpt_bytes())
     server.upcoming = [429, 503]
-    script = """if True:
-        import huggingface_hub, pytest, ckpt_inspect as ci
+    online = """
         assert len(ci.open("hf://org/name/m.ckpt", progress=False))
         huggingface_hub.snapshot_download("org/name", allow_patterns="config.json")
-        huggingface_hub.constants.HF_HUB_OFFLINE = True
+    """
+    offline = """
         assert ci.open("hf://org/name/m.ckpt").label == "hf://org/name/m.ckpt"
         with pytest.raises(ci.CheckpointError, match="Only the cached files were seen"):
             ci.open("hf://org/name/uncached.ckpt")
     """
-    hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "h")}
-    subprocess.run([sys.executable, "-c", script], env=os.environ | hub, check=True)
+    run_with_hub(server, tmp_path, online)
+    run_with_hub(server, tmp_path, offline, HF_HUB_OFFLINE="1")
 
 
 @pytest.fixture

@@ -175,12 +175,21 @@ def test_a_rename_table_as_people_save_it(tmp_path, text, encoding):
         ("fc.wieght,fc.weight", r"line 2: .*Did you mean 'fc.weight'"),
         ("fc.weight,fc.wieght", r"line 2: .*Did you mean 'fc.weight'"),
         ("fc.weight", "line 2: a row needs"),
+        ("fc.weight,", "line 2: a row needs"),
     ],
 )
 def test_a_mistake_in_a_rename_table_gets_its_line(tmp_path, row, message):
     (tmp_path / "names.csv").write_text(f"source,target\n{row}\n")
     with pytest.raises(ci.CheckpointError, match=message):
         ci.propose(*pair(cnn(), cnn()), rename=tmp_path / "names.csv")
+
+
+def test_a_row_without_a_target_strips_a_prefix(tmp_path):
+    (tmp_path / "names.csv").write_text("source,target\nb.,\n")
+    sides = pair({"a.fc.weight": (4,), "b.fc.weight": (4,)}, {"fc.weight": (4,)})
+    assert ci.propose(*sides, rename=tmp_path / "names.csv")["fc.weight"].sources == (
+        "b.fc.weight",
+    )
 
 
 def test_a_pattern_that_matches_nothing_is_refused():

@@ -27,9 +27,9 @@ def test_export_then_import(bench, screen):
 
 def test_export_asks_before_it_replaces_someone_elses_file(bench, screen):
     path = Path(screen.control("Mapping file").value)
-    path.write_text("precious")
+    path.write_text(theirs := '{"format": "ckpt-inspect-mapping", "entries": []}')
     screen.press("Export")
-    assert path.read_text() == "precious"
+    assert path.read_text() == theirs
     screen.accept("Replace")
     assert ci.Mapping.load(path) == bench.mapping
 
@@ -37,7 +37,7 @@ def test_export_asks_before_it_replaces_someone_elses_file(bench, screen):
 def test_export_never_replaces_an_input():
     listing = json.dumps({"tensors": [{"name": "w", "shape": [2], "dtype": "float32"}]})
     Path("target.json").write_text(listing)
-    with pytest.raises(ci.CheckpointError, match="one of the inputs"):
+    with pytest.raises(ci.CheckpointError, match="is an input"):
         ci.workbench({"w": np.ones(2)}, "target.json").export("target.json")
     assert Path("target.json").read_text() == listing
 

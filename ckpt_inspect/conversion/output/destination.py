@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...atomic import cannot_write, hidden_beside, publish, sync_file, sync_folder, try_lock
 from ...errors import CheckpointError
+from ...overwriting import CHECKPOINT, refuse_to_replace
 
 INDEX_ENDING = ".index.json"
 RECEIPT_ENDING = ".receipt"
@@ -37,17 +38,11 @@ class Destination:
 
     def refuse_clashes(self, inputs: Iterable[Path], side_files: Sequence[Path]) -> None:
         """Nothing is replaced without `force`, and an input never is."""
-        protected = {_identity(path): path for path in (*inputs, *side_files) if path.exists()}
+        protected = [*inputs, *side_files]
         own = [p for p in (self.path, self.index, *self.old_shards()) if os.path.lexists(p)]
         copies = [self.path.with_name(path.name) for path in self.to_copy(side_files)]
         for path in (*own, *filter(os.path.lexists, copies)):
-            if path.exists() and (same := protected.get(_identity(path))):
-                also = "" if same.absolute() == path.absolute() else f" ({same})"
-                raise CheckpointError(
-                    f"{path} is an input of this conversion{also}. Choose another output."
-                )
-            if path.exists() and not path.is_file():
-                raise CheckpointError(f"{path} exists and is not a file. Choose another name.")
+            refuse_to_replace(path, CHECKPOINT, protected)
             if not self.force and not self._is_staged(path):
                 raise CheckpointError(
                     f"{path} exists already. Pass force=True (--force) to replace it."
@@ -188,8 +183,3 @@ class Destination:
         (path := self.temporary()).write_bytes(text.encode())
         sync_file(path)
         return path
-
-
-def _identity(path: Path) -> tuple[int, int] | Path:
-    status = path.stat()
-    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()

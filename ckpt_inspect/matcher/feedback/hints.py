@@ -146,10 +146,14 @@ def _read_table(path: Path) -> list[tuple[str, str, str]]:
     rules, problems = [], []
     for line, cells in rows:
         names = [cells[column] for column in columns if column < len(cells) and cells[column]]
-        if len(names) == 2:
+        is_stripped = len(names) == 1 and len(cells) > max(columns) and cells[columns[0]]
+        if is_stripped and names[0][-1] in "./_":  # a prefix; a whole name may lack its target
+            rules.append((f"line {line}: ", names[0], ""))
+        elif len(names) == 2:
             rules.append((f"line {line}: ", names[0], names[1]))
         elif any(cells):
-            problems.append(f"line {line}: a row needs a source name and a target name.")
+            needs = "a source name and a target name, unless it strips a prefix as `module.,` does"
+            problems.append(f"line {line}: a row needs {needs}.")
     if problems or not rules:
         raise MappingError(f"{path} is not a table of source and target names:", problems)
     return rules

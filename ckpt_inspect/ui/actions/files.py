@@ -11,11 +11,11 @@ from typing import Any
 import ipywidgets as widgets
 
 from ... import exports
-from ...atomic import refuse_input
 from ...conversion import Report, convert
 from ...errors import CheckpointError
 from ...formats import registry
 from ...mapping import OPEN_STATUSES, Mapping, as_mapping
+from ...overwriting import MAPPING, refuse_to_replace
 from ...render.units import plural
 from ...text import decode
 from ..frontend.board import Offer
@@ -55,7 +55,7 @@ class Files(widgets.HBox):
         self._session.settle()
         session = self._session
         if isinstance(path, str | os.PathLike):  # `save` refuses anything else
-            refuse_input(Path(path).expanduser(), (*session.source.files, *session.target.files))
+            self._guard(Path(path).expanduser())
         written = session.mapping.save(path)
         self._own.add(written.absolute())
         self._board.say("done", f"Exported the mapping to {written}.")
@@ -75,8 +75,11 @@ class Files(widgets.HBox):
         self._board.say("done", str(report))
         return report
 
+    def _guard(self, path: Path) -> None:
+        refuse_to_replace(path, MAPPING, (*self._session.source.files, *self._session.target.files))
+
     def _ask_export(self) -> None:
-        path = _path(self.mapping_path)
+        self._guard(path := _path(self.mapping_path))
         start = partial(self._board.jobs.start, "Exporting", partial(self.export, path))
         if path.exists() and path.absolute() not in self._own:
             self._board.say("info", f"{path} exists already.", Offer("Replace it", start))

@@ -15,6 +15,7 @@ from ...atomic import replacing
 from ...dtypes import Array, numpy_dtype
 from ...errors import CheckpointError
 from ...frameworks import Module
+from ...overwriting import TRACE
 from ...text import parse_json
 from .calls import Call, Weight, calls_from_arrays
 
@@ -57,7 +58,7 @@ def write_trace(trace: Contents, path: Path) -> Path:
         for identity, array in arrays.items()
     }
     stored[INDEX] = np.frombuffer(json.dumps(index).encode(), np.uint8)
-    with replacing(path) as temporary, temporary.open("wb") as handle:
+    with replacing(path, TRACE) as temporary, temporary.open("wb") as handle:
         np.savez(handle, **stored)
     return path
 
