@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from dataclasses import dataclass
 
@@ -10,9 +11,11 @@ import numpy as np
 from ..dtypes import Array, is_integer, numpy_dtype
 from ..errors import CheckpointError
 from ..workspace import workspace
+from .bfloat16 import round_to_bfloat16
 from .float16 import CHUNK, round_to_float16
 
 _FLOAT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4}
+_KERNELS = {"float16": round_to_float16, "bfloat16": round_to_bfloat16}
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,10 @@ class Cast:
             values = wide  # exact, and NumPy's loops for it are fast
         elif values.dtype.kind == "V":
             values = values.astype(np.int8)
-        has_kernel = values.dtype == np.float32 and self.dtype == "float16"
-        if has_kernel and (errors := round_to_float16(values, out)) is not None:
-            return _float16_loss(values, out, errors)
+        kernel = _KERNELS.get(self.dtype) if values.dtype == np.float32 else None
+        errors = kernel(values, out) if kernel else None
+        if errors is not None and math.isfinite(largest := float(errors.max())):
+            return _half_loss(values, out, errors, largest)
         np.copyto(out, values, casting="unsafe")
         compare = _to_integer if is_integer(self.dtype) else _to_float
         loss, outside = compare(values, out)
@@ -104,12 +108,12 @@ def needs_cast_op(have: str, want: str) -> str:
     )
 
 
-def _float16_loss(values: Array, out: Array, errors: Array) -> Loss:
+def _half_loss(values: Array, out: Array, errors: Array, largest: float) -> Loss:
     changed = int(np.count_nonzero(errors.view(np.uint32)))
     zeroed = out.size - int(np.count_nonzero(out.view(np.uint16) & np.uint16(0x7FFF)))
     if zeroed:
         zeroed -= int(np.count_nonzero(values == 0))
-    return Loss(changed, zeroed, 0, float(errors.max()))
+    return Loss(changed, zeroed, 0, largest)
 
 
 def _to_float(values: Array, out: Array) -> tuple[Loss, Array]:

@@ -32,6 +32,7 @@ def borrowed(functions: Iterable[Function]) -> tuple[list[str], list[str]]:
                 imports.add(f"import {value.__name__}{alias}")
             else:
                 imports.add(f"from {value.__module__.partition('._')[0]} import {name}")
+    assert len(set(map(name_in_script, definitions))) == len(definitions), "names must be unique"
     ordered = sorted(imports, key=lambda line: ("numpy" in line, line.startswith("from"), line))
     return ordered, list(definitions.values())
 

@@ -46,6 +46,20 @@ def unpack(
     return np.moveaxis(made[: count * word // bits if length is None else length], 0, axis)
 
 
+def _halves(words: Array, order: Sequence[int]) -> Array:
+    """4-bit codes along the last axis. Each byte is widened to two, so no write is strided."""
+    pairs = words.view(np.uint8).astype(np.uint16)
+    if is_swapped := all(field == place ^ 1 for place, field in enumerate(order)):
+        pairs = pairs >> np.uint16(4) | pairs << np.uint16(8)
+    else:
+        pairs |= pairs << np.uint16(4)
+    pairs &= np.uint16(0x0F0F)
+    codes = pairs.view(np.uint8)
+    if is_swapped or len(order) == 1:
+        return codes
+    return codes.reshape(-1, len(order)).take(order, 1).reshape(codes.shape)
+
+
 class Unpack(Op):
     """`order` gives the field of each code within a run of codes. `offset` is added, and wraps."""
 
@@ -87,11 +101,14 @@ class Unpack(Op):
         axis, cycle = self["axis"] % len(view.shape), math.lcm(self["bits"], self["word"])
         words, codes = cycle // self["word"], cycle // self["bits"]
         arguments = self.arguments | {"length": None}
+        order, is_last = self.get("order", (0,)), axis == len(view.shape) - 1
+        are_halves = self["bits"] == 4 and is_last and not self.get("offset")
 
         def compute(box: Box) -> Array:
             first, skipped = divmod(box[axis].start, codes)
             stop = min(-(-box[axis].stop // codes) * words, view.shape[axis])
-            values = unpack(view.read(with_side(box, axis, first * words, stop)), **arguments)
+            stored = view.read(with_side(box, axis, first * words, stop))
+            values = _halves(stored, order) if are_halves else unpack(stored, **arguments)
             return along(values, axis, skipped, box[axis].stop - first * codes)
 
         return Tiled([view], self.result_shape(view.shape), "uint8", compute)
