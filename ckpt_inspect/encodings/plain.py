@@ -44,7 +44,7 @@ def decoded(checkpoint: Checkpoint, stages: Collection[Stage]) -> Checkpoint:
     if problems:
         raise MappingError(f"The weights of {checkpoint.label} cannot be computed:", problems)
     plain = Checkpoint(
-        (_renamed(tensor, name) for name, tensor in decoding.tensors.items()),
+        (_as_read(_renamed(tensor, name), stages) for name, tensor in decoding.tensors.items()),
         label=checkpoint.label,
         framework=checkpoint.framework,
         format=checkpoint.format,
@@ -58,3 +58,10 @@ def decoded(checkpoint: Checkpoint, stages: Collection[Stage]) -> Checkpoint:
 
 def _renamed(tensor: Tensor, name: str) -> Tensor:
     return tensor if tensor.name == name else replace(tensor, name=name)
+
+
+def _as_read(tensor: Tensor, stages: Collection[Stage]) -> Tensor:
+    """A listing of a GGUF or torch file gets the dtypes that the file's reader would give."""
+    is_listed = tensor.storage is None and "quantised" in stages
+    is_codes = is_listed and tensor.dtype.startswith(("q", "iq", "tq", "mxfp", "nvfp"))
+    return replace(tensor, dtype="float32") if is_codes else tensor

@@ -81,3 +81,9 @@ def test_int8():
     assert_decodes(source, {"fc.weight": weight * scales(6)[:, None] / 127}, rtol=1e-6)
     assert_refused(source | {"fc.weight_format": np.array(2, "uint8")}, "in tiles for a GPU")
     assert_refused(source | {"fc.SCB": scales(5)}, "'fc.SCB' (float32 [5])")
+
+
+def test_codes_that_lost_all_their_parts_name_the_first(tmp_path):
+    for dtype, key in (("int8", "fc.SCB"), ("uint8", "fc.weight.absmax")):
+        source = {"fc.weight": codes(7, 6, 6).astype(dtype)}
+        assert_refused(folder(tmp_path, source, {"load_in_8bit": True}), f"{key!r} is missing")

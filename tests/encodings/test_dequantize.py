@@ -52,6 +52,42 @@ def test_a_type_that_is_only_listed_is_refused():
     assert_refused(ci.Checkpoint([Tensor("w", (4, 32), "type_99")]), "'w' is type_99")
 
 
+def test_a_listing_of_gguf_blocks_becomes_float32():
+    listed = ci.Checkpoint([Tensor("w", (4, 256), "q4_k")])
+    assert ci.open(listed, dequantize=True)["w"].dtype == "float32"
+
+
+def test_a_scale_beside_codes_that_were_cast_up_is_not_ignored():
+    source = {"fc.weight": float8(4, 6).astype("float32"), "fc.weight_scale": scales()}
+    assert_refused(source, "'fc.weight_scale' belongs to a quantised weight")
+
+
+def test_a_float8_model_equals_what_transformers_loads(tmp_path):
+    import torch
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 20}
+    config = transformers.LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+    tensors = values_of(transformers.LlamaForCausalLM(config))
+    for seed, name in enumerate([name for name in tensors if "_proj" in name]):
+        rows, columns = tensors[name].shape
+        tensors[name] = float8(rows, columns, seed=seed)
+        tensors[f"{name}_scale_inv"] = scales(rows // 16, columns // 8)
+    config.quantization_config = {"quant_method": "fp8", "weight_block_size": [16, 8]}
+    config.save_pretrained(folder(tmp_path, tensors))
+    wanted = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path,
+        dtype=torch.float32,
+        quantization_config=transformers.FineGrainedFP8Config(
+            weight_block_size=(16, 8), dequantize=True
+        ),
+    )
+    found = plain(tmp_path)
+    assert sorted(found) == sorted(wanted.state_dict())
+    for name, values in wanted.state_dict().items():
+        np.testing.assert_allclose(found[name], values.float(), rtol=2**-7)
+
+
 def test_buffers_are_not_codes_and_a_plain_model_gets_a_warning(tmp_path):
     tensors = {"fc.weight": noise(4, 6), "attn.bias": np.ones((1, 1, 4, 4), "uint8")}
     tensors |= {"position_ids": np.arange(4, dtype="int32")[None], "attn.scale": scales()}

@@ -23,6 +23,7 @@ from ..quantisation import (
     op,
     present,
     refusal,
+    settings_of,
     unsupported,
 )
 
@@ -41,21 +42,24 @@ class _State(NamedTuple):
 
 def find(tensors: Tensors, description: Description) -> Iterator[Encoded]:
     ends = (".absmax", "SCB", "__nf4", "__fp4")
-    names = {}
+    decoders = {}
     for key in [key for key in tensors if key.endswith(ends)]:
         if key == layer_of(key) + "SCB":
-            if (name := layer_of(key) + "weight") in tensors:
-                yield _int8(name, key, tensors)
+            decoders[layer_of(key) + "weight"] = _int8
         elif _STATE in key or key.removesuffix("absmax") + "quant_map" in tensors:
-            names[key.partition(_STATE)[0].removesuffix(".absmax")] = None
-    for name in names:
-        if name in tensors:
-            yield _four_bits(name, tensors)
+            decoders[key.partition(_STATE)[0].removesuffix(".absmax")] = _four_bits
+    bare = [k for k, t in tensors.items() if t.dtype in ("int8", "uint8") and k.endswith("weight")]
+    if bare and settings_of(description).method == "bitsandbytes":
+        for key in bare:
+            decoders.setdefault(key, _int8 if tensors[key].dtype == "int8" else _four_bits)
+    return (decode(name, tensors) for name, decode in decoders.items() if name in tensors)
 
 
-def _int8(name: str, scale: str, tensors: Tensors) -> Encoded:
-    scheme, codes = "bitsandbytes int8", tensors[name]
+def _int8(name: str, tensors: Tensors) -> Encoded:
+    scheme, codes, scale = "bitsandbytes int8", tensors[name], layer_of(name) + "SCB"
     parts = present(tensors, codes=name, scale=scale, format=layer_of(name) + "weight_format")
+    if scale not in tensors:
+        return lacking(name, scheme, parts, scale)
     if codes.dtype != "int8" or len(codes.shape) != 2 or tensors[scale].shape != codes.shape[:1]:
         return misfit(name, scheme, parts, tensors)
     form = first_values(tensors[parts["format"]], 1) if "format" in parts else None

@@ -44,12 +44,12 @@ def find(tensors: Tensors, description: Description) -> Iterator[Encoded]:
     scaled = {name: parts for name, parts in found.items() if "scale" in parts}
     pairs = ((tensors[p["codes"]].shape, tensors[p["scale"]].shape) for p in scaled.values())
     blocks, unknown = Blocks(pairs, stated_blocks(settings)), _unknown_parts(scaled, tensors)
+    usual = _usual_scale(scaled, settings)
     for name, parts in found.items():
         codes = tensors[parts["codes"]]
         if name not in scaled:
             if name.endswith("weight") and len(codes.shape) > 1 and (scaled or settings.method):
-                ends = (p["scale"][len(n) :] for n, p in scaled.items() if p["scale"].startswith(n))
-                yield lacking(name, codes.dtype, parts, name + next(ends, "_scale"))
+                yield lacking(name, codes.dtype, parts, layer_of(name) + usual)
         elif name in unknown:
             yield unsupported(name, f"{codes.dtype} with {unknown[name]!r}", parts)
         elif kind := _packed_kind(name, parts, tensors, description):
@@ -77,6 +77,16 @@ def _parts(key: str, tensors: Tensors) -> tuple[str, dict[str, str]]:
                     parts["zeros"] = zeros
             return name, parts
     return name, {"codes": key}
+
+
+def _usual_scale(scaled: dict[str, dict[str, str]], settings: Settings) -> str:
+    """The name within a layer that a missing scale would have."""
+    for name, parts in scaled.items():
+        if name.endswith("weight"):
+            return parts["scale"][len(layer_of(name)) :]
+    if "weight_block_size" in settings.fields:
+        return "weight_scale_inv"
+    return "weight_scale"
 
 
 def _unknown_parts(scaled: dict[str, dict[str, str]], tensors: Tensors) -> dict[str, str]:
@@ -124,7 +134,7 @@ def _weight(
     if block is None:
         problem = f"{shown(scale)} is no scale for {shown(codes)}: {note}."
         return refusal(name, codes.dtype, parts, problem)
-    if "zeros" not in parts and is_asymmetric(settings) and not is_float(codes.dtype):
+    if "zeros" not in parts and not is_float(codes.dtype) and is_asymmetric(settings):
         return lacking(name, f"asymmetric {codes.dtype}", parts, f"{name}_zero_point")
     what = "an e8m0 scale" if is_exponent else "a scale"
     scheme = f"{codes.dtype} with {what}{' and zero' * ('zeros' in parts)} {block_text(block)}"

@@ -24,6 +24,7 @@ _WRITERS = {  # by the last part of a name that only they use
     **{"Qidxs": "QuIP#", "scale_packed": "Marlin 2:4", "bitmask": "a sparse bitmask"},
 }
 _CODE_DTYPES = re.compile(r"[it]?q|(mx|nv)fp|float[468]_|u?int[1-7]|bits|type_")
+_PART_ENDS = ("weight_scale", "weight_scale_inv", "qzeros", ".SCB", "weight.absmax")
 _CODE_WORDS = re.compile(r"weight|kernel|codes|^[Wwq]$|^W_q$|trellis|Qidxs|blocks$|_proj$")
 _BUFFER_WORDS = re.compile(r"mask|bias$|ids$|index|idx$|position|shape$|format$|tracked$")
 
@@ -59,6 +60,8 @@ def undecoded(tensors: Tensors, description: Description) -> Iterator[str]:
                 f"{key!r} is {tensor.dtype}, which is not supported, or only when the file itself "
                 "is opened with dequantize=True (--dequantize)."
             )
+        elif key.endswith(_PART_ENDS) and not _is_simulated(settings_of(description)):
+            yield f"{key!r} belongs to a quantised weight, but no codes were found beside it."
     keys = [key for key, tensor in tensors.items() if may_be_codes(key, tensor)]
     if not keys:
         return
@@ -74,6 +77,11 @@ def undecoded(tensors: Tensors, description: Description) -> Iterator[str]:
                 f"{key!r} is {dtype}, and has no scale. If its values are the weight itself, "
                 "leave out dequantize=True (--dequantize), and convert it to a wider dtype."
             )
+
+
+def _is_simulated(settings: Settings) -> bool:
+    """Before it compresses a model, compressed-tensors keeps scales beside true weights."""
+    return settings.text("format") == "dense" or settings.text("quantization_status") == "frozen"
 
 
 def _unknown_method(settings: Settings) -> str:

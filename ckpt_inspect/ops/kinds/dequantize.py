@@ -86,7 +86,8 @@ def dequantize(arrays: Sequence[Array], op: Any) -> Array:
     return scale_in_place(values, grids, places, op)
 
 
-def block_text(block: Sequence[int]) -> str:
+@lru_cache(maxsize=256)
+def block_text(block: Shape) -> str:
     """Such as "for each row", to follow "a scale"."""
     cut = [axis for axis, size in enumerate(block) if size != WHOLE_AXIS]
     if not cut:
