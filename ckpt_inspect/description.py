@@ -32,6 +32,7 @@ class Description:
         self.unreadable: dict[str, str] = {}  # the cause, by file name
         self._documents: dict[str, Document] = {"modules": {}, **(documents or {})}
         self._read: Reader | None = None
+        self.remote_folder: Callable[[], Any] | None = None  # gives the `formats` Folder
 
     @classmethod
     def of_nested(cls, inner: Mapping[str, Description], header: Document) -> Description:

@@ -125,15 +125,20 @@ def _open_address(address: str, options: Options, progress: bool) -> Checkpoint:
 
 def _described(checkpoint: Checkpoint, folder: Folder, name: str) -> Checkpoint:
     checkpoint.description.read_files_with(functools.partial(_read_document, folder, name))
+    if not isinstance(folder, LocalFolder):
+        checkpoint.description.remote_folder = functools.partial(_folder_of, folder, name)
     checkpoint.remark = peft.remark(checkpoint, folder if isinstance(folder, LocalFolder) else None)
     return checkpoint
 
 
+def _folder_of(folder: Folder, opened: str) -> Folder:
+    """Where the weights lie. `opened` names a file or a subfolder in `folder`."""
+    return folder.inside(opened) if opened and f"{opened}/" in folder.names() else folder
+
+
 def _read_document(folder: Folder, opened: str, name: str) -> Document | None:
-    """A JSON file beside the weights. `opened` names a file or a subfolder in `folder`."""
-    if opened and f"{opened}/" in folder.names():
-        folder = folder.inside(opened)
-    if (file := folder.file(name)) is None:
+    """A JSON file beside the weights."""
+    if (file := _folder_of(folder, opened).file(name)) is None:
         return None
     if file.size > _LARGEST_DOCUMENT:
         raise CheckpointError(f"{file.label} is too large to be a configuration.")

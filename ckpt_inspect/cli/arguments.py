@@ -114,7 +114,7 @@ def _writing(parser: Any) -> None:
     _flag(group, "--allow-overflow", "let a cast turn values into Inf")
     add("--metadata", choices=("all", "none"), help="carry the source's plain values, or none")
     add("--set", metavar="KEY=VALUE", action="append", help="add a plain value: epoch_num=10")
-    _flag(group, "--side-files", "copy the vocabulary and config that lie beside SOURCE")
+    _flag(group, "--side-files", "copy the vocabulary and config of TARGET, or else of SOURCE")
     _flag(group, "--crc", "end a .ckpt with a checksum")
     add("--encrypt", choices=KEY_LENGTHS, type=str.upper, help="encrypt a .ckpt with the key")
     add("--shard-size", metavar="SIZE", help="write shards of at most this size (5GB) and an index")

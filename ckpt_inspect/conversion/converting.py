@@ -16,12 +16,13 @@ from ..errors import CheckpointError, MappingError
 from ..mapping import Entry, Mapping, MappingLike, as_mapping
 from ..opening import open_argument
 from ..tensor import Tensor
+from . import pretrained
 from .metadata import Metadata, choose_metadata, with_counters_set
 from .output.writing import Output
 from .plan import applied
 from .progress import Callback, Progress
 from .report import Report, some_of
-from .side_files import SideFiles, find_side_files
+from .side_files import SideFiles, side_files_for
 
 
 def convert(
@@ -50,7 +51,8 @@ def convert(
     Args:
         source: Anything that `open` takes.
         mapping: A Mapping, the path of one, or None for every tensor as it is.
-        out: Its suffix chooses the format, as in model.ckpt or model.safetensors.
+        out: Its suffix chooses the format, as in model.ckpt or model.safetensors. A folder gets
+            what `from_pretrained` needs, for a Hugging Face target.
         target: Anything that `open` takes. `keep` entries get its values, or else are left out.
         dtype: Cast every floating-point tensor to this.
         accept_review: Write `review` entries as they stand.
@@ -59,7 +61,8 @@ def convert(
         force: Replace an existing output. An input is never replaced.
         metadata: True carries the source's plain values over, and a dict sets them. By default
             they go only into safetensors, where no loader takes them for tensors.
-        side_files: Files to copy beside `out`. True finds the source's vocabulary and config.
+        side_files: Files to copy beside `out`. True finds the vocabulary and config of the
+            target, or else of the source.
         shard_size: Write shards of at most this size, such as "5GB", and an index.
         crc: Add MindSpore's checksum to a .ckpt.
         key: Encrypt a .ckpt with this key, by `cipher`: AES-GCM, AES-CBC or SM4-CBC.
@@ -68,21 +71,29 @@ def convert(
         cancel: Set this from another thread to stop with a CancelledError.
     """
     began = time.monotonic()
-    output = Output.from_arguments(out, force, shard_size, crc, key, cipher)
+    options = (force, shard_size, crc, key, cipher)
+    output = None if pretrained.may_be_folder(out) else Output.from_arguments(out, *options)
     target = None if target is None else open_argument("target", target)
     source = open_argument("source", source, like=target)
     mapping, mapping_files = _resolved(mapping, source)
     mapping = mapping if dtype is None else _with_floats_as(dtype_name(dtype), mapping)
     mapping, metadata = with_counters_set(mapping.with_source(source), metadata)
     _check(source, mapping, accept_review, allow_unmapped)
+    if output is None:
+        file = pretrained.weights_file(out, source, mapping, target)
+        output = Output.from_arguments(file, *options)
+        side_files = True if side_files is False else side_files
     result = applied(source, mapping, target, allow_overflow)
     tensors, unfit = output.storable(result)
     values, left_behind = choose_metadata(metadata, source, mapping, output.writer)
-    copies = find_side_files(side_files, source, output.destination.path)
     plan = output.plan(tensors, values, result.framework)
     total = sum(len(part) for parts in plan.layouts for part in parts)
-    with closing(Progress(output.destination.path.name, total, progress, cancel)) as meter:
-        written = output.write(plan, [*result.files, *mapping_files], copies, client, meter.advance)
+    with (
+        side_files_for(side_files, source, target, tensors, output.destination.path) as copies,
+        closing(Progress(output.destination.path.name, total, progress, cancel)) as meter,
+    ):
+        inputs = [*result.files, *mapping_files, *copies.originals]
+        written = output.write(plan, inputs, copies.paths, client, meter.advance)
     return Report(
         path=written.files[0],
         files=written.files,
@@ -93,7 +104,7 @@ def convert(
         left_out=_left_out(mapping, tensors, unfit),
         losses={t.name: written.losses[t.name] for t in tensors if t.name in written.losses},
         metadata=values,
-        notes=(*written.notes, *_notes(left_behind, mapping, target)),
+        notes=(*written.notes, *copies.notes, *_notes(left_behind, mapping, target)),
     )
 
 

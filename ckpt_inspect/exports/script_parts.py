@@ -164,7 +164,7 @@ def write(arrays: Arrays, dtypes: dict[str, str], path: Path) -> None:
         if path.suffix == ".safetensors":
             import safetensors.torch
 
-            safetensors.torch.save_file(state, path)
+            safetensors.torch.save_file(state, path, {"format": "pt"})
         else:
             torch.save(state, path)
     elif narrow or path.suffix not in (".safetensors", ".pdparams", ".npz"):
@@ -172,7 +172,7 @@ def write(arrays: Arrays, dtypes: dict[str, str], path: Path) -> None:
     elif path.suffix == ".safetensors":
         import safetensors.numpy
 
-        safetensors.numpy.save_file(arrays, path)
+        safetensors.numpy.save_file(arrays, path, {"format": "pt"})
     elif path.suffix == ".pdparams":
         path.write_bytes(pickle.dumps(arrays, protocol=4))
     else:

@@ -219,6 +219,17 @@ def test_a_hub_that_is_busy_and_then_out_of_reach(server, tmp_path):
     run_with_hub(server, tmp_path, offline, HF_HUB_OFFLINE="1")
 
 
+def test_side_files_are_downloaded(server, tmp_path):
+    for name in ("config.json", "vocab.txt", "README.md"):
+        written(server.folder / name, "{}")
+    ci.convert(f"{server.url}/m.ckpt", None, tmp_path / "web" / "m.pth", side_files=True)
+    out = str(tmp_path / "from-hub" / "m.pth")
+    run_with_hub(server, tmp_path, f"ci.convert('hf://org/name', None, {out!r}, side_files=True)")
+    for folder in ("web", "from-hub"):
+        names = {path.name for path in (tmp_path / folder).iterdir()}
+        assert names == {"m.pth", "config.json", "vocab.txt"}
+
+
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("CKPT_INSPECT_CACHE", str(tmp_path / "cache"))

@@ -25,6 +25,7 @@ DTYPES = {
     **{"F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz"},
 }
 _PACKED = {"F4": "float4_e2m1fn", "F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
+FRAMEWORK_KEY = "ckpt_inspect_framework"  # for those that `format` may not name
 _MOST_ZEROS = 16 << 20
 
 
@@ -50,10 +51,10 @@ def read(file: InputFile) -> Checkpoint:
         regions[name] = file.whole.part(8 + length + start, stop - start)
     tensors = [_tensor(name, entry, regions[name]) for name, entry in header.items()]
     _check_coverage(regions, 8 + length, file)
-    framework = framework_name(metadata.get("format"))
+    framework = framework_name(metadata.pop(FRAMEWORK_KEY, None) or metadata.get("format"))
     if framework == "mindspore" and "crc_num" in metadata:
         tensors = _with_mindspore_crc(tensors, regions, int(metadata["crc_num"]), file.label)
-    if framework == "numpy":
+    if framework in ("numpy", "unknown"):
         return file.checkpoint(tensors, "safetensors", None, metadata, otherwise=framework)
     return file.checkpoint(tensors, "safetensors", framework, metadata)
 

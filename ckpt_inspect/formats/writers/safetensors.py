@@ -8,17 +8,20 @@ from typing import Any
 
 from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
-from ..readers.safetensors import DTYPES
+from ..readers.safetensors import DTYPES, FRAMEWORK_KEY
 from ..writer import Contents, Part, Values, Writer
 
 _TYPES = {dtype: code for code, dtype in DTYPES.items() if not dtype.endswith("fnuz")}
-_FRAMEWORKS = {"torch": "pt", "mindspore": "ms", "tensorflow": "tf", "flax": "flax", "paddle": "pd"}
+# Transformers 4 refuses any other `format`, and fails if there is none.
+_FORMATS = {"torch": "pt", "tensorflow": "tf", "flax": "flax"}
 
 
 def _lay_out(contents: Contents) -> list[Part]:
-    notes = {"format": _FRAMEWORKS[contents.framework]} if contents.framework in _FRAMEWORKS else {}
+    notes = {"format": _FORMATS.get(contents.framework, "pt")}
+    if contents.framework not in _FORMATS and "format" not in contents.metadata:
+        notes[FRAMEWORK_KEY] = contents.framework
     notes |= {k: v if isinstance(v, str) else json.dumps(v) for k, v in contents.metadata.items()}
-    header: dict[str, Any] = {"__metadata__": notes} if notes else {}
+    header: dict[str, Any] = {"__metadata__": notes}
     tensors = list(contents.tensors)
     if not _aligned(contents):  # gaps are not allowed, so the widest types go first
         tensors.sort(key=lambda tensor: -numpy_dtype(tensor.dtype).itemsize)

@@ -1,0 +1,71 @@
+"""What a folder needs so that Hugging Face's `from_pretrained` loads it."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..checkpoint import Checkpoint
+from ..dtypes import holds_codes
+from ..errors import CheckpointError
+from ..formats import registry
+from ..mapping import Mapping
+from ..tensor import Tensor
+
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+_MODEL_DTYPES = ("float16", "bfloat16", "float32", "float64")
+
+
+def may_be_folder(out: Any) -> bool:
+    if not isinstance(out, str | os.PathLike) or not str(out) or "://" in str(out):
+        return False
+    is_file = str(out).lower().endswith(tuple(registry.writers()))
+    is_folder = str(out).endswith(("/", os.sep)) or os.path.isdir(out)  # noqa: PTH112
+    return not is_file and (is_folder or not Path(out).suffix)
+
+
+def weights_file(out: Any, source: Checkpoint, mapping: Mapping, target: Checkpoint | None) -> Path:
+    """The file to write in the folder `out`."""
+    folder = Path(out).expanduser()
+    described = source if target is None else target
+    config = described.description.document(CONFIG)
+    is_adapter = not config and described.description.document(ADAPTER_CONFIG)
+    keeps_names = all(
+        e.target in source and source[e.target].shape == e.shape for e in mapping.entries
+    )
+    if (config or is_adapter) and (target is not None or keeps_names):
+        library = "adapter_" if is_adapter else "diffusion_pytorch_" * ("_class_name" in config)
+        return folder / f"{library}model.safetensors"
+    cause = described.description.unreadable.get(CONFIG) or (
+        f"{described.label} has no {CONFIG}."
+        if not config
+        else f"the {CONFIG} of {source.label} does not describe the mapped tensors."
+    )
+    raise CheckpointError(
+        f"Cannot tell what to write from the name {out}. End it in one of "
+        f"{', '.join(registry.writers())}. For a folder, give a Hugging Face model as the target: "
+        f"{cause}"
+    )
+
+
+def config_for(model: Checkpoint, written: Sequence[Tensor]) -> tuple[dict[str, Any], list[str]]:
+    """The model's configuration, and the keys in it that the written weights made untrue."""
+    config, changed = dict(model.description.document(CONFIG)), []
+    matrices = [tensor for tensor in written if len(tensor.shape) > 1]
+    if config.get("quantization_config") and not any(holds_codes(t.dtype) for t in matrices):
+        del config["quantization_config"]
+        changed.append("quantization_config")
+    sizes = Counter[str]()
+    for tensor in matrices:
+        sizes[tensor.dtype] += tensor.size
+    # Transformers 5 casts the weights to this.
+    if (dtype := max(sizes, key=sizes.__getitem__, default="")) in _MODEL_DTYPES:
+        stale = [key for key in ("dtype", "torch_dtype") if config.get(key) not in (None, dtype)]
+        config |= dict.fromkeys(stale, dtype)
+        changed += stale
+    if config and model.format == "live" and not config.get("architectures"):
+        config["architectures"] = [model.label]
+    return config, changed
