@@ -11,7 +11,7 @@ import pytest
 import ckpt_inspect as ci
 from ckpt_inspect.mapping import Mapping
 from ckpt_inspect.tensor import Tensor
-from tests.builders import assert_same, entry, noise, values_of
+from tests.builders import assert_same, entry, noise, saved, values_of
 from tests.encodings import test_bitsandbytes, test_compressed_tensors, test_float4, test_gptq_awq
 from tests.encodings.quantised_files import (
     assert_refused,
@@ -135,3 +135,13 @@ def test_an_exported_script_computes_every_scheme(tmp_path):
     subprocess.run([sys.executable, script, source, out], check=True)
     assert_same(values_of(out), plain(source))
     assert_same(values_of(tmp_path / "ours.npz"), plain(source))
+
+
+@pytest.mark.parametrize("dequantize", [False, True])
+def test_a_copied_configuration_is_quantised_only_if_the_output_is(tmp_path, dequantize):
+    source = folder(tmp_path / "in", *test_gptq_awq.awq()[:2])
+    out = saved(
+        tmp_path / "out/model.safetensors", ci.open(source, dequantize=dequantize), side_files=True
+    )
+    assert ("quantization_config" in ci.open(out).description.config) != dequantize
+    assert "quantization_config" in ci.open(source).description.config

@@ -40,7 +40,8 @@ _SAMPLE_WORDS = 96
 def find(tensors: Tensors, description: Description) -> Iterator[Encoded]:
     if not (layers := list(packed_layers(tensors))):
         return
-    settings, samples = settings_of(description), {}
+    settings = settings_of(description)
+    samples: dict[int, Tensor] = {}  # the first zero points of each width
     form = settings.text("checkpoint_format", "format")
     form = "marlin" if settings.fields.get("is_marlin_format") else form
 

@@ -93,7 +93,9 @@ def _uses(node: dict[str, Any], tensors: Tensors) -> Iterator[_Use]:
     kind, attributes = node["kind"], node["attributes"]
     inputs = {place: key for place, key in enumerate(node["inputs"]) if key}
     for operand in _OPERANDS.get(kind, ()):
-        if (key := inputs.get(operand.codes)) not in tensors or not _is_codes(tensors[key].dtype):
+        if (key := inputs.get(operand.codes, "")) not in tensors or not _is_codes(
+            tensors[key].dtype
+        ):
             continue
         places = {"scale": operand.scale, "zeros": operand.zeros}
         places |= {"groups": 4} if kind == "MatMulNBits" else {}
@@ -102,7 +104,7 @@ def _uses(node: dict[str, Any], tensors: Tensors) -> Iterator[_Use]:
         axis = 0 if attributes.get("transB") else operand.axis
         axis = attributes.get("axis", attributes.get("quantize_axis", axis))
         yield _Use(named | parts, kind, axis, attributes)
-    if kind in _BIASES and (key := inputs.get(_BIASES[kind])) in tensors:
+    if kind in _BIASES and (key := inputs.get(_BIASES[kind], "")) in tensors:
         yield _Use({"codes": key, "scale": inputs[4], "input_scale": inputs[1]}, kind, 0)
 
 

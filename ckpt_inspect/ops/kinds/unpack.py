@@ -100,7 +100,7 @@ class Unpack(Op):
     def view(self, view: View) -> View:
         axis, cycle = self["axis"] % len(view.shape), math.lcm(self["bits"], self["word"])
         words, codes = cycle // self["word"], cycle // self["bits"]
-        arguments = self.arguments | {"length": None}
+        arguments = {key: value for key, value in self.arguments.items() if key != "length"}
         order, is_last = self.get("order", (0,)), axis == len(view.shape) - 1
         are_halves = self["bits"] == 4 and is_last and not self.get("offset")
 
