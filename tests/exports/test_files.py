@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 
 import ckpt_inspect as ci
@@ -61,3 +62,19 @@ def test_a_version_1_mapping_opens_and_fits_its_listing(name):
 
 def test_the_version_1_mapping_passes_the_schema():
     jsonschema.validate(json.loads((FIXTURES / "v1.mapping.json").read_text("utf-8")), SCHEMA)
+
+
+@pytest.mark.parametrize("name", ["v2.mapping.json", "v2.mapping.csv"])
+def test_a_version_2_mapping_opens_and_computes_its_derived_tensors(name, tmp_path):
+    source = {
+        "fc.weight": np.array([[1, -2], [3, 4]], "int8"),
+        "fc.weight_scale": np.array([[0.5], [2]], "float32"),
+        "conv.weight": np.ones((2, 1, 1, 1), "float32"),
+        "conv.bias": np.array([1, 2], "float32"),
+    }
+    for leaf in ("weight", "bias", "running_mean", "running_var"):
+        source[f"bn.{leaf}"] = np.array([5, 7], "float32")
+    ci.convert(source, FIXTURES / name, tmp_path / "out.npz", accept_review=True, progress=False)
+    found = np.load(tmp_path / "out.npz")
+    assert found["fc.kernel"].tolist() == [[0.5, 6], [-1, 8]]
+    assert found["bn.moving_mean"].tolist() == [4, 5]
