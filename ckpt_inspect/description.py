@@ -13,6 +13,7 @@ Reader = Callable[[str], Document | None]
 _HEAD_COUNT_KEYS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _KEY_HEAD_COUNT_KEYS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads")
 _EPSILON_KEYS = ("batch_norm_eps", "batch_norm_epsilon", "bn_eps", "bn_epsilon")
+LOADING = "loading"  # the document that says where a live model's own loader goes wrong
 ONNX_NODES = "ONNX nodes"  # the document that lists the nodes of a graph that take codes
 
 

@@ -78,7 +78,8 @@ def load_into(
         raise loader.refusal(problems)
     mapping.check(loader.source)
     losses = Losses()
-    with ExitStack() as undo:
+    filled = [loader.slots[entry.target].tensor for entry in mapping.entries if entry.is_filled]
+    with loader.adapter.keeping_memory(filled), ExitStack() as undo:
         loader.write(mapping.entries, mapping, undo, losses)
         undo.pop_all()
     return Loaded(

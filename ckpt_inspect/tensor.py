@@ -27,6 +27,8 @@ class Tensor:
     storage: Storage | None = field(default=None, repr=False, compare=False)
     checksums: tuple[Check, ...] = field(default=(), repr=False, compare=False)
     incomplete: str = field(default="", repr=False, compare=False)
+    stored_bytes: int = field(default=0, repr=False, compare=False)  # of a dtype that NumPy lacks
+    is_int4_pairs: bool = field(default=False, repr=False, compare=False)  # int8, MindSpore's Int4
 
     @property
     def size(self) -> int:
@@ -34,8 +36,10 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        """Bytes in memory; 0 for a dtype that is only listed, such as a quantised one."""
-        return self.size * numpy_dtype(self.dtype).itemsize if self.dtype in NAMES else 0
+        """Bytes in memory. For a dtype that is only listed, bytes in the file, or 0 if unknown."""
+        if self.dtype not in NAMES:
+            return self.stored_bytes
+        return self.size * numpy_dtype(self.dtype).itemsize
 
     def read(self) -> Array:
         """All values, in C order, once the checksums that cover them have passed."""

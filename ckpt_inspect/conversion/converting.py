@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoint import Checkpoint
+from ..description import LOADING
 from ..dtypes import NAMES, dtype_name, is_float
 from ..errors import CheckpointError, MappingError
 from ..mapping import Entry, Mapping, MappingLike, as_mapping
@@ -18,6 +19,7 @@ from ..opening import open_argument
 from ..tensor import Tensor
 from . import pretrained
 from .metadata import Metadata, choose_metadata, with_counters_set
+from .module_states import with_module_states
 from .output.writing import Output
 from .plan import applied
 from .progress import Callback, Progress
@@ -85,7 +87,8 @@ def convert(
         side_files = True if side_files is False else side_files
     result = applied(source, mapping, target, allow_overflow)
     tensors, unfit = output.storable(result)
-    values, left_behind = choose_metadata(metadata, source, mapping, output.writer)
+    output, taken = with_module_states(output, source, mapping, with_extra=metadata is not False)
+    values, left_behind = choose_metadata(metadata, source, mapping, output.writer, taken)
     plan = output.plan(tensors, values, result.framework)
     total = sum(len(part) for parts in plan.layouts for part in parts)
     with (
@@ -175,4 +178,5 @@ def _notes(left_behind: list[str], mapping: Mapping, target: Checkpoint | None) 
             t.name for t in wanted if t.name in mapping and mapping[t.name].shape != t.shape
         ],
     }
-    return [f"{what}: {some_of(names)}." for what, names in found.items() if names]
+    advice = [] if target is None else target.description.known(LOADING).values()
+    return [*(f"{what}: {some_of(names)}." for what, names in found.items() if names), *advice]

@@ -50,15 +50,21 @@ def own_values(
 
 
 def choose_metadata(
-    asked: Metadata, source: Checkpoint, mapping: Mapping, writer: Writer
+    asked: Metadata, source: Checkpoint, mapping: Mapping, writer: Writer, taken: tuple[str, ...]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The values to write, and the names of the source's values that are not written."""
+    """The values to write, and the names of the source's values that are not written.
+
+    The values at or under the names in `taken` are written in another way.
+    """
+    under = tuple(f"{name}." for name in taken)
     own = own_values(source, mapping, appended=asked is True)
+    own = {name: value for name, value in own.items() if not f"{name}.".startswith(under)}
     if isinstance(asked, abc.Mapping):
         chosen = {
             name: _checked(name, value, mapping)
             for name, value in asked.items()
-            if name not in _ABOUT_THE_FILE or value is not source.metadata.get(name)
+            if (name not in _ABOUT_THE_FILE and not f"{name}.".startswith(under))
+            or value is not source.metadata.get(name)
         }
     elif asked is None or isinstance(asked, bool):
         chosen = {}

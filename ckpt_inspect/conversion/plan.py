@@ -48,7 +48,12 @@ def applied(
         if problem := _problem(entry, sources):
             problems.append(f"{entry.target}: {problem}")
         else:
-            tensors.append(_tensor(entry, sources, allow_overflow))
+            tensor = _tensor(entry, sources, allow_overflow)
+            if entry.dtype == "int8":
+                own = target.get(entry.target) if target is not None else None
+                pairs = bool(sources) and all(one.is_int4_pairs for one in sources)
+                tensor = replace(tensor, is_int4_pairs=pairs or bool(own and own.is_int4_pairs))
+            tensors.append(tensor)
     if problems:
         raise MappingError(f"The mapping cannot be applied to {source.label}:", problems)
     framework = mapping.target_framework

@@ -16,15 +16,34 @@ from ..tensor import Tensor
 Layer = dict[str, Shape]
 _NORM = ("scales", "rolling_mean", "rolling_variance")
 _ALIASES = {"conv": "convolutional", "conn": "connected", "max": "maxpool", "avg": "avgpool"}
+# The order of the gates in the fork, and in the original.
 _GATES = {
-    "gru": "input_z input_r input_h state_z state_r state_h",
-    "lstm": "wf wi wg wo uf ui ug uo",
+    "gru": (
+        "input_z input_r input_h state_z state_r state_h",
+        "state_z state_r state_h input_z input_r input_h",
+    ),
+    "lstm": ("wf wi wg wo uf ui ug uo", "wi wf wo wg ui uf uo ug"),
 }
+FLIPPED = ":flipped"  # ends the name of a kernel that is stored with its filters last
 _SAME_SIZE = (
     "contrastive",
     *("dropout", "softmax", "soft", "cost", "yolo", "gaussian_yolo", "region", "detection"),
     *("activation", "logistic", "l2norm", "normalization", "lrn", "sam", "empty", "silence"),
 )
+
+
+class Dialect(NamedTuple):
+    """Where the original Darknet and the fork of YOLOv4 store other things, or in another order."""
+
+    original_gru: bool
+    original_lstm: bool
+    batchnorm_has_biases: bool
+
+    @classmethod
+    def of(cls, version: tuple[int, ...]) -> Dialect:
+        """The fork writes 0.2.5 and the original 0.2.0. Both wrote 0.1.0, with the fork's GRU."""
+        is_fork = version >= (0, 2, 5)
+        return cls(version >= (0, 2) and not is_fork, not is_fork, is_fork)
 
 
 class _Size(NamedTuple):
@@ -53,7 +72,7 @@ class _Section(NamedTuple):
         return max(1, self.number(f"stride_{axis}", self.number("stride", 1)))
 
 
-def from_cfg(text: str, label: str) -> list[Layer]:
+def from_cfg(text: str, label: str, dialect: Dialect) -> list[Layer]:
     net, *sections = _sections(text, label)
     size = _Size(net.number("channels", 0), net.number("height", 0), net.number("width", 0))
     if not size.channels:
@@ -61,7 +80,8 @@ def from_cfg(text: str, label: str) -> list[Layer]:
     outputs: list[_Size] = []
     layers = []
     for index, section in enumerate(sections):
-        layers.append({f"{index}.{name}": s for name, s in _tensors(section, size).items()})
+        tensors = _tensors(section, size, dialect)
+        layers.append({f"{index}.{name}": shape for name, shape in tensors.items()})
         size = _output(section, size, outputs)
         outputs.append(size)
     return [layer for layer in layers if layer]
@@ -98,18 +118,22 @@ def _connected(outputs: int, inputs: int, normalised: int) -> Layer:
     return {"biases": (outputs,), "weights": (outputs, inputs), **_norm(outputs, normalised)}
 
 
-def _tensors(section: _Section, size: _Size) -> Layer:
+def _tensors(section: _Section, size: _Size, dialect: Dialect) -> Layer:
     if section.number("dontload", 0):
         return {}
     normalised = section.number("batch_normalize", 0) and not section.number("dontloadscales", 0)
     if section.kind == "convolutional" and "share_index" not in section.options:
         side, groups = section.number("size", 1), max(1, section.number("groups", 1))
         shape = (section.number("filters", 1), size.channels // groups, side, side)
-        return _convolution(shape, normalised)
+        layer = _convolution(shape, normalised)
+        if section.number("flipped", 0):
+            layer[f"weights{FLIPPED}"] = layer.pop("weights")
+        return layer
     if section.kind == "connected":
         return _connected(section.number("output", 1), math.prod(size), normalised)
     if section.kind == "batchnorm":
-        return {"biases": (size.channels,), **_norm(size.channels)}
+        biases: Layer = {"biases": (size.channels,)} if dialect.batchnorm_has_biases else {}
+        return biases | _norm(size.channels)
     if section.kind == "local":
         out, side = _output(section, size, []), section.number("size", 1)
         kernels = (out.height * out.width, out.channels, size.channels, side, side)
@@ -121,20 +145,23 @@ def _tensors(section: _Section, size: _Size) -> Layer:
         return {"weights": (section.number("filters", 128),)}
     return {
         f"{part}.{name}": shape
-        for part, layer in _recurrent(section, size, normalised).items()
+        for part, layer in _recurrent(section, size, normalised, dialect).items()
         for name, shape in layer.items()
     }
 
 
-def _recurrent(section: _Section, size: _Size, normalised: int) -> dict[str, Layer]:
+def _recurrent(
+    section: _Section, size: _Size, normalised: int, dialect: Dialect
+) -> dict[str, Layer]:
     """The layers inside a recurrent one; none for any other kind."""
     outputs, inputs = section.number("output", 1), math.prod(size)
     if section.kind in _GATES:
+        is_original = dialect.original_gru if section.kind == "gru" else dialect.original_lstm
         return {
             gate: _connected(
                 outputs, inputs if gate.startswith(("u", "input")) else outputs, normalised
             )
-            for gate in _GATES[section.kind].split()
+            for gate in _GATES[section.kind][is_original].split()
         }
     hidden = section.number("hidden", 1)
     first = size.channels if section.kind == "crnn" else inputs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -196,9 +197,18 @@ def _derive(
         raise damaged(repr(name), f"its stored parts do not fit together ({error})") from error
 
 
-def listed_tensor(name: str, shape: Shape, dtype: str, advice: str) -> Tensor:
+def listed_tensor(name: str, shape: Shape, dtype: str, advice: str, nbytes: int = 0) -> Tensor:
     """A tensor that is listed but cannot be read. Reading it raises an error with `advice`."""
-    return Tensor(name, shape, dtype, Computed(partial(_refuse, f"{name!r} is {dtype}. {advice}")))
+    storage = Computed(partial(_refuse, f"{name!r} is {dtype}. {advice}"))
+    return Tensor(name, shape, dtype, storage, stored_bytes=nbytes)
+
+
+def unknown_tensor(name: str, sizes: Any, kind: str, nbytes: int, label: str) -> Tensor:
+    """A type of a newer writer must not keep the other tensors from opening."""
+    if not re.fullmatch(r"\w{1,40}", kind, re.ASCII):
+        raise damaged(label, f"{name!r} has the unknown dtype {kind[:40]!r}")
+    shape = limits.checked_shape(sizes, name, label)
+    return listed_tensor(name, shape, f"type_{kind.lower()}", UNKNOWN, nbytes)
 
 
 def _refuse(message: str) -> Array:
@@ -206,4 +216,5 @@ def _refuse(message: str) -> Array:
 
 
 DEQUANTIZE = "Open the file with dequantize=True (--dequantize) to read it as float32."
+UNKNOWN = "This type is not known here. Upgrade ckpt-inspect, or cast it and save it again."
 UNSUPPORTED = "NumPy cannot hold such values: cast it in its framework and save it again."

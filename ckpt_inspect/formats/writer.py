@@ -6,10 +6,11 @@ The length of each part is known before any value is read, so threads can write 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..tensor import Tensor
+from .pickles.state_dicts import ModuleStates
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Contents:
     tensors: Sequence[Tensor]
     metadata: Mapping[str, Any]
     framework: str
+    modules: ModuleStates = field(default_factory=ModuleStates)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Writer:
         cannot_hold: Gives the reason why a tensor must be left out, or None.
         with_crc: Adds the format's optional checksum to a file's parts.
         encrypts: The format can be encrypted in MindSpore's way.
+        is_state_dict: It keeps the versions and the extra state of torch modules.
     """
 
     suffixes: tuple[str, ...]
@@ -74,6 +77,7 @@ class Writer:
     cannot_hold: Callable[[Tensor], str | None] = lambda tensor: None
     with_crc: Callable[[list[Part]], list[Part]] | None = None
     encrypts: bool = False
+    is_state_dict: bool = False
 
     @property
     def suffix(self) -> str:

@@ -112,6 +112,7 @@ def live_checkpoint(model: object) -> Checkpoint | None:
             slot.shape,
             slot.dtype,
             Computed(partial(_copy_of, type(adapter), slot.tensor)) if slot.has_values else None,
+            is_int4_pairs=slot.is_int4_pairs,
             incomplete=adapter.incomplete(slot.tensor),
         )
         for name, slot in adapter.slots.items()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
+from ..description import LOADING, Document
 from ..dtypes import Array, dtype_name, numpy_dtype
 from .module_tree import ModuleTreeAdapter
 from .protocol import Observer, Slot, Undo
@@ -75,13 +77,30 @@ class MindSpore(ModuleTreeAdapter):
             name: Slot(
                 tensor,
                 tuple(tensor.shape),
-                dtype_name(tensor.dtype),
+                "int8" if tensor.dtype == ms.qint4x2 else dtype_name(tensor.dtype),
                 tuple(owners[id(tensor)]),
                 is_trainable=isinstance(tensor, ms.Parameter) and bool(tensor.requires_grad),
                 has_values=not tensor.is_meta,
+                is_int4_pairs=tensor.dtype == ms.qint4x2,
             )
             for name, tensor in tensors.items()
         }
+
+    def documents(self) -> dict[str, Document]:
+        ms, faults = self.library(), {}
+        names = Counter(parameter.name for parameter in self.model.get_parameters())
+        if shared := [name for name, count in names.items() if count > 1]:
+            faults["names"] = (
+                f"Several parameters are named {shared[0]!r}, as auto_prefix=False leaves them, "
+                "and load_param_into_net would give them all one value. Load the file with "
+                "net.load_state_dict(ms.load_checkpoint(path)), or with ci.load_into."
+            )
+        if buffers := [n for n, s in self.slots.items() if not isinstance(s.tensor, ms.Parameter)]:
+            faults["buffers"] = (
+                f"load_param_into_net passes over buffers such as {buffers[0]!r}. After it, call "
+                "net.load_state_dict(values, strict=False) with those, or use ci.load_into."
+            )
+        return {**super().documents(), LOADING: faults}
 
     def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
         ms, assign = self.library(), tensor.assign_value
@@ -89,7 +108,8 @@ class MindSpore(ModuleTreeAdapter):
             tensor.init_data()
             assign = tensor.set_data
         old = ms.Tensor(tensor)
-        assign(self.to_tensor(array, borrow=borrow))
+        is_int4 = tensor.dtype == ms.qint4x2
+        assign(ms.Tensor(array, ms.qint4x2) if is_int4 else self.to_tensor(array, borrow=borrow))
         return lambda: assign(old)
 
     def watch(self, module: Any, path: str, observer: Observer) -> Iterator[Undo]:

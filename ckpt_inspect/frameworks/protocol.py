@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +28,7 @@ class Slot(NamedTuple):
     owners: tuple[str, ...]  # paths of the modules that hold it
     is_trainable: bool = True
     has_values: bool = True
+    is_int4_pairs: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,10 @@ class TargetAdapter(Adapter):
 
         With `borrow`, the tensor may use the array's memory instead of a copy.
         """
+
+    def keeping_memory(self, tensors: Iterable[Any]) -> AbstractContextManager[object]:
+        """If the block ends well, what `replace` gave these tensors moves into their old memory."""
+        return nullcontext()
 
     @abstractmethod
     def replay(self, path: str, arguments: Arguments, observer: Observer, watched: str) -> Any:

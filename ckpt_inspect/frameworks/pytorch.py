@@ -109,20 +109,48 @@ class Torch(ModuleTreeAdapter):
             name: Slot(
                 tensor,
                 tuple(tensor.shape),
-                dtype_name(tensor.dtype),
-                tuple(owners.get(id(tensor), ())),
+                "float32" if tensor.is_quantized else dtype_name(tensor.dtype),
+                () if tensor.is_quantized else tuple(owners.get(id(tensor), ())),
                 is_trainable=isinstance(tensor, nn.Parameter),
                 has_values=not tensor.is_meta,
             )
-            for name, tensor in self.model.state_dict(keep_vars=True).items()
-            if self.is_tensor(tensor)
+            for key, value in self.model.state_dict(keep_vars=True).items()
+            for name, tensor in self._tensors_in(key, value)
         }
+
+    def _tensors_in(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        """A quantised layer keeps its weights in a tuple or a packed object, named as in a file."""
+        if self.is_tensor(value):
+            yield name, value
+        elif isinstance(value, self.library().ScriptObject):
+            yield from self._tensors_in(name, value.__getstate__()[0])
+        elif isinstance(value, tuple | list) and "_extra_state" not in name:
+            for number, part in enumerate(value):
+                yield from self._tensors_in(f"{name}.{number}", part)
 
     def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
         old, new = tensor.data, self._shared(array)
         fits = borrow and old.is_cpu and old.stride() == new.stride()
         tensor.data = new if fits else self.library().empty_like(old).copy_(new)
         return lambda: setattr(tensor, "data", old)
+
+    @contextmanager
+    def keeping_memory(self, tensors: Iterable[Any]) -> Iterator[None]:
+        """Views of a weight, such as a tied decoder or a flat buffer, then show its new values."""
+        torch, homes = self.library(), dict[int, list[tuple[Any, Any]]]()
+        for tensor in {id(tensor): tensor for tensor in tensors}.values():
+            if tensor.layout == torch.strided and type(tensor.data) is torch.Tensor:
+                sharers = homes.setdefault(tensor.untyped_storage().data_ptr(), [])
+                sharers.append((tensor, tensor.data))
+        yield
+        for sharers in homes.values():
+            # Weights that overlap but were given different values stay apart, as do broadcast ones.
+            with suppress(RuntimeError), torch.inference_mode():
+                for tensor, old in sharers:
+                    old.copy_(tensor.data)
+                is_kept = len(sharers) == 1 or all(torch.equal(t.data, old) for t, old in sharers)
+                for tensor, old in sharers if is_kept else ():
+                    tensor.data = old
 
     def watch(self, module: Any, path: str, observer: Observer) -> Iterator[Undo]:
         with suppress(RuntimeError):  # TorchScript takes no hooks, so only its parent is recorded

@@ -90,8 +90,8 @@ def test_a_wrong_cut_of_the_right_length_shows_in_the_variances(tmp_path):
 @pytest.mark.parametrize(
     ("cfg", "count", "last"),
     [
-        ("[lstm]\noutput=2", 4 * (2 + 4) + 4 * (2 + 384), ("0.uo.weights", (2, 192))),
-        ("[gru]\noutput=2", 3 * (2 + 384) + 3 * (2 + 4), ("0.state_h.weights", (2, 2))),
+        ("[lstm]\noutput=2", 4 * (2 + 4) + 4 * (2 + 384), ("0.ug.weights", (2, 192))),
+        ("[gru]\noutput=2", 3 * (2 + 384) + 3 * (2 + 4), ("0.input_h.weights", (2, 192))),
         ("[rnn]\noutput=2\nhidden=1", 193 + 2 + 4, ("0.output.weights", (2, 1))),
         ("[crnn]\noutput=2\nhidden=1", 28 + 10 + 20, ("0.output.weights", (2, 1, 3, 3))),
         ("[local]\nfilters=2\nsize=7", 8 + 8 * 147, ("0.weights", (4, 2, 3, 7, 7))),
@@ -121,3 +121,39 @@ def test_a_mistake_in_the_cfg_gets_its_line(cfg, cause, tmp_path):
 def test_an_argument_of_the_wrong_type_is_named(argument, tmp_path):
     with pytest.raises(ci.CheckpointError, match=rf"^{argument}\b.*int"):
         ci.open(darknet_file(tmp_path / "m.weights", CFG), **{argument: 3})
+
+
+def numbered(folder, cfg, count, version):
+    values = np.arange(count, dtype=np.float32)
+    darknet_file(folder / "m.weights", cfg)
+    header = struct.pack("<3iQ" if version[1] > 1 else "<4i", *version, 9)
+    return ci.open(written(folder / "m.weights", header + values.tobytes()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "order"),
+    [
+        ("lstm", (0, 2, 0), "wi wf wo wg ui uf uo ug"),
+        ("lstm", (0, 2, 5), "wf wi wg wo uf ui ug uo"),
+        ("gru", (0, 2, 0), "state_z state_r state_h input_z input_r input_h"),
+        ("gru", (0, 2, 5), "input_z input_r input_h state_z state_r state_h"),
+        ("gru", (0, 1, 0), "input_z input_r input_h state_z state_r state_h"),
+    ],
+)
+def test_gates_in_the_order_of_the_darknet_that_wrote_them(kind, version, order, tmp_path):
+    gates = order.split()
+    checkpoint = numbered(tmp_path, f"[{kind}]\noutput=1", len(gates) // 2 * (2 + 193), version)
+    assert sorted(gates, key=lambda gate: checkpoint[f"0.{gate}.biases"].read()[0]) == gates
+
+
+@pytest.mark.parametrize("version", [(0, 2, 0), (0, 2, 5)])
+@pytest.mark.parametrize("parts", [NORM, ("biases", *NORM)])
+def test_a_batchnorm_with_or_without_biases(version, parts, tmp_path):
+    checkpoint = numbered(tmp_path, "[batchnorm]", 3 * len(parts), version)
+    assert list(checkpoint) == [f"0.{part}" for part in parts]
+
+
+def test_a_flipped_kernel_is_stored_with_its_filters_last(tmp_path):
+    checkpoint = numbered(tmp_path, "[conv]\nfilters=2\nsize=3\nflipped=1", 2 + 54, (0, 2, 0))
+    expected = np.arange(2, 56).reshape(27, 2).T.reshape(2, 3, 3, 3)
+    np.testing.assert_equal(checkpoint["0.weights"].read(), expected)

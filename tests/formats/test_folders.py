@@ -56,7 +56,7 @@ def entry(start, stop, shape=(1,), dtype="F32"):
         ({"a": entry(0, 8, (2,)), "b": entry(4, 8)}, "overlaps"),
         ({"a": entry(0, 12, (3,))}, "cut short"),
         ({"a": entry(8, 0)}, "not a range"),
-        ({"a": entry(0, 8, dtype="F65")}, "unknown dtype"),
+        ({"a": entry(0, 8, dtype="F 65")}, "unknown dtype"),
         ({"a": entry(0, 8, (2**62, 2**62))}, "impossibly large"),
         (json.dumps({"a": entry(0, 4), "b": entry(4, 8)}).replace('"b"', '"a"'), "'a' twice"),
     ],

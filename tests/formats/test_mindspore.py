@@ -133,7 +133,7 @@ def test_old_scalars_empty_tensors_packed_dims_and_map_parameters(tmp_path):
         (ckpt_record("w", [3], bytes(8)), r"'w' is float32 \[3\], which takes 12 bytes, not 8"),
         (ckpt_record("w", [1], bytes(8)), "takes 4 bytes, not 8"),
         (ckpt_record("w", [-1], bytes(4)), "shape of 'w'"),
-        (ckpt_record("w", [1], bytes(4), "Float33"), "unknown type 'Float33'"),
+        (ckpt_record("w", [1], bytes(4), "Float\0"), "unknown dtype"),
         (ckpt_record("w", [1], bytes(4)) * 2, "two tensors named 'w'"),
         (ckpt_bytes() * 2, "two tensors named 'conv.weight'"),
         (ckpt_bytes() + bytes(100), "does not start a record"),
@@ -144,3 +144,42 @@ def test_old_scalars_empty_tensors_packed_dims_and_map_parameters(tmp_path):
 def test_damage_that_mindspore_would_load(data, cause, tmp_path):
     with pytest.raises(ci.CheckpointError, match=cause):
         ci.open(written(tmp_path / "m.ckpt", data))
+
+
+def test_an_unknown_type_is_listed_beside_the_other_tensors(tmp_path):
+    data = ckpt_bytes() + ckpt_record("new", [3], bytes(6), "Novel16")
+    checkpoint = ci.open(written(tmp_path / "m.ckpt", data))
+    assert (checkpoint["new"].dtype, checkpoint["new"].nbytes) == ("type_novel16", 6)
+    np.testing.assert_equal(checkpoint["conv.bias"].read(), WEIGHTS["conv.bias"])
+    with pytest.raises(ci.CheckpointError, match="not known here"):
+        checkpoint["new"].read()
+
+
+def test_a_map_parameter_in_slices(tmp_path):
+    keys = np.arange(5, dtype="int32")
+    parts = {"keys": keys, "values": np.arange(10, dtype="f").reshape(5, 2), "statuses": keys % 2}
+    data = b""
+    for rows in (slice(3), slice(3, 5), slice(0)):
+        tensors = (
+            field(1, *(field(1, n) for n in a.shape), field(2, a.dtype.name), field(3, a.tobytes()))
+            for a in (array[rows] for array in parts.values())
+        )
+        data += field(1, field(1, "map"), field(3, *tensors))
+    assert_holds(ci.open(written(tmp_path / "m", data)), {f"map.{n}": a for n, a in parts.items()})
+
+
+@pytest.mark.parametrize("saved", ["ckpt", "safetensors"])
+@pytest.mark.parametrize("format", ["ckpt", "safetensors"])
+def test_int4_comes_back_as_int4(ms, saved, format, tmp_path):
+    def cell(pairs):
+        made = ms.nn.Cell()
+        made.w = ms.Parameter(ms.Tensor(pairs, ms.qint4x2), name="w", requires_grad=False)
+        return made
+
+    pairs, source = np.array([[0x7F, -0x12, 3]], "int8"), tmp_path / f"a.{saved}"
+    ms.save_checkpoint(cell(pairs), str(source), format=saved)
+    out = ci.convert(source, None, tmp_path / f"b.{format}").path
+    target = cell(pairs * 0)
+    ci.load_into(target, out, ci.propose(out, target).confirm("*"))
+    for loaded in (ms.load_checkpoint(str(out), format=format)["w"], target.w):
+        assert (loaded.dtype, loaded.asnumpy().tolist()) == (ms.qint4x2, pairs.tolist())

@@ -1,5 +1,7 @@
 """Files written by the onnx and gguf packages."""
 
+from enum import IntEnum
+
 import gguf
 import numpy as np
 import onnx
@@ -53,6 +55,27 @@ def test_onnx_constants_and_inner_graphs(tmp_path):
     assert_holds(ci.open(written(tmp_path / "b", onnx_bytes(tensors[:1], [branch]))), WEIGHTS)
     twice = ci.open(written(tmp_path / "c", onnx_bytes([], [branch, branch])))
     assert list(twice) == ["conv.bias", "conv.bias#2"]
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_onnx_graphs_inside_any_op(as_list, tmp_path):
+    first, second = (numpy_helper.from_array(array, name) for name, array in WEIGHTS.items())
+    body = helper.make_graph([], "g", [], [], [second])
+    node = helper.make_node("SequenceMap", [], [], body=[body] if as_list else body)
+    assert_holds(ci.open(written(tmp_path / "m", onnx_bytes([first], [node]))), WEIGHTS)
+
+
+def test_gguf_blocks_have_their_size_and_an_old_package_is_no_damage(tmp_path, monkeypatch):
+    kind, writer = gguf.GGMLQuantizationType.MXFP4, gguf.GGUFWriter(tmp_path / "m", "llama")
+    writer.add_tensor("w", gguf.quantize(np.ones((4, 64), "f"), kind), raw_dtype=kind)
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
+    writer.close()
+    assert ci.open(tmp_path / "m")["w"].nbytes == 8 * 17
+    weight = ci.open(tmp_path / "m", dequantize=True)["w"]
+    assert (weight.read() == 1).all()
+    monkeypatch.setattr(gguf, "GGMLQuantizationType", IntEnum("Older", {"F32": 0}))
+    with pytest.raises(ci.CheckpointError, match="cannot dequantise mxfp4"):
+        weight.read()
 
 
 def test_gguf_metadata(tmp_path):

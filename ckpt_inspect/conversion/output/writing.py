@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...dtypes import NAMES
 from ...errors import CheckpointError, MappingError
 from ...formats import limits, registry
 from ...formats.containers.encryption import Encryption
+from ...formats.pickles.state_dicts import ModuleStates
 from ...formats.writer import Contents, Part, Writer
 from ...storage import LocalFile, RawBytes
 from ...tensor import Tensor
@@ -52,6 +53,7 @@ class Output:
     shard_bytes: int | None
     add_crc: Callable[[list[Part]], list[Part]] | None
     encryption: Encryption | None
+    modules: ModuleStates = field(default_factory=ModuleStates, kw_only=True)
 
     @classmethod
     def from_arguments(
@@ -113,7 +115,8 @@ class Output:
         for group in groups:
             values = metadata if self.writer.has_header or not layouts else {}
             limits.check_readable(group, values, str(self.destination.path))
-            parts = self.writer.lay_out(Contents(group, values, framework))
+            modules = ModuleStates() if layouts else self.modules
+            parts = self.writer.lay_out(Contents(group, values, framework, modules))
             layouts.append(self.add_crc(parts) if self.add_crc else parts)
         return OutputPlan(groups, layouts)
 

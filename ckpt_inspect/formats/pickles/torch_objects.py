@@ -177,7 +177,7 @@ class TorchObjects:
             return listed_tensor(name, self._shape(name, args[2]), kind, UNSUPPORTED)
         stored = self._view(name, *args[:4])
         if not self.dequantize:
-            return listed_tensor(name, stored.shape, kind, DEQUANTIZE)
+            return listed_tensor(name, stored.shape, kind, DEQUANTIZE, stored.nbytes)
         _scheme, scale, zero, *axis = args[4]
         if not axis:
             compute = partial(_dequantise, scale=float(scale), zero=int(zero), axis=0)

@@ -10,14 +10,15 @@ import warnings
 import numpy as np
 
 from ...checkpoint import Checkpoint
+from ...dtypes import Shape
 from ...errors import CheckpointError
 from ...storage import ByteSource, LocalFile
 from ...tensor import Tensor
 from ...text import decode
 from .. import darknet_layers, limits
-from ..darknet_layers import Layer
+from ..darknet_layers import FLIPPED, Dialect, Layer
 from ..input_file import InputFile
-from ..regions import Region, raw_tensor
+from ..regions import Region, c_strides, raw_tensor, view_tensor
 
 SUFFIXES = (".weights",)
 GUESSES = True
@@ -39,7 +40,7 @@ def read(file: InputFile) -> Checkpoint:
     fields = zip(("major", "minor", "revision", "seen"), header.unpack_from(file.head), strict=True)
     body = file.whole.part(header.size, file.source.size - header.size)
     cfg = _cfg(file)
-    layers, guide = _layers(file, cfg)
+    layers, guide = _layers(file, cfg, Dialect.of(version), body.size)
     tensors, used = [], 0
     for layer in layers:
         if used == body.size and used and (file.options.partial or _BACKBONE.search(file.name)):
@@ -48,7 +49,7 @@ def read(file: InputFile) -> Checkpoint:
             size = 4 * math.prod(limits.checked_shape(sizes, name, guide))
             if used + size > body.size:
                 raise _mismatch(file, guide, layers, body, f"it ends before {name!r} is complete")
-            tensors.append(raw_tensor(name, sizes, "float32", body.part(used, size)))
+            tensors.append(_tensor(name, sizes, body.part(used, size)))
             used += size
     if left := body.size - used:
         if not file.options.partial or left % 4:
@@ -59,13 +60,20 @@ def read(file: InputFile) -> Checkpoint:
     return file.checkpoint(tensors, "darknet", "darknet", dict(fields))
 
 
-def _layers(file: InputFile, cfg: ByteSource | None) -> tuple[list[Layer], str]:
+def _layers(
+    file: InputFile, cfg: ByteSource | None, dialect: Dialect, size: int
+) -> tuple[list[Layer], str]:
     """The layers, and the name of the .cfg or target that gave them."""
     like = file.options.like
     if cfg is not None:
         _LONGEST_CFG.check(cfg.size, cfg.label)
         text = decode(Region.of(cfg).read_header(), cfg.label)
-        return darknet_layers.from_cfg(text, cfg.label), cfg.label
+        layers = darknet_layers.from_cfg(text, cfg.label, dialect)
+        if _bytes_of(layers) != size:  # the fork added these biases without a new version
+            dialect = dialect._replace(batchnorm_has_biases=not dialect.batchnorm_has_biases)
+            others = darknet_layers.from_cfg(text, cfg.label, dialect)
+            layers = others if _bytes_of(others) == size else layers
+        return layers, cfg.label
     if like is None:
         raise CheckpointError(
             f"{file.label} holds Darknet weights, which carry no names or shapes. Put the model's "
@@ -90,10 +98,21 @@ def _cfg(file: InputFile) -> ByteSource | None:
     return file.companion(others[0]) if len(others) == 1 and file.options.like is None else None
 
 
+def _tensor(name: str, shape: Shape, values: Region) -> Tensor:
+    if not name.endswith(FLIPPED):
+        return raw_tensor(name, shape, "float32", values)
+    strides = (1, *(shape[0] * stride for stride in c_strides(shape[1:])))
+    return view_tensor(name.removesuffix(FLIPPED), shape, "float32", values, 0, strides)
+
+
+def _bytes_of(layers: list[Layer]) -> int:
+    return sum(4 * math.prod(shape) for layer in layers for shape in layer.values())
+
+
 def _mismatch(
     file: InputFile, guide: str, layers: list[Layer], body: Region, fault: str
 ) -> CheckpointError:
-    needed = sum(4 * math.prod(shape) for layer in layers for shape in layer.values())
+    needed = _bytes_of(layers)
     return CheckpointError(
         f"{file.label} does not fit {guide}: {fault} (it has {body.size:,} bytes of weights, and "
         f"the layers take {needed:,}). It is cut short or belongs to another model. If one of the "

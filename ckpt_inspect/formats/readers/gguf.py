@@ -15,7 +15,7 @@ from ...tensor import Tensor
 from .. import limits, shards
 from ..containers.cursor import Cursor
 from ..input_file import InputFile
-from ..regions import DEQUANTIZE, Region, derived_tensor, listed_tensor, raw_tensor
+from ..regions import DEQUANTIZE, Region, derived_tensor, listed_tensor, raw_tensor, unknown_tensor
 from ..tree import flatten
 
 SUFFIXES = (".gguf",)
@@ -105,14 +105,14 @@ def _tensor(file: InputFile, offset: int, name: str, sizes: list[int], kind: int
         size = math.prod(shape) * numpy_dtype(_DTYPES[kind]).itemsize
         return raw_tensor(name, shape, _DTYPES[kind], Region(file.source, offset, size))
     if kind not in QUANTISED:
-        return listed_tensor(name, shape, f"type_{kind}", "Upgrade ckpt-inspect to read it.")
+        return unknown_tensor(name, shape, str(kind), 0, file.label)
     dtype, values, width = QUANTISED[kind]
     if not shape or shape[-1] % values:
         raise damaged(file.label, f"the rows of {name!r} are not whole {dtype} blocks")
     count = math.prod(shape) // values
     region = Region(file.source, offset, count * width)
     if not file.options.dequantize:
-        return listed_tensor(name, shape, dtype, DEQUANTIZE)
+        return listed_tensor(name, shape, dtype, DEQUANTIZE, region.size)
     rows = (math.prod(shape[:-1]), shape[-1] // values * width)
     blocks = raw_tensor(name, rows, "uint8", region)
     return derived_tensor(name, shape, "float32", partial(_dequantise, kind), blocks)
@@ -122,7 +122,7 @@ def _dequantise(kind: int, rows: Array) -> Array:
     gguf = require("gguf", "gguf", "Dequantising GGUF")
     try:
         return gguf.dequantize(rows, gguf.GGMLQuantizationType(kind))
-    except NotImplementedError as error:
+    except (NotImplementedError, ValueError) as error:  # an older one does not know the type
         raise CheckpointError(
             f"The gguf package cannot dequantise {QUANTISED[kind][0]}. Upgrade it, or turn the "
             "file into F16 with llama-quantize."

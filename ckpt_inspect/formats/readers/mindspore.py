@@ -16,7 +16,7 @@ from .. import limits
 from ..containers import decryption
 from ..containers.protobuf import Message
 from ..input_file import InputFile
-from ..regions import Region, raw_tensor
+from ..regions import Region, raw_tensor, unknown_tensor
 
 SUFFIXES = (".ckpt",)
 _CRC_MARK, _CRC_TRAILER = b"crc_num", 17
@@ -32,6 +32,7 @@ class _Record(NamedTuple):
     dims: list[int]
     type: str
     data: Region
+    is_map: bool = False
 
 
 def recognises(file: InputFile) -> bool:
@@ -55,10 +56,12 @@ def read(file: InputFile) -> Checkpoint:
         records = [r._replace(data=replace(r.data, source=plain)) for r in _records(index)]
     else:
         records = list(_records(_without_crc(file.whole)))
-    tensors, metadata = [], dict[str, Any]()
-    for name, group in groupby(records, lambda record: record.name):
+    tensors, metadata = list[Tensor](), dict[str, Any]()
+    for (name, is_map), group in groupby(records, lambda record: (record.name, record.is_map)):
         slices = list(group)
-        if slices[0].type == "str":
+        if is_map:
+            tensors += _map_tensors(slices)
+        elif slices[0].type == "str":
             text = b"".join(piece.data.read_header() for piece in slices)
             metadata[name] = text.decode("utf-32-le").rstrip("\0")
         else:
@@ -84,8 +87,8 @@ def _records(body: Region) -> Iterator[_Record]:
         if 2 in value:
             yield _record(name, value.message(2), body)
         elif 3 in value:  # a MapParameter
-            for part, tensor in zip(_MAP_PARTS, value.message(3).messages(1), strict=True):
-                yield _record(f"{name}.{part}", tensor, body)
+            for _, tensor in zip(_MAP_PARTS, value.message(3).messages(1), strict=True):
+                yield _record(name, tensor, body)._replace(is_map=True)
         else:
             raise damaged(body.label, f"the record {name!r} has no tensor")
 
@@ -97,17 +100,30 @@ def _record(name: str, tensor: Message, body: Region) -> _Record:
 
 def _tensor(slices: list[_Record]) -> Tensor:
     """A large tensor is several adjacent records, each with the whole shape."""
-    name, dims, kind, first = slices[0]
+    name, dims, kind, first, _ = slices[0]
     pieces = [piece.data for piece in slices]
     dtype = "int8" if kind == "Int4" else dtype_name(kind)  # two values a byte, as asnumpy() gives
     if dims == [0] and first.size:  # how scalars are written
         dims = []
     shape = limits.checked_shape(dims, name, first.label)
     if dtype not in NAMES:
-        raise damaged(first.label, f"{name!r} has the unknown type {kind[:40]!r}")
+        return unknown_tensor(name, shape, kind, sum(piece.size for piece in pieces), first.label)
     if len(slices) > 1 and (
         any((piece.dims, piece.type) != (slices[0].dims, kind) for piece in slices)
         or first.size == Tensor(name, shape, dtype).nbytes
     ):
         raise damaged(first.label, f"it holds two tensors named {name!r}")
-    return raw_tensor(name, shape, dtype, *pieces)
+    tensor = raw_tensor(name, shape, dtype, *pieces)
+    return replace(tensor, is_int4_pairs=True) if kind == "Int4" else tensor
+
+
+def _map_tensors(slices: list[_Record]) -> Iterator[Tensor]:
+    """A large MapParameter is several records, each with some rows of all three parts."""
+    for number, part in enumerate(_MAP_PARTS):
+        own = slices[number :: len(_MAP_PARTS)]
+        own = [piece for piece in own if piece.data.size] or own[:1]
+        name, dims = f"{own[0].name}.{part}", own[0].dims
+        if any(piece.dims[1:] != dims[1:] for piece in own):
+            raise damaged(own[0].data.label, f"the slices of {name!r} do not fit together")
+        dims = [sum(piece.dims[0] for piece in own), *dims[1:]] if own[1:] else dims
+        yield _tensor([piece._replace(name=name, dims=dims) for piece in own])

@@ -74,10 +74,10 @@ def _graphs(graph: Message, depth: int, label: str) -> Iterator[tuple[Message, l
     limits.NESTING.check(depth, label)
     constants, inner = [], []
     for node in graph.messages(1):
-        if (kind := node.text(4)) == "Constant":
+        if node.text(4) == "Constant":
             constants.append(node)
-        elif kind in ("If", "Loop", "Scan", "BeamSearch", "GreedySearch"):
-            inner += [attribute.message(6) for attribute in node.messages(5) if 6 in attribute]
+        else:  # an attribute of any op can be a graph, or a list of them
+            inner += [g for one in node.messages(5) for n in (6, 11) for g in one.messages(n)]
     yield graph, constants
     for subgraph in inner:
         yield from _graphs(subgraph, depth + 1, label)

@@ -14,7 +14,7 @@ from ...tensor import Tensor
 from .. import limits
 from ..framework_names import framework_name
 from ..input_file import InputFile
-from ..regions import UNSUPPORTED, InMemory, Region, listed_tensor, raw_tensor
+from ..regions import UNSUPPORTED, InMemory, Region, listed_tensor, raw_tensor, unknown_tensor
 
 SUFFIXES = (".safetensors", ".sft")
 DTYPES = {
@@ -51,6 +51,10 @@ def read(file: InputFile) -> Checkpoint:
         regions[name] = file.whole.part(8 + length + start, stop - start)
     tensors = [_tensor(name, entry, regions[name]) for name, entry in header.items()]
     _check_coverage(regions, 8 + length, file)
+    for at, tensor in enumerate(tensors if "Int4" in metadata.values() else ()):
+        if tensor.dtype == "int8" and metadata.get(tensor.name) == "Int4":  # MindSpore's way
+            tensors[at] = replace(tensor, is_int4_pairs=True)
+            del metadata[tensor.name]
     framework = framework_name(metadata.pop(FRAMEWORK_KEY, None) or metadata.get("format"))
     if framework == "mindspore" and "crc_num" in metadata:
         tensors = _with_mindspore_crc(tensors, regions, int(metadata["crc_num"]), file.label)
@@ -64,9 +68,9 @@ def _tensor(name: str, entry: dict[str, Any], region: Region) -> Tensor:
     if code in DTYPES:
         return raw_tensor(name, entry["shape"], DTYPES[code], region)
     if code not in _PACKED:
-        raise damaged(region.label, f"{name!r} has the unknown dtype {code!r}")
+        return unknown_tensor(name, entry["shape"], code, region.size, region.label)
     shape = limits.checked_shape(entry["shape"], name, region.label)
-    return listed_tensor(name, shape, _PACKED[code], UNSUPPORTED)
+    return listed_tensor(name, shape, _PACKED[code], UNSUPPORTED, region.size)
 
 
 def _check_coverage(regions: dict[str, Region], position: int, file: InputFile) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ...checkpoint import Checkpoint
+from ...description import Description
 from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
@@ -15,6 +16,7 @@ from ..containers.cursor import Cursor, stream
 from ..input_file import InputFile
 from ..pickles import machine
 from ..pickles.machine import Call, Global, Persistent
+from ..pickles.state_dicts import DOCUMENT, ModuleStates
 from ..pickles.torch_objects import LEGACY_MAGIC, TorchObjects, load_legacy, storage_dtype
 from ..regions import Region
 from ..tree import flatten
@@ -42,15 +44,16 @@ def _pickle_member(members: Iterable[str]) -> str | None:
 
 
 def read(file: InputFile) -> Checkpoint:
-    tensors, metadata = flatten(*records_of(file), file.label)
+    (root, objects), states = records_of(file), ModuleStates()
+    tensors, metadata = flatten(root, states.noting(objects), file.label)
     if not (member := _pickle_member(file.members)):
-        return _checkpoint(file, "torch legacy", tensors, metadata)
+        return _checkpoint(file, "torch legacy", tensors, metadata, states)
     if member.replace("/data.pkl", "/constants.pkl") not in file.members:
-        return _checkpoint(file, "torch", tensors, metadata)
+        return _checkpoint(file, "torch", tensors, metadata, states)
     if not tensors:  # freezing turns every weight into a constant of the code
         root, objects = zip_records(file.zip, file.options.dequantize, "constants")
         tensors = flatten({"constants": root}, objects, file.label)[0]
-    return _checkpoint(file, "torchscript", tensors, metadata)
+    return _checkpoint(file, "torchscript", tensors, metadata, states)
 
 
 def records_of(file: InputFile) -> tuple[Any, TorchObjects]:
@@ -82,13 +85,18 @@ def zip_records(
     return root, TorchObjects(storage, archive.label, dequantize, big_endian)
 
 
-def _checkpoint(file: InputFile, format: str, tensors: Any, metadata: Any) -> Checkpoint:
+def _checkpoint(
+    file: InputFile, format: str, tensors: Any, metadata: Any, states: ModuleStates
+) -> Checkpoint:
     if metadata and not tensors:
         raise CheckpointError(
             f"{file.label} was saved by torch but holds no tensors, only {next(iter(metadata))!r} "
             "and the like. Open the file that holds the model's state_dict()."
         )
-    return file.checkpoint(tensors, format, "torch", metadata)
+    checkpoint = file.checkpoint(tensors, format, "torch", metadata)
+    document = {"versions": states.versions, "extra": states.extra}
+    checkpoint.description = Description(checkpoint.metadata, {DOCUMENT: document})
+    return checkpoint
 
 
 def _load_tar(file: InputFile) -> tuple[Any, dict[str, Region]]:

@@ -36,7 +36,8 @@ def _records(tensor: Tensor) -> Iterator[Part]:
     step = RECORD_BYTES // numpy_dtype(tensor.dtype).itemsize
     for start in range(0, max(tensor.size, 1), step):
         values = Values(tensor, start, min(start + step, tensor.size))
-        yield _record_head(tensor.name, tensor.shape, _TYPES[tensor.dtype], len(values))
+        kind = "Int4" if tensor.is_int4_pairs else _TYPES[tensor.dtype]
+        yield _record_head(tensor.name, tensor.shape, kind, len(values))
         yield values
 
 

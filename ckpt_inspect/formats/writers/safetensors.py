@@ -21,6 +21,7 @@ def _lay_out(contents: Contents) -> list[Part]:
     if contents.framework not in _FORMATS and "format" not in contents.metadata:
         notes[FRAMEWORK_KEY] = contents.framework
     notes |= {k: v if isinstance(v, str) else json.dumps(v) for k, v in contents.metadata.items()}
+    notes |= {tensor.name: "Int4" for tensor in contents.tensors if tensor.is_int4_pairs}
     header: dict[str, Any] = {"__metadata__": notes}
     tensors = list(contents.tensors)
     if not _aligned(contents):  # gaps are not allowed, so the widest types go first

@@ -8,6 +8,7 @@ import pickle
 from ...tensor import Tensor
 from ..containers.zip_writing import archive
 from ..pickles.opcodes import call, items, named, pickled
+from ..pickles.state_dicts import EXTRA_STATE, with_tensors
 from ..writer import Contents, Part, Values, Writer
 
 _STORAGES = {
@@ -24,7 +25,11 @@ _ORDERED_DICT = call(named("collections", "OrderedDict"))
 
 def _lay_out(contents: Contents) -> list[Part]:
     tensors = {t.name: _rebuilt(t, key) for key, t in enumerate(contents.tensors)}
+    for path, state in contents.modules.extra.items():
+        tensors[path + EXTRA_STATE] = with_tensors(state, tensors.pop)
     index = pickle.PROTO + b"\2" + _ORDERED_DICT + items({**tensors, **contents.metadata})
+    if versions := {p[:-1]: {"version": v} for p, v in contents.modules.versions.items()}:
+        index += pickled({"_metadata": _ORDERED_DICT + items(versions)}) + pickle.BUILD
     return archive(
         [
             ("archive/data.pkl", [index + pickle.STOP]),
@@ -50,5 +55,9 @@ def _rebuilt(tensor: Tensor, key: int) -> bytes:
 
 
 WRITER = Writer(
-    (".pth", ".pt", ".bin", ".pth.tar"), (*_STORAGES, *_UNTYPED), _lay_out, default_for=("torch",)
+    (".pth", ".pt", ".bin", ".pth.tar"),
+    (*_STORAGES, *_UNTYPED),
+    _lay_out,
+    default_for=("torch",),
+    is_state_dict=True,
 )
