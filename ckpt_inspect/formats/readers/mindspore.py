@@ -51,7 +51,12 @@ def read(file: InputFile) -> Checkpoint:
     if decryption.is_encrypted(file.head):
         plain = decryption.Decrypted.of(file.source, file.options.key)
         index = Region.of(replace(plain, authenticates=False))
-        if not _starts_with_record(read_bytes(index, 0, min(index.size, len(file.head)))):
+        head = read_bytes(index, 0, min(index.size, len(file.head)))
+        if not _starts_with_record(head):
+            from . import mindir
+
+            if mindir.starts_like_mindir(head):
+                return mindir.read_model(file, Region.of(plain))
             raise decryption.wrong_key(file.label)
         records = [r._replace(data=replace(r.data, source=plain)) for r in _records(index)]
     else:

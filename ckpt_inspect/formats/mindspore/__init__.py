@@ -1,0 +1,1 @@
+"""MindSpore's parallel checkpoints: strategies, and the rank files that they describe."""
