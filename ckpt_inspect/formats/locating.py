@@ -48,6 +48,8 @@ def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
     endings = (".index", _INDEX, *(registry.readable_suffixes() if names else ()))
     found = [name + end for end in dict.fromkeys(endings) if not names or name + end in names]
     found = _without_sidecars([n for n in found if names or folder.file(n) is not None])
+    if not found and name in (own := own_steps(folder, options)):
+        return own[name]()
     if not found:
         hint = nearest(name, names[:2000]) or " Check the path."
         raise CheckpointError(f"There is no file or folder {name!r} in {folder.label}.{hint}")

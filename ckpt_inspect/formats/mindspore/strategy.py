@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import re
@@ -13,7 +14,9 @@ from typing import Any, NamedTuple
 
 from ...dtypes import Shape
 from ...errors import CheckpointError
+from ...naming.parts import classify
 from ...storage import LocalFile, damaged
+from ...tensor import Tensor
 from .. import limits
 from ..containers.protobuf import Message
 from ..input_file import InputFile
@@ -23,6 +26,7 @@ from .layout import Layout, MisfitError
 RANKS = limits.Limit(65_536, "ranks")
 # The current stage, then an operator or a layout that begins with its name.
 _START = re.compile(rb"\x08[\x80-\xff]?[\0-\x7f][\x12\x1a][\x80-\xff]{0,3}[\0-\x7f]\n")
+_JSON_KEYS = re.compile(rb'"(parallel_(layout|strategy)_item|current_stage)"\s*:')
 _STAGED = re.compile(r"(?s)([0-9]{1,5})-(.+)")
 _LAYOUTS, _OPERATORS = "parallel_layout_item", "parallel_strategy_item"
 
@@ -50,6 +54,12 @@ class Strategy:
     @cached_property
     def names(self) -> dict[str, None]:
         return dict.fromkeys(name for _, stage in sorted(self.stages.items()) for name in stage)
+
+    @cached_property
+    def weights(self) -> list[str]:
+        """The names that a checkpoint must have: no optimizer state, counters or caches."""
+        parts = classify({name: Tensor(name, (), "float32") for name in self.names})
+        return [name for name, part in parts.items() if part.kind in ("weights", "adapter")]
 
     def holders(self, name: str) -> Iterator[tuple[range, Layout]]:
         """The ranks of each stage that has this tensor, and its layout there."""
@@ -83,7 +93,7 @@ class _Item(NamedTuple):
 def is_strategy(file: InputFile) -> bool:
     if _START.match(file.head):
         return True
-    return isinstance(file.json, dict) and (_LAYOUTS in file.json or _OPERATORS in file.json)
+    return bool(_JSON_KEYS.search(file.head.replace(b"\0", b""))) and file.json is not None
 
 
 def read_strategy(files: Sequence[InputFile], label: str) -> Strategy:
@@ -91,9 +101,9 @@ def read_strategy(files: Sequence[InputFile], label: str) -> Strategy:
     stages: dict[int, Stage] = {}
     homes: dict[int, str] = {}
     shapes: dict[str, Shape] = {}
-    seen = set()
+    seen = set()  # the ranks of a stage write the same bytes
     for file in files:
-        if (content := file.whole.read_header()) in seen:
+        if (content := hashlib.sha256(file.whole.read_header()).digest()) in seen:
             continue
         seen.add(content)
         part = read_part(file)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ...checkpoint import Checkpoint
@@ -11,6 +12,7 @@ from ...dtypes import NAMES
 from ...errors import CheckpointError
 from ...storage import damaged
 from .. import limits
+from ..containers import zarr
 from ..containers.cursor import Cursor
 from ..input_file import InputFile
 from ..pickles.machine import key_text
@@ -29,6 +31,12 @@ _SIZED = {
     **{0xDC: ("list", "H"), 0xDD: ("list", "I"), 0xDE: ("map", "H"), 0xDF: ("map", "I")},
 }
 _ARRAY, _SCALAR = 1, 3
+_PLACEHOLDER = "PLACEHOLDER://"
+
+
+@dataclass(frozen=True)
+class _Placeholder:
+    key: str
 
 
 @dataclass(frozen=True)
@@ -48,13 +56,34 @@ def read(file: InputFile) -> Checkpoint:
     root = _value(cursor, 0)
     if cursor.position != file.source.size:
         raise damaged(file.label, "bytes follow the end of its msgpack")
-    tensors, metadata = flatten(root, _interpret, file.label)
+    beside = _ArraysBeside(file)
+    tensors, metadata = flatten(root, beside.interpret, file.label)
     if not tensors:
-        raise CheckpointError(
-            f"{file.label} is msgpack that holds no arrays. If it belongs to an Orbax or T5X "
-            "folder, restore that and save it with flax.serialization.to_bytes."
-        )
-    return file.checkpoint(tensors, "msgpack", "flax", metadata)
+        raise CheckpointError(f"{file.label} is msgpack that holds no arrays. Open the weights.")
+    return file.checkpoint(tensors, beside.format, "flax", metadata)
+
+
+class _ArraysBeside:
+    """T5X and early Orbax keep large arrays in zarr, and only point to them from the tree."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file, self.format = file, "msgpack"
+
+    @cached_property
+    def _store(self) -> zarr.Store:
+        return zarr.Store(self._file.folder)
+
+    def interpret(self, name: str, node: Any) -> Any:
+        if isinstance(node, _Placeholder):
+            self.format = "orbax"
+            return self._store.tensor(name, node.key, stores_zeros=False)
+        if isinstance(node, dict) and node.keys() >= {"driver", "kvstore", "metadata"}:
+            self.format = "t5x"
+            path = node.get("path") or node["kvstore"]["path"]
+            key = path.rstrip("/").rpartition("/")[2]
+            # T5X wrote bfloat16 as uint16 before zarr had that type.
+            return self._store.tensor(name, key, stores_zeros=False, uint16="bfloat16")
+        return _interpret(name, node)
 
 
 def _interpret(name: str, node: Any) -> Any:
@@ -85,7 +114,9 @@ def _value(cursor: Cursor, depth: int) -> Any:
     kind, size = _kind_and_size(cursor, code)
     limits.NESTING.check(depth, cursor.label)
     if kind == "text":
-        return cursor.take(size).decode(errors="replace")
+        text = cursor.take(size).decode(errors="replace")
+        is_pointer = text.startswith(_PLACEHOLDER)
+        return _Placeholder(text.removeprefix(_PLACEHOLDER)) if is_pointer else text
     if kind == "bytes":
         return Region(cursor.source, cursor.skip(size), size)
     if kind == "list":
