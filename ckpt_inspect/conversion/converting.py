@@ -20,6 +20,7 @@ from ..tensor import Tensor
 from . import pretrained
 from .metadata import Metadata, choose_metadata, with_counters_set
 from .module_states import with_module_states
+from .output.rank_output import RankOutput
 from .output.writing import Output
 from .plan import applied
 from .progress import Callback, Progress
@@ -41,6 +42,7 @@ def convert(
     metadata: Metadata = None,
     side_files: SideFiles = False,
     shard_size: int | str | None = None,
+    strategy: str | os.PathLike[str] | None = None,
     crc: bool = False,
     key: bytes | None = None,
     cipher: str = "AES-GCM",
@@ -66,6 +68,7 @@ def convert(
         side_files: Files to copy beside `out`. True finds the vocabulary and config of the
             target, or else of the source.
         shard_size: Write shards of at most this size, such as "5GB", and an index.
+        strategy: A MindSpore strategy to cut by. `out` is then a folder, which gets rank_N/*.ckpt.
         crc: Add MindSpore's checksum to a .ckpt.
         key: Encrypt a .ckpt with this key, by `cipher`: AES-GCM, AES-CBC or SM4-CBC.
         client: A Dask client or a scheduler's address, to write the shards on a cluster.
@@ -74,7 +77,12 @@ def convert(
     """
     began = time.monotonic()
     options = (force, shard_size, crc, key, cipher)
-    output = None if pretrained.may_be_folder(out) else Output.from_arguments(out, *options)
+    output: Output | None = None
+    if strategy is not None:
+        unsupported = {"shard_size": shard_size, "key": key, "client": client}
+        output = RankOutput.for_strategy(out, strategy, force, crc, unsupported)
+    elif not pretrained.may_be_folder(out):
+        output = Output.from_arguments(out, *options)
     target = None if target is None else open_argument("target", target)
     source = open_argument("source", source, like=target)
     mapping, mapping_files = _resolved(mapping, source)
@@ -89,6 +97,8 @@ def convert(
     tensors, unfit = output.storable(result)
     output, taken = with_module_states(output, source, mapping, with_extra=metadata is not False)
     values, left_behind = choose_metadata(metadata, source, mapping, output.writer, taken)
+    if isinstance(output, RankOutput):
+        output.check_fit(tensors, output.strategy.names if allow_unmapped else mapping)
     plan = output.plan(tensors, values, result.framework)
     total = sum(len(part) for parts in plan.layouts for part in parts)
     with (
@@ -98,7 +108,7 @@ def convert(
         inputs = [*result.files, *mapping_files, *copies.originals]
         written = output.write(plan, inputs, copies.paths, client, meter.advance)
     return Report(
-        path=written.files[0],
+        path=written.folder or written.files[0],
         files=written.files,
         nbytes=total,
         seconds=time.monotonic() - began,

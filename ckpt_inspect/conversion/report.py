@@ -22,7 +22,7 @@ _ROWS_SHOWN = 500
 class Report:
     """Each target is in `written` or `left_out`. Each source that none takes is in `unused`.
 
-    `path` is the file to open: the output, or the index of its shards.
+    `path` is the file to open: the output, the index of its shards, or the folder of its ranks.
     """
 
     path: Path

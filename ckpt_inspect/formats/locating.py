@@ -48,8 +48,8 @@ def read_name(folder: Folder, name: str, options: Options) -> Checkpoint:
     endings = (".index", _INDEX, *(registry.readable_suffixes() if names else ()))
     found = [name + end for end in dict.fromkeys(endings) if not names or name + end in names]
     found = _without_sidecars([n for n in found if names or folder.file(n) is not None])
-    if not found and name in (own := own_steps(folder, options)):
-        return own[name]()
+    if not found and (step := _named_step(InputFolder(folder, options), name)) is not None:
+        return step
     if not found:
         hint = nearest(name, names[:2000]) or " Check the path."
         raise CheckpointError(f"There is no file or folder {name!r} in {folder.label}.{hint}")
@@ -105,6 +105,13 @@ def own_steps(folder: Folder, options: Options) -> dict[str, Callable[[], Checkp
 def is_sharded(folder: Folder) -> bool:
     """Whether the folder, not any of its files, is the checkpoint."""
     return _layout_of(InputFolder(folder, Options())) is not None
+
+
+def _named_step(run: InputFolder, name: str) -> Checkpoint | None:
+    if (layout := _layout_of(run)) is None or not hasattr(layout, "step"):
+        return None
+    with registry.parsing(run.label):
+        return layout.step(run, name)
 
 
 def _layout_of(folder: InputFolder) -> registry.Layout | None:

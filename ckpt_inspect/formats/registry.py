@@ -48,6 +48,7 @@ class Layout(Protocol):
 
     `steps(folder)`: if one folder holds several steps, `{step: function that reads it}`, oldest
     first. `read` then gives the last, and sets its `step`. Steps in subfolders need nothing.
+    `step(folder, name)`: the step that FOLDER/NAME stands for, or None.
     `piece(folder, name, opened)`: if the file `name`, which was opened alone, is one rank's share,
     a sentence that says so and what to open instead; otherwise None.
     `instead(folder, name)`: for a file that means nothing alone, the checkpoint that it stands for,

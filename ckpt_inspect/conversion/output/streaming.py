@@ -43,7 +43,7 @@ def write_file(
     size = sum(map(len, parts))
     with (
         closing(OutputFile(path, 0 if encryption else size)) as file,
-        closing(_Workers(advance)) as workers,
+        closing(Workers(advance)) as workers,
     ):
         file.reserve(size)
         if encryption:  # no scratch files, which would put unencrypted values on the disk
@@ -59,7 +59,7 @@ def write_file(
     return workers.losses
 
 
-class _Workers:
+class Workers:
     """The thread pools that compute one file's spans and verify its sources."""
 
     def __init__(self, advance: Advance) -> None:
@@ -130,7 +130,7 @@ class _Written:
 
 
 def _write_plain(
-    parts: Sequence[Part], file: OutputFile, workers: _Workers, scratch: Scratch
+    parts: Sequence[Part], file: OutputFile, workers: Workers, scratch: Scratch
 ) -> None:
     covered = {index for part in parts if isinstance(part, Crc32) for index in part.parts}
     crcs, page, offset, loose = PartialCrcs(parts), aligned_buffer(PAGE), 0, b""
@@ -149,11 +149,11 @@ def _write_plain(
 
 
 def _write_span(
-    parts: Sequence[Part], covered: set[int], file: OutputFile, workers: _Workers, span: Span
+    parts: Sequence[Part], covered: set[int], file: OutputFile, workers: Workers, span: Span
 ) -> _Written:
     data, crcs = workers.buffer()[span.offset % PAGE :][: span.length], PartialCrcs(parts)
     at = span.offset
-    for index, made in _fill(workers, span, data):
+    for index, made in filled(workers, span, data):
         if index in covered:
             crcs.add(index, made)
         elif isinstance(part := parts[index], Crc32):
@@ -167,13 +167,13 @@ def _write_span(
     return _Written(bytes(data[:first]), last - first, bytes(data[last:]), crcs)
 
 
-def _in_memory(workers: _Workers, span: Span) -> memoryview:
+def _in_memory(workers: Workers, span: Span) -> memoryview:
     data = aligned_buffer(span.length)
-    deque(_fill(workers, span, data), maxlen=0)
+    deque(filled(workers, span, data), maxlen=0)
     return data
 
 
-def _fill(workers: _Workers, span: Span, data: memoryview) -> Iterator[tuple[int, memoryview]]:
+def filled(workers: Workers, span: Span, data: memoryview) -> Iterator[tuple[int, memoryview]]:
     for piece in span.pieces:
         workers.check()
         made, data = data[: len(piece.content)], data[len(piece.content) :]

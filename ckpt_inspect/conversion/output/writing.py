@@ -39,11 +39,12 @@ class OutputPlan:
 
 @dataclass(frozen=True)
 class Written:
-    """The first of the `files` is the one to open."""
+    """The first of the `files` is the one to open, unless that is their `folder`."""
 
     files: tuple[Path, ...]
     losses: Losses
     notes: list[str]
+    folder: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class Output:
     ) -> Written:
         place = self.destination
         with place.claimed():
-            place.refuse_clashes({*inputs, *_files_read(plan)}, side_files)
+            place.refuse_clashes({*inputs, *files_read(plan)}, side_files)
             jobs = [self._job(parts, advance) for parts in plan.layouts]
             place.forget_shards(but=[job.staged for job in jobs])
             copies = place.stage_copies(side_files)
@@ -192,7 +193,7 @@ def _suffixes(qualifies: Callable[[Writer], bool]) -> str:
     return " or ".join(s for s in registry.output_suffixes() if qualifies(registry.writers()[s]))
 
 
-def _files_read(plan: OutputPlan) -> set[Path]:
+def files_read(plan: OutputPlan) -> set[Path]:
     storages = (o.storage for group in plan.groups for t in group for o in origins(t))
     sources = (storage.source for storage in storages if isinstance(storage, RawBytes))
     return {source.path for source in sources if isinstance(source, LocalFile)}

@@ -30,7 +30,13 @@ def read(folder: InputFolder) -> Checkpoint:
 
 def steps(folder: InputFolder) -> dict[str, Callable[[], Checkpoint]]:
     files, strategy = RankFiles(folder), strategy_for(folder)
-    return {step: partial(_read_step, files, step, strategy) for step in files.steps}
+    return {step: partial(_read_step, files, step, strategy) for step in files.series()}
+
+
+def step(folder: InputFolder, name: str) -> Checkpoint | None:
+    files = RankFiles(folder)
+    name = name.removesuffix(".ckpt").removesuffix(".safetensors")
+    return _read_step(files, name, strategy_for(folder)) if name in files.steps else None
 
 
 def _read_step(files: RankFiles, step: str, strategy: Strategy | None) -> Checkpoint:
