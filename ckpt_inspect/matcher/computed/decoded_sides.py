@@ -91,7 +91,7 @@ class DecodedSides:
             steps = [step for name in entry.sources for step in self.source_steps(name)]
             for doubt in {doubt.kind: doubt for step in steps for doubt in step.doubts}.values():
                 entry = entry.doubted(doubt)
-            formulas = dict.fromkeys(f"{s.formula} ({s.scheme})" for s in steps if s.formula)
+            formulas = dict.fromkeys(step.formula for step in steps if step.formula)
             if formulas:
                 yield entry.noted(f"The source is computed as {', then '.join(formulas)}.")
             elif steps:
