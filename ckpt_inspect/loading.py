@@ -15,7 +15,7 @@ from .computing.casting import Losses
 from .conversion.plan import applied
 from .dtypes import Array
 from .errors import PROBLEMS_SHOWN, MappingError, nearest
-from .frameworks import target_adapter_for
+from .frameworks import MODEL_LOCK, target_adapter_for
 from .mapping import Entry, Mapping, MappingLike, as_mapping
 from .mapping.checking import entry_problems
 from .opening import open_argument
@@ -79,7 +79,7 @@ def load_into(
     mapping.check(loader.source)
     losses = Losses()
     filled = [loader.slots[entry.target].tensor for entry in mapping.entries if entry.is_filled]
-    with loader.adapter.keeping_memory(filled), ExitStack() as undo:
+    with MODEL_LOCK, loader.adapter.keeping_memory(filled), ExitStack() as undo:
         loader.write(mapping.entries, mapping, undo, losses)
         undo.pop_all()
     return Loaded(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import sys
+import threading
 from abc import ABCMeta
 from collections.abc import Iterator
 from functools import cache, partial
@@ -21,6 +22,7 @@ from ..tensor import Tensor
 from .protocol import Adapter, Arguments, Module, TargetAdapter
 
 __all__ = [
+    "MODEL_LOCK",
     "Adapter",
     "Arguments",
     "Module",
@@ -35,6 +37,10 @@ __all__ = [
     "target_adapter_for",
     "to_array",
 ]
+
+
+# Runs add hooks, swap weights and set modes of the whole process, so only one may be under way.
+MODEL_LOCK = threading.RLock()
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
@@ -38,6 +38,11 @@ class ModuleTreeAdapter(TargetAdapter):
 
     def replay(self, path: str, arguments: Arguments, observer: Observer, watched: str) -> Any:
         return self._call(path, arguments, observer, [watched])
+
+    def rerun(
+        self, path: str, arguments: Arguments, observer: Observer, watched: Collection[str]
+    ) -> Any:
+        return self._call(path, arguments, observer, watched)
 
     def _call(
         self, path: str, arguments: Arguments, observer: Observer, watched: Iterable[str]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -161,3 +161,14 @@ class TargetAdapter(Adapter):
 
         The observer ends the run early by raising, and that exception must pass through.
         """
+
+    def rerun(
+        self, path: str, arguments: Arguments, observer: Observer, watched: Collection[str]
+    ) -> Any:
+        """Like `replay`, for several modules inside the one at `path`. Others may be reported too.
+
+        It can be called from an observer, in the middle of another run.
+        """
+        if path:
+            return self.replay(path, arguments, observer, next(iter(watched), path))
+        return self.record(arguments, observer)

@@ -42,11 +42,16 @@ class Advisor(Protocol):
 class Mapping(Contents):
     """For each target tensor, in target order, where its values come from."""
 
+    made_for: Checkpoint | None = None
+
     def __init__(
         self, entries: Iterable[Entry], *, advisor: Advisor | None = None, **contents: Any
     ) -> None:
         super().__init__(entries, **contents)
         self._advisor = advisor
+        # The checkpoint that it was proposed for or last given, with its values. Not saved.
+        given = contents.get("source_tensors")
+        self.made_for = given if isinstance(given, Checkpoint) and given.format != "live" else None
         self._index = _FamilyIndex(list(self._entries), list(self._sources))
 
     # Reading
@@ -64,7 +69,7 @@ class Mapping(Contents):
         return mapping_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_advisor": None}
+        return {**self.__dict__, "_advisor": None, "made_for": None}
 
     def siblings(self, target: str) -> list[str]:
         """The same tensor in every repeated block, this one included."""
@@ -139,7 +144,7 @@ class Mapping(Contents):
     def with_entries(self, entries: Iterable[Entry]) -> Mapping:
         """Replace entries, matched by their target."""
         edited = copy.copy(self)
-        edited._advisor = self._advisor
+        edited._advisor, edited.made_for = self._advisor, self.made_for
         edited._entries = self._entries | {self[entry.target].target: entry for entry in entries}
         return edited
 
@@ -185,9 +190,8 @@ class Mapping(Contents):
     def with_derived(self, derived: Iterable[Derived]) -> Mapping:
         """Add derived tensors, or replace those of the same name."""
         merged = self._derived | {one.name: one for one in derived}
-        return self._rebuilt(
-            self.stored_tensors, merged.values(), self.source_framework, self._advisor
-        )
+        stored = self.made_for or self.stored_tensors
+        return self._rebuilt(stored, merged.values(), self.source_framework, self._advisor)
 
     def _rebuilt(
         self,

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ HEAD_SIZES = (64, 128, 32, 16, 80, 96, 256, 8, 48, 4)  # the commonest first
 # By the number of gates: every known order, the usual one first; then who departs from it.
 GATE_ORDERS = {4: ("ifgo", "igfo", "iofg", "ifog"), 3: ("rzn", "zrn")}
 FRAMEWORK_GATES = {"keras": {3: "zrn"}, "tensorflow": {3: "zrn"}, "onnx": {4: "iofg", 3: "zrn"}}
+_KEY_HEADS = (8, 4, 2)
+_MOST_QUERIES_PER_KEY = 16
 _WIDEST_FEATURE_MAP = 14
 _FEATURE_MAPS_OFFERED = 4
 
@@ -124,6 +126,26 @@ def _per_head(length: int, hints: Hints) -> Iterator[Permutation]:
                     yield _by_head(way + of, size, size * parts, *orders, parts=parts)
 
 
+def _by_group(length: int, hints: Hints) -> Iterator[Permutation]:
+    """With grouped queries, a fused layer holds each key head's q, k and v in turn, or blocks."""
+    sizes = [n for n in head_sizes(length, hints) if hints is not None or n in HEAD_SIZES[:4]]
+    for size, groups in product(sizes, _KEY_HEADS if hints is None else range(2, 33)):
+        width, rest = divmod(length // size, groups)
+        if not rest and 2 <= width - 2 <= _MOST_QUERIES_PER_KEY:
+            q, k, v = np.split(np.arange(groups * width).reshape(groups, width), [-2, -1], 1)
+            order = np.concatenate([q, k, v], None)
+            for way, moved in (("groups to blocks", order), ("blocks to groups", order.argsort())):
+                label = f"from {way}, {groups} key heads, head size {size}"
+                yield _blocks(label, moved.tolist())._replace(size=size)
+
+
+def _row_by_row(length: int, hints: Hints) -> Iterator[Permutation]:
+    """A fused gate and up projection alternates their rows, or holds them as two blocks."""
+    if length % 2 == 0 and length > 2:
+        yield _regrouped("from alternating rows to halves", "rows two", "two rows", two=2)
+        yield _regrouped("from halves to alternating rows", "two rows", "rows two", two=2)
+
+
 def _swapped_parts(length: int, hints: Hints) -> Iterator[Permutation]:
     for label, order in (("halves swapped", (1, 0)), ("last two thirds swapped", (0, 2, 1))):
         if length % len(order) == 0:
@@ -165,6 +187,8 @@ def _pixel_shuffles(length: int, hints: Hints) -> Iterator[Permutation]:
 
 ROTARY = Layout("rotary permutation", "Rotary", _rotary, is_paired=True)
 PER_HEAD = Layout("per-head permutation", "Per head", _per_head, is_fused=True)
+GROUPED = Layout("grouping by key head", "Per head", _by_group, is_fused=True)
+ROW_BY_ROW = Layout("alternation of rows", "Gate order", _row_by_row, is_fused=True)
 SWAPPED_PARTS = Layout("order of fused parts", "Gate order", _swapped_parts, is_paired=True)
 GATES = Layout("gate order", "Gate order", _gate_orders)
 FLATTEN = Layout("flatten order", "Flatten order", _flatten_orders, "inputs")
@@ -172,6 +196,8 @@ PIXEL_SHUFFLE = Layout("pixel shuffle order", "Channel order", _pixel_shuffles, 
 LAYOUTS = [
     ROTARY,
     PER_HEAD,
+    GROUPED,
+    ROW_BY_ROW,
     SWAPPED_PARTS,
     GATES,
     Layout("input channel order", "Channel order", _channel_orders, "inputs", in_kernels=True),

@@ -1,276 +1,185 @@
-"""The loop of `verify`: load the target, record, compare, explain, repair, and repeat."""
+"""The loop of `verify`: compare, explain, repair or go on past the fault, and repeat."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
-from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
-from ..frameworks import Adapter, to_array
-from ..loading import Loader
-from ..mapping import Entry, Mapping
-from ..opening import open as open_checkpoint
-from ..storage import Computed
-from ..tensor import Tensor
+from ..mapping import Mapping
 from .comparing.comparison import Comparison, Row
-from .comparing.reference import Reference, reference_for
-from .comparing.tolerance import error
+from .explaining.depth import surplus_layers
 from .explaining.divergence import Divergence, named
-from .explaining.explanation import Explanation, first_fault, in_train_mode
-from .recording.calls import Point
-from .recording.runner import Run, Runner, summary
-from .recording.trace import Trace
+from .explaining.explanation import Explanation, first_fault
+from .recording.runner import Runner
 from .repairing.alternatives import Alternative
+from .repairing.applying import divergences_of, edits_of
+from .repairing.bypass import Bypass
 from .repairing.computed import rivalling
-from .repairing.confirmation import proven
+from .repairing.confirmation import confirmed, testable
 from .repairing.detours import merge_detours
 from .repairing.search import Search
-from .reporting.notes import has_constant_inputs, notes_on
+from .reporting.notes import has_constant_inputs, notes_on, some, unexercised_notes
+from .reporting.provenance import mapped_weights, stale_source
 from .reporting.result import Result
 from .reporting.table import compared
+from .source import Source, proposal
+from .trial import Trial
 
-
-def _weights_now(adapter: Adapter) -> Checkpoint:
-    """The source's present arrays, which stay valid even if it shares tensors with the target."""
-    tensors = (
-        Tensor(name, s.shape, s.dtype, Computed(partial(to_array, adapter.to_array(s.tensor))))
-        for name, s in adapter.slots.items()
-    )
-    description = open_checkpoint(adapter.model).description
-    return Checkpoint(tensors, label=adapter.label, framework=adapter.name, description=description)
+MOST_BYPASSES = 40  # each costs a run of the target
 
 
 class Session:
-    def __init__(self, source: Runner, target: Runner, repair_seconds: float) -> None:
+    """Gives one result."""
+
+    def __init__(self, source: Source, target: Runner, repair_seconds: float) -> None:
         self.source, self.target, self.repair_seconds = source, target, repair_seconds
-        self.source_trace = source.run().finished()
-        self.loader = Loader(target.adapter.model, _weights_now(source.adapter), borrow=True)
+        self.trial, self.bypass = Trial(source, target), Bypass(target.patches)
         self.notes: list[str] = []
-        self.own_values = ExitStack()
+        self.found: list[Divergence] = []
+        self._echoes: list[str] = []
+        self._in_vain: set[str] = set()  # forms of the faults for which no repair was found
 
     def result(self, given: Mapping | None) -> Result:
+        trial, source = self.trial, self.source
         if given is None:
-            given = proposal(self.source_trace, self.target.run().finished(), self.loader.source)
-        self.mapping, problems = self._usable(given)
-        start = self.mapping
-        with self.own_values:
-            self.loader.write(start.entries, start, self.own_values)
-            self._run()
-            first, found, passes = self._repair()
-            if problems and not found:
-                raise self.loader.refusal(problems)
-            if passes:
-                found = merge_detours(found, start, self.mapping)
-            if has_constant_inputs(self.source_trace):
-                repairs = (e for e in self.mapping.entries if e.is_filled and e != start[e.target])
-                self.mapping = self.mapping.with_entries(
-                    replace(e, status="review") for e in repairs
-                )
-            elif passes:
-                self.mapping = proven(
-                    self.mapping, self.comparison, self._is_used, self._is_trainable
-                )
-        notes = [*self.notes, *notes_on(first, found[0] if found else None)]
-        return Result(compared(first), found, notes, self.mapping, start, passes)
-
-    def _usable(self, mapping: Mapping) -> tuple[Mapping, dict[str, str]]:
-        """The mapping with broken and missing entries left unmapped, and their problems.
-
-        If more than half are broken, it is refused.
-        """
-        problems = self.loader.problems(mapping)
-        if 2 * len(problems) > len(mapping) or any(map(self.loader.lacks_memory, problems)):
-            raise self.loader.refusal(problems)
+            given = proposal(source.trace, self.target.run().finished(), source.weights)
+        start, problems = trial.usable(given)
+        self.notes += stale_source(given, source.weights)
         self.notes += [f"{name}: {problem}" for name, problem in problems.items()]
-        target = open_checkpoint(self.target.adapter.model)
-        absent = set(self.loader.missing(mapping))
-        usable = mapping.with_source(self.loader.source)
-        if problems or absent:
-            entries = [
-                Entry(name, t.shape, t.dtype)
-                if name in problems or name in absent
-                else mapping[name]
-                for name, t in target.items()
-                if name in mapping or name in absent
-            ]
-            frameworks = self.loader.source.framework, target.framework
-            usable = Mapping(
-                entries,
-                source_tensors=self.loader.source,
-                derived=mapping.derived.values(),
-                source_framework=frameworks[0],
-                target_framework=frameworks[1],
+        unexercised: dict[str, str] = {}
+        with trial:
+            trial.mapping = start
+            tested = mapped_weights(trial.load(start.entries), len(testable(start)))
+            trial.compare()
+            first, passes = trial.comparison, self._find_faults()
+            if problems and not self.found:
+                raise trial.loader.refusal(problems)
+            mapping = trial.mapping
+            found = merge_detours(self.found, start, mapping) if passes else self.found
+            if has_constant_inputs(source.trace):
+                repairs = (e for e in mapping.entries if e.is_filled and e != start[e.target])
+                mapping = mapping.with_entries(replace(e, status="review") for e in repairs)
+            elif passes:
+                unexercised = trial.unexercised(testable(mapping), self.repair_seconds)
+                mapping = confirmed(mapping, unexercised)
+        if self._echoes:
+            self.notes.append(
+                f"These differ too, perhaps by an earlier fault: {some(self._echoes)}."
             )
-        return usable, problems
+        notes = [*self.notes, *notes_on(first, next(iter(found), None))]
+        notes += unexercised_notes(unexercised)
+        rows = compared(first)
+        self.target.monitor.reach("Done", 1)
+        return Result(
+            rows, found, notes, mapping, start, passes, tested=tested, unexercised=unexercised
+        )
 
-    @cached_property
-    def reference(self) -> Reference:
-        return reference_for(self.source_trace, self.run.trace, self.mapping)
+    def _find_faults(self) -> bool:
+        """Whether the port passes in the end, with the repairs and without any patch."""
+        trial, bypass, bypasses = self.trial, self.bypass, 0
+        self._deadline = time.monotonic() + self.repair_seconds
+        seen, crash = {trial.mapping.entries}, trial.crash()
+        while True:
+            comparison = trial.comparison
+            row, fault = first_fault(comparison)
+            repeats, is_misled = bypass.repeats(comparison, trial.run, row)
+            self.found += repeats
+            if row is None and not is_misled:
+                last = trial.crash()
+                # A patch can itself make the model fail.
+                if last and (not bypass.patches or (crash and crash.target == last.target)):
+                    self.found.append(last)
+                return not (last or bypass.patches)
+            if row is not None and not is_misled:
+                depth = comparison.trace.positions[row.point] / len(comparison.trace.points)
+                self.target.monitor.reach(f"Examining {named(row.point.call.path)}", depth / 2)
+                if fault := fault or self._repair(row):
+                    bypasses += 1
+                    if not self._go_past(row, fault, bypasses):
+                        return False
+                elif trial.mapping.entries in seen:
+                    return False
+                seen.add(trial.mapping.entries)
+            trial.compare()
+
+    def _go_past(self, row: Row, fault: Divergence, count: int) -> bool:
+        comparison = self.trial.comparison
+        if self.bypass.is_echo(comparison, row, fault):
+            self._echoes.append(named(fault.target))
+        elif not any((d.target, d.cause) == (fault.target, fault.cause) for d in self.found):
+            self.found.append(fault)
+        if row.point.call.parent is None or "train mode" in fault.cause:
+            return False  # in train mode, every later dropout and norm would differ too
+        if count > MOST_BYPASSES or not self.bypass.pass_over(comparison, row, fault):
+            self.notes.append(f"Nothing after {named(row.point.call.path)} could be checked.")
+            return False
+        return True
+
+    def _repair(self, row: Row) -> Divergence | None:
+        """Mend the mapping so that the row agrees, or else return what is wrong."""
+        trial = self.trial
+        explanation = Explanation(trial.comparison, row)
+        if fault := trial.train_mode(explanation) or explanation.certain():
+            return fault
+        if self._in_vain and (fault := explanation.best()).form in self._in_vain:
+            return fault
+        surplus = surplus_layers(trial.comparison, row, trial.mapping)
+        steps = self._search(row)
+        if surplus and not (steps and self._mends_outputs(steps)):
+            return explanation.divergence(surplus)
+        if steps and steps[-1].is_code:
+            return explanation.divergence(steps[-1].cause)
+        if not steps:
+            fault = explanation.best()
+            self._in_vain |= {fault.form} if fault.fault == "code" else set()
+            return fault
+        self.found += divergences_of(steps, explanation)
+        edits = edits_of(steps, trial.mapping, trial.run.trace, row.point, trial.loader.tied)
+        trial.mapping = trial.mapping.with_entries(edits)
+        trial.load(edits)
+        self.bypass.forget_suspicions()  # they hold the values of the old partners
+        return None
+
+    def _mends_outputs(self, steps: list[Alternative]) -> bool:
+        trial = self.trial
+        with ExitStack() as undo:
+            trial.loader.write([e for step in steps for e in step.entries], trial.mapping, undo)
+            trace = self.target.run().trace
+        ends = Comparison(trial.reference, trace, trial.mapping).output_rows(0)
+        return bool(ends) and all(row.error <= trial.reference.precision.ceiling for row in ends)
+
+    def _search(self, row: Row) -> list[Alternative]:
+        trial = self.trial
+        if self.repair_seconds <= 0:
+            return []
+        fresh = self._fresh_proposal
+        steps = Search(
+            trial.comparison,
+            row,
+            trial.mapping,
+            run=trial.run,
+            runner=self.target,
+            loader=trial.loader,
+            proposal=fresh,
+            deadline=self._deadline,
+        ).find()
+        late = "The search for a repair ran out of time. Raise repair_seconds."
+        if not steps and time.monotonic() > self._deadline and late not in self.notes:
+            self.notes.append(late)
+        return steps
 
     @cached_property
     def _fresh_proposal(self) -> Mapping | None:
         """The matcher's mapping, whose derived tensors are added to the one under repair."""
+        trial = self.trial
         try:
-            fresh = proposal(self.source_trace, self.run.trace, self.loader.source)
+            fresh = proposal(self.source.trace, trial.run.trace, self.source.weights)
         except CheckpointError:
             return None
-        fresh = rivalling(fresh, self.mapping)
-        self.mapping = self.mapping.with_derived(fresh.derived.values())
-        self.reference.derived |= fresh.derived
+        fresh = rivalling(fresh, trial.mapping)
+        trial.mapping = trial.mapping.with_derived(fresh.derived.values())
+        trial.reference.derived |= fresh.derived
         return fresh
-
-    def _run(self) -> None:
-        self.run: Run = self.target.run()
-        # A failure after some layer finished is a divergence. An earlier one means bad inputs.
-        if not self.run.failure or not any(call.outputs for call in self.run.trace.calls):
-            self.run.finished()
-        self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
-        if self.reference.noise is None and self.comparison.could_be_rounding:
-            self.reference.measure_noise(self.source.run(self.reference.precision.rounding).trace)
-            self.comparison = Comparison(self.reference, self.run.trace, self.mapping)
-
-    def _repair(self) -> tuple[Comparison, list[Divergence], bool]:
-        """The first comparison, every divergence met, and whether the port passes in the end."""
-        first, deadline = self.comparison, time.monotonic() + self.repair_seconds
-        found: list[Divergence] = []
-        seen = {self.mapping.entries}
-        while True:
-            row, divergence = first_fault(self.comparison)
-            if row is None:
-                if not self.run.failure:
-                    return first, found, True
-                return first, [*found, self._crash(self.run.failure)], False
-            explanation = Explanation(self.comparison, row)
-            divergence = divergence or self._train_mode(explanation) or explanation.certain()
-            steps = [] if divergence else self._search(row, deadline)
-            if steps and steps[-1].is_code:
-                divergence = explanation.divergence(steps[-1].cause)
-            if not steps or divergence:
-                return first, [*found, divergence or explanation.best()], False
-            found += self._divergences(explanation, steps)
-            self._apply(steps, row)
-            if self.mapping.entries in seen:
-                return first, found, False
-            seen.add(self.mapping.entries)
-            self._run()
-
-    def _search(self, row: Row, deadline: float) -> list[Alternative]:
-        fresh = self._fresh_proposal if self.repair_seconds > 0 else None
-        steps = Search(
-            self.comparison,
-            row,
-            self.mapping,
-            run=self.run,
-            runner=self.target,
-            loader=self.loader,
-            proposal=fresh,
-            deadline=deadline,
-        ).find()
-        if not steps and time.monotonic() > deadline and self.repair_seconds > 0:
-            self.notes.append("The search for a repair ran out of time. Raise repair_seconds.")
-        return steps
-
-    def _divergences(self, explanation: Explanation, steps: list[Alternative]) -> list[Divergence]:
-        """Each is placed at the module that holds the first of its tensors to run."""
-        trace = self.run.trace
-        found: list[tuple[int, int, Divergence]] = []
-        order = {name: index for index, name in enumerate(trace.order)}
-        for step in steps:
-            names = sorted((entry.target for entry in step.entries), key=order.__getitem__)
-            owners = trace.weights[names[0]].owners
-            here = explanation.call.path
-            is_layer = self.comparison.is_layer(trace.calls_using(names[0])[0])
-            divergence = replace(
-                explanation.divergence(step.cause),
-                target=here if here in owners else owners[0],
-                arose="in the layer" if is_layer else "between layers",
-                fault="mapping",
-                entries=tuple(names),
-            )
-            found.append((order[names[0]], len(found), divergence))
-        return [divergence for _, _, divergence in sorted(found)]
-
-    def _apply(self, steps: list[Alternative], row: Row) -> None:
-        edits = {
-            entry.target: _repaired(entry, step.cause) for step in steps for entry in step.entries
-        }
-        edits = {entry.target: entry for entry in self._carried(edits.values(), row.point)} | edits
-        for entry in list(edits.values()):
-            for name in filter(self.mapping.__contains__, self.loader.tied(entry.target)):
-                edits[name] = replace(entry, target=name)
-        self.mapping = self.mapping.with_entries(edits.values())
-        self.loader.write(edits.values(), self.mapping, self.own_values)
-
-    def _carried(self, edits: Iterable[Entry], point: Point) -> list[Entry]:
-        """The same edits for later blocks that are filled just as this one was."""
-        like, trace = self.mapping.repeated, self.run.trace
-        carried = []
-        for new in edits:
-            old = self.mapping[new.target]
-            was = {entry.target: entry.recipe for entry in like(old)}
-            for entry in like(new):
-                now, calls = self.mapping[entry.target], trace.calls_using(entry.target)
-                is_later = trace.positions[Point(calls[0], "input")] > trace.positions[point]
-                if is_later and was.get(entry.target) == now.recipe:
-                    carried.append(_repaired(entry, f"like {new.target}."))
-        return carried
-
-    def _train_mode(self, explanation: Explanation) -> Divergence | None:
-        """Blame train mode only if this divergence is gone in eval mode."""
-        sides = {"target": self.target, "source": self.source}
-        training = [side for side, runner in sides.items() if runner.adapter.is_training()]
-        if not training:
-            return None
-        with self.source.adapter.evaluating(), self.target.adapter.evaluating():
-            calm = {side: sides[side].run().trace for side in training}
-        traces = {"source": self.source_trace, "target": self.run.trace}
-        changed = [side for side in training if not _same_run(calm[side], traces[side])]
-        if not changed:
-            return None
-        traces |= calm
-        reference = reference_for(traces["source"], traces["target"], self.mapping)
-        row = Comparison(reference, traces["target"], self.mapping).first
-        position = self.run.trace.positions[explanation.row.point]
-        if row and traces["target"].positions[row.point] <= position:
-            return None
-        path, trace = explanation.call.path, traces[changed[0]]
-        cause = in_train_mode(changed[0], path if path in trace.modules else "", trace)
-        return explanation.train_mode() or explanation.divergence(cause)
-
-    def _crash(self, failure: Exception) -> Divergence:
-        path = self.run.failed_in.path if self.run.failed_in else ""
-        cause = f"{named(path)} fails where the source runs, with {summary(failure)}."
-        return Divergence(path, cause, fault="code")
-
-    def _is_trainable(self, name: str) -> bool:
-        return self.loader.slots[name].is_trainable
-
-    def _is_used(self, name: str) -> bool:
-        """Whether other values in a tensor change what the target returns."""
-        values = self.loader.values(self.mapping[name], self.mapping)
-        with ExitStack() as undo:
-            tensor = self.loader.slots[name].tensor
-            undo.callback(self.loader.adapter.replace(tensor, (1 - values).astype(values.dtype)))
-            return not _same_run(self.target.run().trace, self.run.trace)
-
-
-def _repaired(entry: Entry, cause: str) -> Entry:
-    """It stays in review until a whole run passes with it."""
-    return replace(entry.confirmed("repair", cause), status="review")
-
-
-def _same_run(one: Trace, other: Trace) -> bool:
-    ours, theirs = one.root.arrays("output"), other.root.arrays("output")
-    return len(ours) == len(theirs) and not any(map(error, ours, theirs))
-
-
-def proposal(source: Trace, target: Trace, weights: Checkpoint | None = None) -> Mapping:
-    """`weights` are the source's, if at hand: their values and description are evidence."""
-    from ..matcher import propose  # with SciPy, which a given mapping does not need
-
-    weights = source.listing() if weights is None else weights
-    return propose(weights, target.listing(), order=(source.order, target.order))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import abc
 from typing import Any, SupportsFloat
 
@@ -11,15 +12,19 @@ import numpy as np
 from ..errors import CheckpointError
 from ..frameworks import adapter_for, target_adapter_for
 from ..mapping import MappingLike, as_mapping
+from ..opening import open_argument
 from .comparing.comparison import Comparison
 from .comparing.reference import reference_for
 from .explaining.explanation import Explanation, first_fault
+from .file_check import FileCheck
+from .recording.monitor import Callback, Monitor
 from .recording.runner import Runner
 from .recording.trace import Trace
 from .reporting.notes import notes_on
 from .reporting.result import Result
 from .reporting.table import compared
-from .session import Session, proposal
+from .session import Session
+from .source import Source, proposal, weights_now
 
 
 def verify(
@@ -31,20 +36,36 @@ def verify(
     kwargs: abc.Mapping[str, Any] | None = None,
     target_inputs: Any = None,
     repair_seconds: float = 60,
+    weights: Any = None,
+    progress: bool | Callback = True,
+    cancel: threading.Event | None = None,
 ) -> Result:
     """Run the source as it is, and the target with the source's weights put through the mapping.
 
     `inputs` is a tuple of arrays, or a dict of keyword inputs. Without a mapping, one is proposed,
     with the order of execution as evidence. Both models are left as they were.
+
+    weights: a converted checkpoint, or the target itself, to test as it is.
+    progress: False for no bar, or a function that gets the work done and its total.
+    cancel: set this from another thread to stop with a CancelledError.
     """
     if not isinstance(repair_seconds, SupportsFloat):
         raise CheckpointError(f"repair_seconds must be a number, not {repair_seconds!r}.")
     mapping = None if mapping is None else as_mapping(mapping)
-    source = Runner(adapter_for(source_model, "source_model"), inputs, kwargs)
-    given = (inputs, kwargs) if target_inputs is None else (target_inputs, None)
-    target = Runner(target_adapter_for(target_model, "target_model"), *given)
-    with np.errstate(all="ignore"):  # masks and broken ports hold infinities
-        return Session(source, target, float(repair_seconds)).result(mapping)
+    monitor, seconds = Monitor(progress, cancel), float(repair_seconds)
+    with monitor.working(), np.errstate(all="ignore"):  # masks and broken ports hold infinities
+        runner = Runner(adapter_for(source_model, "source_model"), inputs, kwargs, monitor)
+        given = (inputs, kwargs) if target_inputs is None else (target_inputs, None)
+        target = Runner(target_adapter_for(target_model, "target_model"), *given, monitor)
+        if weights is target_model:
+            weights = weights_now(target.adapter)
+        elif weights is not None:
+            weights = open_argument("weights", weights)
+        monitor.reach("Running both models", 0)
+        source = Source.live(runner)
+        if weights is None:
+            return Session(source, target, seconds).result(mapping)
+        return FileCheck(source, target, weights, seconds).result(mapping)
 
 
 def compare_traces(source: Any, target: Any, mapping: MappingLike | None = None) -> Result:
@@ -70,7 +91,8 @@ def compare_traces(source: Any, target: Any, mapping: MappingLike | None = None)
         row, found = first_fault(comparison)
         if row and not found:
             found = Explanation(comparison, row).best()
-        return Result(compared(comparison), [found] if found else [], notes_on(comparison, found))
+        notes, tested = notes_on(comparison, found), "Tested: the weights that were recorded."
+        return Result(compared(comparison), [found] if found else [], notes, tested=tested)
 
 
 def _as_trace(thing: Any, argument: str) -> Trace:

@@ -78,6 +78,11 @@ MODELS = {
     "per-head permutation": [
         (fused(size), TOKENS, ("qkv",), f"size {size}") for size in HEAD_SIZES
     ],
+    "grouping by key head": [
+        (fused(size, queries), TOKENS, ("qkv",), f"2 key heads, head size {size}")
+        for size, queries in ((16, 4), (32, 6))
+    ],
+    "alternation of rows": [(gated(), TOKENS, ("up",), "")],
     "order of fused parts": [
         (gated(), TOKENS, ("up",), "halves swapped"),
         (fused(8), TOKENS, ("qkv",), "thirds swapped"),

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ...errors import CheckpointError
 from ...mapping import Mapping
 from ...render.units import plural
 from ...verification import Result, verify
+from ...verification.reporting.table import grouped
 from ..frontend.board import Offer
 from .editing import MappingEditor
 
@@ -20,12 +22,13 @@ class Verifier:
         self._last: tuple[Mapping, Result] | None = None
 
     def start(self) -> None:
-        self._board.jobs.start("Verifying", self.verify, cancellable=False)
+        jobs = self._board.jobs
+        jobs.start("Verifying", partial(self.verify, progress=jobs.progress, cancel=jobs.cancelled))
 
-    def verify(self) -> Result:
+    def verify(self, **watching: Any) -> Result:
         self._session.settle()
         tested = self._session.mapping
-        result = verify(*self._models, self._inputs, tested)
+        result = verify(*self._models, self._inputs, tested, **watching)
         with self._board.lock:
             if self._session.mapping is tested:
                 self._show(result, tested)
@@ -56,15 +59,14 @@ class Verifier:
             self._board.show(self._pane)
             self._pane.single_out(diverging)
         faults = [
-            f"The models differ at {found.target or 'their outputs'}. {found.cause}"
-            for found in result.divergences
+            f"The models differ at {found.target or 'their outputs'}. {found.cause} {more}".strip()
+            + (f" ({found.location})" if found.location else "")
+            for found, more in grouped(result.divergences)
         ]
         if faults and offers:
             passes = result.repaired is not None
             faults.append(
-                "With the repair, they agree."
-                if passes
-                else "The last fault remains after the repair."
+                "With the repair, they agree." if passes else "Faults remain after the repair."
             )
         lines = [*faults, *result.notes] if faults else [repr(result)]
         self._board.say("done" if result.ok else "error", "\n".join(lines), *offers)

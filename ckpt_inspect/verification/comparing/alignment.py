@@ -11,7 +11,7 @@ import numpy as np
 
 from ...dtypes import Array, Shape
 from ...ops.fitting import squeezed
-from .tolerance import GROSS, as_floats, error
+from .tolerance import GROSS, as_floats, error, l1_norm
 
 SAMPLED_ROWS = 64
 MOST_COLUMN_PAIRS = 1 << 30
@@ -41,7 +41,7 @@ def align(found: Array, expected: Array, enough: float, *, shuffled: bool = Fals
             best = Alignment(distance, arranged, layout)
         if best.error <= max(enough, GROSS):
             return best
-    if shuffled:
+    if shuffled and not abs(l1_norm(found) - (size := l1_norm(expected))) > (enough + 1e-3) * size:
         values = np.sort(as_floats(expected), None)
         if (distance := error(np.sort(as_floats(found), None), values)) <= enough:
             return Alignment(distance, found, SHUFFLED)

@@ -146,7 +146,7 @@ class Comparison:
     ) -> Match | None:
         call, side = point
         partners = self.partners(call, within, edits)
-        by_channel = any(_moves_channels(op) for e in self.entries_of(call, edits) for op in e.ops)
+        by_channel = any(moves_channels(op) for e in self.entries_of(call, edits) for op in e.ops)
         match = self.reference.match(value, partners, side, within, by_channel=by_channel)
         if match and match.error <= within:
             return match
@@ -295,6 +295,8 @@ class Comparison:
         within = (
             min(wide, left) if precision.is_fine else max(1.5 * row.before, precision.floor / 2)
         )
+        if side == "output" and self._is_cancelled_by_next_layer(row, within):
+            return True
         for around in (call if side == "input" else call.parent).lineage():
             if around.parent is None:
                 ends = self.output_rows(row.before)
@@ -308,6 +310,18 @@ class Comparison:
                     return True
             elif values and all(self._is_known_after(value, row, within) for value in values):
                 return True
+        return False
+
+    def _is_cancelled_by_next_layer(self, row: Row, within: float) -> bool:
+        """As a bias is by a batch norm. A layer norm does not count: its input often goes on."""
+        for call, side in self.trace.points[self.trace.positions[row.point] :]:
+            if side == "input" and self.is_layer(call):
+                value, ranks = call.first("output"), (len(e.shape) for e in self.entries_of(call))
+                can_cancel = self._is_batch_norm(call) or max(ranks, default=0) > 1
+                if call.first("input") is not row.value or value is None or not can_cancel:
+                    return False
+                match = self.judge(Point(call, "output"), value, within)
+                return match is not None and match.error <= within
         return False
 
     def _is_known_after(self, value: Array, row: Row, within: float) -> bool:
@@ -346,7 +360,7 @@ class Comparison:
         return self._input_rows.get(row.point.call) if row.point.side == "output" else None
 
 
-def _moves_channels(op: Op) -> bool:
+def moves_channels(op: Op) -> bool:
     """Whether a layer filled by this op can have its partner's channels in other places."""
     return isinstance(op, Resize) or not (op.changes_values or isinstance(op, Transpose))
 

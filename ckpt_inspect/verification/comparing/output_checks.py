@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ...dtypes import Array
-from .tolerance import GROSS, Precision, as_floats, error, is_integer, unmasked
+from ..recording.spill import blocks, release
+from .tolerance import GROSS, LEAST_MASK, Precision, as_floats, error, is_integer, peak, unmasked
 
 FEWEST_RATIOS = 4  # fewer distinct values could share a ratio by chance
 MOST_CHANNELS = 256  # that are searched for a constant ratio, the worst first
@@ -19,7 +20,8 @@ def small_channel_error(found: Array, expected: Array, precision: Precision) -> 
         ours, theirs = as_floats(found), as_floats(expected)
         are_integers = all(np.array_equal(array, array.round()) for array in (ours, theirs))
         return float(not np.array_equal(ours, theirs)) if are_integers else error(ours, theirs)
-    found, expected = unmasked(found, expected)
+    if not peak(expected) < LEAST_MASK or expected.dtype.kind == "c":
+        found, expected = unmasked(found, expected)
     if not found.size:
         return 0.0
     errors = (_channel_error(found, expected, axis, precision) for axis in _long_axes(found))
@@ -30,16 +32,21 @@ def _long_axes(array: Array) -> list[int]:
     return [axis for axis, length in enumerate(array.shape) if length > 1]
 
 
-def _peaks(array: Array, axis: int) -> Array:
-    others = tuple(other for other in range(array.ndim) if other != axis)
-    peaks: Array = np.maximum(array.max(others), -array.min(others))
+def _peaks(found: Array, expected: Array, axis: int) -> Array:
+    """For each channel, the largest difference and the largest expected value."""
+    others = tuple(other for other in range(found.ndim) if other != axis)
+    peaks = np.zeros((2, found.shape[axis]))
+    for block in blocks(found.shape):
+        theirs = as_floats(expected[block])
+        for row, part in zip(peaks, (as_floats(found[block]) - theirs, theirs), strict=True):
+            row[block[axis]] = np.maximum(row[block[axis]], np.abs(part).max(others))
     return peaks
 
 
 def _channel_error(found: Array, expected: Array, axis: int, precision: Precision) -> float:
     """A small channel may be mostly rounding error, because its terms cancel. So it counts only if
     it is further off than rounding moved the others, or off by one constant factor."""
-    gaps, scales = _peaks(found - expected, axis), _peaks(expected, axis)
+    gaps, scales = _peaks(found, expected, axis)
     errors = gaps / np.where(scales > 0, scales, np.maximum(gaps, 1e-30))
     is_off = errors > (GROSS if precision.is_fine else 0.4)
     rounding = max(10 * gaps[~is_off].max(initial=0), 4 * precision.rounding * scales.max())
@@ -47,10 +54,12 @@ def _channel_error(found: Array, expected: Array, axis: int, precision: Precisio
         index = (slice(None),) * axis + (channel, ...)
         if gaps[channel] > rounding or _is_multiple(found[index], expected[index]):
             return float(errors[channel])
+        release()
     return 0.0
 
 
 def _is_multiple(found: Array, expected: Array) -> bool:
+    found, expected = as_floats(found), as_floats(expected)
     sizes = np.abs(expected[expected != 0])
     if np.unique(sizes).size < FEWEST_RATIOS or sizes.max() < 1.2 * sizes.min():
         return False

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-import numpy as np
-
 from ...dtypes import Array, is_float
 from ...entries import Derived
 from ...entries.derived import reached
@@ -19,7 +17,7 @@ from ...ops import Cast
 from ..recording.calls import Call, Point, Side
 from ..recording.trace import Trace
 from .alignment import Alignment, align, align_channels
-from .tolerance import GROSS, Precision, as_floats, error, is_integer, l1_norm, precision_of
+from .tolerance import GROSS, Precision, error, is_integer, l1_norm, peak, precision_of
 from .wrappers import wrapped_modules
 
 Entries = abc.Mapping[str, Entry]
@@ -176,7 +174,7 @@ def _rank(found: Alignment | Match, within: float) -> tuple[bool, bool]:
 
 def reference_for(source: Trace, target: Trace, mapping: Mapping | None) -> Reference:
     """The tolerances are those of the coarsest type that either side computes or stores in."""
-    if any(np.isnan(as_floats(array)).any() for array in source.root.outputs.values()):
+    if any(math.isnan(peak(array)) for array in source.root.outputs.values()):
         raise CheckpointError(
             f"{source.label} returns NaN on these inputs, so it proves nothing about a port. "
             "Give other inputs, or look at its weights with ci.health."

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...dtypes import Array
+from ..recording.spill import BLOCK, blocks, release
 
 MASKED = 1e30  # stands for infinity in attention masks
 LEAST_MASK = 1e3  # values from this size up, if far above all others, count as a finite mask
@@ -69,6 +70,9 @@ def error(found: Array, expected: Array) -> float:
     """
     if is_integer(found) and is_integer(expected) and found.shape == expected.shape:
         return float(not np.array_equal(found, expected))
+    if found.size > BLOCK and found.shape == expected.shape and peak(expected) < LEAST_MASK:
+        return _error_in_blocks(found, expected)
+    release()
     found, expected = as_floats(found), as_floats(expected)
     if found.shape != expected.shape:
         return math.inf
@@ -93,6 +97,26 @@ def error(found: Array, expected: Array) -> float:
         return max(worst / scale, float(difference.sum()) / l1_norm(expected)) if scale else 1.0
 
 
+@np.errstate(all="ignore")
+def _error_in_blocks(found: Array, expected: Array) -> float:
+    """For large values without masks."""
+    worst = total = scale = size = 0.0
+    for block in blocks(found.shape):
+        theirs = as_floats(expected[block])
+        gaps, sizes = np.abs(as_floats(found[block]) - theirs), np.abs(theirs)
+        if not math.isfinite(largest := float(gaps.max())):
+            return math.inf
+        worst, scale = max(worst, largest), max(scale, float(sizes.max()))
+        total, size = total + float(gaps.sum()), size + float(sizes.sum())
+    return max(worst / scale, total / size) if scale else float(worst > 0)
+
+
+def peak(array: Array) -> float:
+    """The largest magnitude. NaN if any value is."""
+    parts = (as_floats(array[block]) for block in blocks(array.shape))
+    return float(np.max([(part.max(initial=0), -part.min(initial=0)) for part in parts]))
+
+
 def _finite_mask(array: Array, scale: float) -> Array | None:
     """The places of the largest values, if a wide gap separates them from the rest."""
     magnitudes = np.abs(array)
@@ -106,7 +130,7 @@ def unmasked(found: Array, expected: Array) -> tuple[Array, Array]:
     found, expected = as_floats(found), as_floats(expected)
     if found.shape != expected.shape:
         return found, expected
-    while not (scale := float(np.abs(expected).max(initial=0))) < LEAST_MASK:
+    while not (scale := peak(expected)) < LEAST_MASK:
         mask = _finite_mask(expected, scale) if scale < MASKED else ~(np.abs(expected) < MASKED)
         if mask is None or error(found[mask], expected[mask]) > GROSS:
             break
@@ -116,6 +140,9 @@ def unmasked(found: Array, expected: Array) -> tuple[Array, Array]:
 
 def l1_norm(array: Array) -> float:
     """The sum of magnitudes outside masked places. It is the same in every layout."""
+    if array.size > BLOCK:
+        return sum(l1_norm(array[block]) for block in blocks(array.shape))
+    release()
     magnitudes = np.abs(as_floats(array))
     with np.errstate(all="ignore"):
         total = float(magnitudes.sum())

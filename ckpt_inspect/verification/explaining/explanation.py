@@ -12,9 +12,10 @@ from ..comparing.comparison import Comparison, Row
 from ..comparing.tolerance import GROSS, error, is_integer, unmasked
 from ..recording.calls import Call
 from ..recording.trace import Trace
-from . import hyperparameters, signatures, symptoms
+from . import attention, hyperparameters, signatures, symptoms
 from .divergence import Divergence, Fault, named
 from .gap import Gap
+from .location import Location, location_before, module_location
 from .pooling import pool_between
 
 OPERANDS = 4  # earlier values that an activation's argument is looked for among
@@ -55,12 +56,26 @@ class Explanation:
         around = list(self.call.lineage())[1:] or [self.call]
         could_be_mapped = self.gap.layers or any(map(self.comparison.entries_of, around))
         found = self.train_mode() or self.activation() or self.weightless() or self._pool()
-        return found or (None if could_be_mapped else self._scale())
+        found = found or (None if could_be_mapped else self._scale())
+        return found or self._attention(surely=True)
 
     def best(self) -> Divergence:
         """The likeliest cause, once no other mapping has helped."""
         found = (self._missing_bias() or self._layer()) if self.is_inside else self.certain()
-        return found or self._unloaded() or self.activation() or self._scale() or self._unknown()
+        found = found or self._unloaded() or self.activation() or self._scale()
+        return found or self._attention() or self._unknown()
+
+    @cached_property
+    def _attentions(self) -> attention.Pair | None:
+        return None if self.is_inside else attention.fitted(self.comparison, self.row)
+
+    def _attention(self, *, surely: bool = False) -> Divergence | None:
+        """With `surely`, not if a permutation of q and k could make up for the difference."""
+        pair = self._attentions
+        if pair is None or (surely and pair.is_paired_otherwise):
+            return None
+        cause = pair.difference(self.where)
+        return self.divergence(cause) if cause else None
 
     def divergence(self, cause: str, call: Call | None = None, fault: Fault = "code") -> Divergence:
         call = call or self.call
@@ -74,7 +89,13 @@ class Explanation:
             self.partner.path,
             self.row.error,
             tuple(entry.target for entry in entries),
+            *(() if fault == "mapping" else self._location(cause, call)),
         )
+
+    def _location(self, cause: str, call: Call) -> Location:
+        if self.is_inside or call is not self.call:
+            return module_location(call)
+        return location_before(self.ours, self.row.point, cause)
 
     def train_mode(self) -> Divergence | None:
         """A dropout or batch norm that ran in train mode."""

@@ -11,6 +11,7 @@ from ...dtypes import Array, Shape
 from ...errors import CheckpointError
 from ...frameworks import to_array
 from ...tensor import Tensor
+from .sites import Site
 
 Side = Literal["input", "output"]
 
@@ -30,6 +31,7 @@ class Call:
     inputs: list[Array] = field(default_factory=list, repr=False)
     outputs: dict[str, Array] = field(default_factory=dict, repr=False)
     children: list[Call] = field(default_factory=list, repr=False)
+    site: Site | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.parent is not None:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ...dtypes import Array
-from ...frameworks import Arguments, to_array
+from ...frameworks import Adapter, Arguments, to_array
 from .calls import Call, Side
 from .pytrees import leaves, map_leaves, snapshot
+from .sites import calling_site
+from .spill import Store, are_equal, release
 
 
 @dataclass(frozen=True)
@@ -25,22 +25,25 @@ class Recorder:
     """Builds the tree of calls. `perturb` changes the output of each call that has no children."""
 
     def __init__(
-        self, is_tensor: Callable[[object], bool], perturb: Callable[[Any], Any] | None
+        self, adapter: Adapter, perturb: Callable[[Any], Any] | None, check: Callable[[], None]
     ) -> None:
         self.calls: list[Call] = []
         self.arguments: dict[Call, Arguments] = {}
         self.current: Call | None = None
         self._copies: dict[int, Array] = {}
-        self._is_tensor, self._perturb = is_tensor, perturb
+        self._store = Store()
+        self._is_tensor, self._package = adapter.is_tensor, adapter.package
+        self._perturb, self._check = perturb, check
 
     def start(self, path: str, arguments: Arguments) -> None:
-        call = Call(path, self.current)
+        self._check()
+        call = Call(path, self.current, site=calling_site(self._package) if path else None)
 
         def saved(value: Any) -> Any:
             if isinstance(value, SavedTensor):
                 call.inputs.append(value.array)
                 return value
-            found = [self._copy(array) for _, array in leaves(value)]
+            found = [self.copy(array) for _, array in leaves(value)]
             call.inputs += found
             return SavedTensor(found[0]) if self._is_tensor(value) else snapshot(value)
 
@@ -54,15 +57,16 @@ class Recorder:
         changed = None
         if self._perturb and not call.children:
             output = changed = map_leaves(output, self._perturb)
-        call.outputs = {place: self._copy(array) for place, array in leaves(output)}
+        call.outputs = {place: self.copy(array) for place, array in leaves(output)}
         self.current = call.parent
+        release()  # the layer's weights may lie in a file too
         return changed
 
-    def _copy(self, tensor: Any) -> Array:
+    def copy(self, tensor: Any) -> Array:
         """Copied at once, as the next op may work in place. A tensor seen before is stored once."""
         array, known = to_array(tensor), self._copies.get(id(tensor))
-        if known is None or known.dtype != array.dtype or not np.array_equal(known, array):
-            known = self._copies[id(tensor)] = np.array(array, order="C")
+        if known is None or not are_equal(known, array):
+            known = self._copies[id(tensor)] = self._store.copy(array)
         return known
 
 
@@ -83,6 +87,7 @@ class Breakpoint:
         self._visit("input", arguments)
 
     def end(self, path: str, output: Any) -> None:
+        release()
         self._visit("output", output)
 
     def _visit(self, side: Side, value: Any) -> None:

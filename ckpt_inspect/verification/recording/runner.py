@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,22 @@ import numpy as np
 
 from ...dtypes import Array, is_float, numpy_dtype
 from ...errors import CheckpointError
-from ...frameworks import Adapter, Arguments, TargetAdapter, adapter_for, is_array, to_array
+from ...frameworks import (
+    MODEL_LOCK,
+    Adapter,
+    Arguments,
+    TargetAdapter,
+    adapter_for,
+    is_array,
+    to_array,
+)
+from ...frameworks.protocol import Observer
 from .calls import Call, Point, Weight
-from .pytrees import map_leaves, snapshot
+from .monitor import Monitor
+from .patches import Patcher, Spot
+from .pytrees import leaves, map_leaves, snapshot
 from .recorder import Breakpoint, Reached, Recorder, SavedTensor
+from .spill import release
 from .trace import Trace
 
 FROZEN_ELEMENTS = 1 << 20  # a larger tensor that is not trained is a frozen weight, not state
@@ -24,17 +37,22 @@ FROZEN_ELEMENTS = 1 << 20  # a larger tensor that is not trained is a frozen wei
 
 def record(model: Any, inputs: Any, *, kwargs: Mapping[str, Any] | None = None) -> Trace:
     """Run a model as it is, and keep the inputs and outputs of each of its modules."""
-    return Runner(adapter_for(model), inputs, kwargs).run().finished()
+    with MODEL_LOCK:
+        return Runner(adapter_for(model), inputs, kwargs).run().finished()
 
 
 @dataclass
 class Run:
-    """A trace, each call's arguments for replay, and the error that ended the run, if any."""
+    """A trace, each call's arguments for replay, and the error that ended the run, if any.
+
+    The trace holds the values of patches, and `displaced` those that the model computed there.
+    """
 
     trace: Trace
     arguments: dict[Call, Arguments]
     failure: Exception | None = None
     failed_in: Call | None = None
+    displaced: dict[Spot, Array] = field(default_factory=dict)
 
     def finished(self) -> Trace:
         """The trace, or a CheckpointError if the model failed or returned no tensor."""
@@ -59,14 +77,19 @@ def summary(error: Exception) -> str:
 
 
 class Runner:
-    """One model and the inputs that it is given."""
+    """One model and the inputs that it is given. Its runs and replays use the `patches`."""
 
     def __init__(
-        self, adapter: Adapter, inputs: Any, kwargs: Mapping[str, Any] | None = None
+        self,
+        adapter: Adapter,
+        inputs: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        monitor: Monitor | None = None,
     ) -> None:
         if kwargs is not None and not isinstance(kwargs, Mapping):
             raise CheckpointError(f"kwargs must be a dict, not a {type(kwargs).__name__}.")
-        self.adapter = adapter
+        self.adapter, self.monitor = adapter, monitor or Monitor()
+        self.patches: dict[Spot, Array] = {}
         floats = (slot.dtype for slot in adapter.slots.values() if is_float(slot.dtype))
         self._dtype = next((dtype for dtype in floats if "8" not in dtype), "float32")
         self._given = map_leaves(self._arguments(inputs, dict(kwargs or {})), self._as_input)
@@ -77,7 +100,7 @@ class Runner:
         If the model fails, it is tried again with the channel axis of its inputs moved.
         """
         run = self._run(self._given, jitter)
-        for move in ((1, -1), (-1, 1)) if run.failure else ():
+        for move in ((1, -1), (-1, 1)) if run.failure and not self.patches else ():
             given = map_leaves(self._given, partial(_channels_moved, move))
             if (retry := self._run(given, jitter)).failure is None:
                 self._given = given
@@ -86,21 +109,47 @@ class Runner:
 
     def replay(self, run: Run, scope: Call, point: Point) -> list[tuple[str, Array]] | None:
         """The arrays at a point, from running only `scope` again. None if it is not reached."""
-        assert isinstance(self.adapter, TargetAdapter)
         path = point.call.path
-        inside = [call for call in run.trace.calls_at[path] if scope in call.lineage()]
-        stop = Breakpoint(point.side, inside.index(point.call))
-        with self.adapter.running():
-            try:
-                arguments = self._restored(run.arguments[scope])
-                output = self.adapter.replay(scope.path, arguments, stop, path)
-                if point == (scope, "output"):  # a compiled model does not report its own call
-                    stop.end(path, output)
-            except Reached as reached:
-                return reached.arrays
-            except Exception:  # wrong weights can make a model fail in any way
-                return None
+        stop = Breakpoint(point.side, turn_inside(run.trace, scope, point.call))
+        try:
+            output = self._replayed(run, scope, stop, path)
+            if point == (scope, "output"):  # a compiled model does not report its own call
+                stop.end(path, output)
+        except Reached as reached:
+            return reached.arrays
+        except Exception:  # wrong weights can make a model fail in any way
+            self.monitor.check()
         return None
+
+    def outputs_again(
+        self, run: Run, scope: Call, observer: Observer, watched: str
+    ) -> dict[str, Array] | None:
+        """What `scope` returns when it alone runs again. None if it fails."""
+        try:
+            output = self._replayed(run, scope, observer, watched)
+        except Exception:
+            self.monitor.check()
+            return None
+        return {place: to_array(leaf) for place, leaf in leaves(output)}
+
+    def _replayed(self, run: Run, scope: Call, observer: Observer, watched: str) -> Any:
+        adapter, trace = self.adapter, run.trace
+        assert isinstance(adapter, TargetAdapter)
+        self.monitor.check()
+        patched = {
+            path
+            for path, turn, _ in self.patches
+            for call in trace.calls_at.get(path, ())[turn : turn + 1]
+            if call is not scope and scope in call.lineage()
+        }
+        with adapter.running(), ExitStack() as undo:
+            undo.callback(release)
+            arguments = self._restored(run.arguments[scope])
+            if not patched:
+                return adapter.replay(scope.path, arguments, observer, watched)
+            turns = Counter(call.path for call in trace.calls[: trace.calls.index(scope)])
+            patcher = Patcher(adapter, self.patches, observer, undo, turns=turns, watched=watched)
+            return adapter.rerun(scope.path, arguments, patcher, patched | {watched})
 
     def _arguments(self, inputs: Any, kwargs: dict[str, Any]) -> Arguments:
         """A dict alone or at the end holds keywords, if the model has parameters of those names."""
@@ -129,21 +178,32 @@ class Runner:
     def _run(self, given: Arguments, jitter: float) -> Run:
         adapter, failure = self.adapter, None
         perturb = partial(self._jittered, np.random.default_rng(0), jitter) if jitter else None
-        recorder = Recorder(adapter.is_tensor, perturb)
+        recorder = Recorder(adapter, perturb, self.monitor.check)
+        displaced: dict[Spot, Array] = {}
+
+        def keep(spot: Spot, tensor: Any) -> None:
+            displaced[spot] = recorder.copy(tensor)
+
         with adapter.running(), ExitStack() as undo:
-            self._protect_state(undo)
+            self.protect_state(undo)
+            observer: Observer = recorder
+            if self.patches and isinstance(adapter, TargetAdapter):
+                observer = Patcher(adapter, self.patches, recorder, undo, displaced=keep)
             recorder.start("", given)
             try:
-                recorder.end("", adapter.record(self._restored(given), recorder))
+                recorder.end("", adapter.record(self._restored(given), observer))
             except Exception as error:
                 failure = error
+        self.monitor.check()
+        if isinstance(failure, CheckpointError):  # ours, and no fault of the model
+            raise failure
         weights = {name: Weight(s.shape, s.dtype, s.owners) for name, s in adapter.slots.items()}
         trace = Trace(
             recorder.calls, adapter.describe(), weights, label=adapter.label, framework=adapter.name
         )
-        return Run(trace, recorder.arguments, failure, recorder.current)
+        return Run(trace, recorder.arguments, failure, recorder.current, displaced)
 
-    def _protect_state(self, undo: ExitStack) -> None:
+    def protect_state(self, undo: ExitStack) -> None:
         """A run can update running statistics and caches, so it works on copies of them."""
         if isinstance(adapter := self.adapter, TargetAdapter):
             for slot in adapter.slots.values():
@@ -156,6 +216,11 @@ class Runner:
         factor = 1 + size * random.standard_normal(array.shape)
         with np.errstate(all="ignore"):
             return self.adapter.to_tensor(np.asarray(array * factor, array.dtype))
+
+
+def turn_inside(trace: Trace, scope: Call, call: Call) -> int:
+    """How many calls of the same module come before this one in a replay of `scope`."""
+    return [c for c in trace.calls_at[call.path] if scope in c.lineage()].index(call)
 
 
 def _channels_moved(move: tuple[int, int], value: Any) -> Any:

@@ -10,11 +10,8 @@ _OURS = __name__.partition(".")[0]
 
 
 class Site(NamedTuple):
-    """`owner` is the class of the `self` whose method made the call, if a method did."""
-
     code: CodeType
     line: int
-    owner: type | None
 
 
 def calling_site(framework: str) -> Site | None:
@@ -24,17 +21,7 @@ def calling_site(framework: str) -> Site | None:
         frame = frame.f_back
     while frame is not None and (_package(frame) == framework or _is_wrapper(frame)):
         frame = frame.f_back
-    if frame is None or _package(frame) == _OURS:
-        return None
-    code = frame.f_code
-    is_method = code.co_argcount > 0 and "." in code.co_qualname.rpartition("<locals>.")[2]
-    return Site(code, frame.f_lineno, _class_of(frame) if is_method else None)
-
-
-def _class_of(frame: FrameType) -> type | None:
-    # Not from `f_locals`, whose snapshot would keep the frame's tensors alive.
-    found = frame.f_globals.get(frame.f_code.co_qualname.partition(".")[0])
-    return found if isinstance(found, type) else None
+    return None if frame is None or _package(frame) == _OURS else Site(frame.f_code, frame.f_lineno)
 
 
 def _package(frame: FrameType) -> str:

@@ -11,6 +11,11 @@ from ...ops import describe
 from .alternatives import Alternative, Draft, Suspect, filled
 
 
+def left_out_parts(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
+    """For a layer whose source has a tensor that nothing uses, such as a scale or a mask."""
+    return as_computed(draft, layer) if draft.unused_near(layer) else iter(())
+
+
 def as_computed(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
     """Compute the layer's tensors as the matcher would, and what else it computes from them."""
     if (proposal := draft.proposal) is None:

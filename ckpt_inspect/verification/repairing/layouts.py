@@ -66,6 +66,15 @@ def input_orders(draft: Draft, layer: Suspect) -> Iterator[Alternative]:
                 yield _permuted(layout, way, [inputs])
 
 
+def fused_orders(draft: Draft, *layers: Suspect) -> Iterator[Alternative]:
+    """Permutations of a fused tensor that need no head size. They are few, so they come early."""
+    groups = [group for group in output_groups(layers) if group.rank > 1]
+    for layout in (layout for layout in LAYOUTS if layout.is_fused):
+        for choice in _choices(draft, layout, groups):
+            for way in (way for way in _ways(layout, choice, None) if not way.size):
+                yield _permuted(layout, way, choice)
+
+
 def head_orders(draft: Draft, *layers: Suspect) -> Iterator[Alternative]:
     """Permutations of outputs that depend on a head size, the likeliest size first."""
     groups = output_groups(layers)
@@ -129,7 +138,7 @@ def _ways(layout: Layout, choice: Choice, hints: Hints) -> list[Permutation]:
 def _permuted(layout: Layout, way: Permutation, choice: Choice) -> Alternative:
     edits = tuple(entry for member in choice for entry in member.permuted(way))
     fault = f"is missing or wrong: apply {way.label!r}"
-    if isinstance(op := way.op((choice[0].length,), 0), Reorder):
+    if not way.size and isinstance(op := way.op((choice[0].length,), 0), Reorder):
         order = list(op["order"])
         fault = f"differs: its {len(order)} blocks are swapped, and must go in the order {order}"
     return Alternative(f"The {layout.name} of {names(edits)} {fault}.", edits)

@@ -32,7 +32,7 @@ def _is_unfilled(suspect: Suspect) -> bool:
 
 # On all suspects.
 FIRST = (
-    Step([computed.as_computed]),
+    Step([computed.left_out_parts]),
     Step([sources.other_layers, sources.like_other_blocks], when=_is_mispaired),
     Step([sources.other_layers, sources.like_other_blocks, sources.as_proposed], when=_is_unfilled),
 )
@@ -40,12 +40,13 @@ FIRST = (
 MAIN = (
     Step([sources.unused_sources, layouts.bias_like_weight]),
     Step([layouts.undone, transforms.axis_orders, sources.swaps], together=True),
+    Step([computed.as_computed]),
     Step(
         [sources.as_proposed, layouts.output_orders], together=True, when=lambda s: s.is_recurrent
     ),
     Step([sources.fused_parts, sources.other_layers, transforms.offsets]),
     Step([layouts.input_orders], when=lambda s: s.has_right_values),
-    Step([interleaving.interleavings, layouts.head_orders], together=True),
+    Step([layouts.fused_orders, interleaving.interleavings, layouts.head_orders], together=True),
     Step([sources.like_other_blocks, sources.as_proposed]),
     Step([sources.as_proposed, transforms.attention_scales, layouts.output_orders], together=True),
     Step([sources.any_sources]),

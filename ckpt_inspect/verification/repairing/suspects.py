@@ -13,6 +13,7 @@ from ...frameworks import adapter_named
 from ...mapping import Entry
 from ..comparing.alignment import BIAS_MOVED, CHANNELS, SHUFFLED, align
 from ..comparing.comparison import Comparison, Row
+from ..explaining.attention import head_hints
 from ..explaining.gap import Gap
 from ..recording.calls import Call
 from .alternatives import Draft, Sizes, Suspect
@@ -160,11 +161,6 @@ class Suspects:
     @cached_property
     def hints(self) -> Sizes:
         comparison = self.comparison
-        heads = [
-            value
-            for call in self.call.lineage()
-            for name, value in comparison.trace.modules[call.path].settings.items()
-            if "head" in name and type(value) is int and value > 0
-        ]
+        heads = head_hints(comparison, self.call)
         last = islice(comparison.layers_before(self.row.point), 1, 3)
         return Sizes(heads, [e.shape[0] for c in last for e in comparison.entries_of(c) if e.shape])

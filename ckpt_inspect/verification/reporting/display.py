@@ -13,7 +13,7 @@ from ...render.figure import BLUE, ORANGE, RED, NotebookFigure, label, new_figur
 from ...render.markup import COLOURS, section, table, text, view
 from ...render.units import shape_text
 from ..explaining.divergence import Divergence, named
-from .table import Compared
+from .table import Compared, grouped
 
 ROWS = 400
 LOWEST, HIGHEST = 1e-9, 30.0  # errors of 0 and infinity are plotted at these bounds
@@ -35,9 +35,10 @@ def result_html(
             text(named(d.target), "ci-name ci-whole"),
             text(d.arose, "ci-whole"),
             d.fault,
-            text(d.cause),
+            text(d.cause)
+            + "".join(f"<div>{text(line, 'ci-dim')}</div>" for line in (d.location, more) if line),
         )
-        for d in divergences
+        for d, more in grouped(divergences)
     ]
     return view(
         f'<div style="font-size:15px"><b style="color:{colour}">{sign}</b> ',

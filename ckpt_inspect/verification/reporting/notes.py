@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import abc
+from collections.abc import Sequence
+
 from ...dtypes import is_float
+from ...naming.families import families, folded
 from ..comparing.comparison import Comparison
 from ..comparing.tolerance import is_integer
 from ..explaining import hyperparameters
 from ..explaining.divergence import Divergence
 from ..recording.trace import Trace
-from ..repairing.confirmation import in_batch_mode
 
 NAMES_SHOWN = 4
 
@@ -20,6 +23,16 @@ def has_constant_inputs(trace: Trace) -> bool:
     if not inputs:
         return False
     return all(constant) or (constant[0] and inputs[0].size > 1 and not is_integer(inputs[0]))
+
+
+def in_batch_mode(trace: Trace) -> list[str]:
+    """The norms that ran on the statistics of the batch, and so did not read their own."""
+    return [
+        path or "the model"
+        for path, module in trace.modules.items()
+        if path in trace.calls_at and module.is_training
+        if module.settings.get("track_running_stats", "batchnorm" in module.kind.lower())
+    ]
 
 
 def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
@@ -60,7 +73,20 @@ def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
             )
         ],
     }
-    for text, names in lists.items():
-        more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-        notes += [f"{text}: {', '.join(names[:NAMES_SHOWN])}{more}."] if names else []
-    return notes
+    return notes + [f"{text}: {some(names)}." for text, names in lists.items() if names]
+
+
+def unexercised_notes(unexercised: abc.Mapping[str, str]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, why in unexercised.items():
+        by_reason.setdefault(why, []).append(name)
+    return [f"Not confirmed, since {why}: {some(names)}." for why, names in by_reason.items()]
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few, with siblings folded."""
+    groups = list(families(dict.fromkeys(names)).values())
+    if len(names) <= NAMES_SHOWN:
+        return ", ".join(names)
+    rest = sum(map(len, groups[NAMES_SHOWN:]))
+    return ", ".join(map(folded, groups[:NAMES_SHOWN])) + (f" and {rest:,} more" if rest else "")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import abc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ...mapping import Mapping
 from ...render.units import plural
 from ..explaining.divergence import Divergence, named
-from .table import Compared
+from .table import Compared, grouped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
 class Result:
     """`ok` and the table are about the mapping as it was given.
 
-    `divergences` holds each fault in order: after a repair, the run goes on to the next. `mapping`
-    has the repairs that were found, and `repaired` is that mapping if the port passes with it.
+    `divergences` holds each fault in order. `mapping` has the repairs that were found, and
+    `repaired` is that mapping if the port passes with it. `tested` says which weights the target
+    ran with, and `unexercised` has the tensors that a passing run did not depend on, with why.
     """
 
     def __init__(
@@ -30,8 +32,12 @@ class Result:
         mapping: Mapping | None = None,
         given: Mapping | None = None,
         passes: bool = False,
+        *,
+        tested: str = "",
+        unexercised: abc.Mapping[str, str] | None = None,
     ) -> None:
-        self._rows = tuple(rows)
+        self.tested, self.unexercised = tested, dict(unexercised or {})
+        self.rows = tuple(rows)
         self.divergences = tuple(divergences)
         self.notes = tuple(notes)
         self.ok = not divergences
@@ -49,36 +55,40 @@ class Result:
 
     def __repr__(self) -> str:
         lines = [self._verdict()]
-        lines += [f"  {named(d.target)}: {d.cause}" for d in self.divergences]
-        return "\n".join(filter(None, [*lines, self._outcome(), *self.notes]))
+        for divergence, others in grouped(self.divergences):
+            lines.append(f"  {named(divergence.target)}: {divergence.cause}")
+            lines += [f"    {line}" for line in (divergence.location, others) if line]
+        return "\n".join(filter(None, [*lines, *self._remarks()]))
+
+    def _remarks(self) -> list[str]:
+        return [self._outcome(), self.tested, *self.notes]
 
     def _repr_html_(self) -> str:
         from .display import result_html  # imports matplotlib
 
         changed = [self.mapping[name] for name in self.changes] if self.mapping else []
-        remarks = [self._outcome(), *self.notes]
-        return result_html(self._verdict(), remarks, self.divergences, changed, self._rows)
+        return result_html(self._verdict(), self._remarks(), self.divergences, changed, self.rows)
 
     @property
     def output_error(self) -> float:
         """The largest error among the models' outputs; NaN if the target did not finish."""
-        return max((row.error for row in self._rows if not row.target), default=float("nan"))
+        return max((row.error for row in self.rows if not row.target), default=float("nan"))
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(self._rows, columns=Compared._fields)
+        return pd.DataFrame(self.rows, columns=Compared._fields)
 
     def plot(self) -> Figure:
         """Error by depth, against the tolerance."""
         from .display import error_plot
 
-        return error_plot(self._rows, self.first_divergence)
+        return error_plot(self.rows, self.first_divergence)
 
     def _verdict(self) -> str:
         if self.first_divergence:
             return f"The port diverges at {named(self.first_divergence.target)}."
-        layers = len({row.target for row in self._rows if row.target})
+        layers = len({row.target for row in self.rows if row.target})
         return (
             f"The port agrees: {plural(layers, 'layer')} compared, "
             f"outputs within {self.output_error:.1e} of their scale."
@@ -91,5 +101,5 @@ class Result:
         if self.repaired is not None:
             return f"result.repaired changes {count}, and the port passes with it."
         if self.changes:
-            return f"result.mapping mends {count}, but the last fault remains."
+            return f"result.mapping mends {count}, but faults remain."
         return ""
