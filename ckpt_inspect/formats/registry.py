@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import struct
 import warnings
 from collections.abc import Iterator
@@ -72,11 +73,17 @@ def read(file: InputFile) -> Checkpoint:
 @contextmanager
 def parsing(label: str) -> Iterator[None]:
     """Report a field of the wrong type or size as damage."""
+    # A large index is millions of small objects, and collecting among them doubles the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     except _MALFORMED as error:
         detail = f"{type(error).__name__}: {error}"[:200]
         raise damaged(label, f"its index does not follow the format ({detail})") from error
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def layouts() -> list[Layout]:

@@ -25,6 +25,7 @@ def seeds():
     from ckpt_inspect.formats import listing
     from tests.formats import builders
     from tests.formats.test_darknet import ARRAYS, CFG
+    from tests.sharded.fuzz_seeds import FOLDERS
 
     def encrypted(path):
         out = path.with_suffix(".ckpt")
@@ -54,6 +55,7 @@ def seeds():
         "encrypted": encrypted,
         "cfg": cfg,
         "torch-objects": torch_objects,
+        **FOLDERS,
     }
 
 
@@ -66,6 +68,7 @@ def fuzz(changed: Path, opened: Path, seconds: str) -> None:
         from ckpt_inspect.storage import Checksum
 
         registry.readable_suffixes()  # imports every reader
+        registry.layouts()
 
     def attempt(data: bytes) -> None:
         with changed.open("r+b") as file:
@@ -83,7 +86,7 @@ def fuzz(changed: Path, opened: Path, seconds: str) -> None:
 
     warnings.simplefilter("ignore")
     Checksum.compare = lambda self, found: None
-    corpus = changed.parent / "corpus"
+    corpus = Path(tempfile.mkdtemp(prefix="fuzz-"), "corpus")
     corpus.mkdir()
     (corpus / "seed").write_bytes(changed.read_bytes())
     limits = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=1000"]
@@ -98,7 +101,8 @@ def main(seconds: str = "30", *names: str) -> int:
             continue
         (root / name).mkdir()
         changed = build(root / name / "model")
-        opened = changed.with_suffix("") if name == "cfg" else changed
+        changed, opened = changed if isinstance(changed, tuple) else (changed, changed)
+        opened = changed.with_suffix("") if name == "cfg" else opened
         command = [sys.executable, "-m", __spec__.name, "--one", changed, opened, seconds]
         done = subprocess.run(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"

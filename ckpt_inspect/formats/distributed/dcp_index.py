@@ -67,6 +67,8 @@ def read_index(file: InputFile) -> Index:
             continue
         tensor, chunks = attributes(node), []
         limits.PIECES.check(pieces := pieces + len(tensor["chunks"]), file.label)
+        if pieces > file.source.size:
+            raise damaged(file.label, "it lists the same chunks again and again")
         for chunk in map(attributes, tensor["chunks"]):
             offset = tuple(_numbers(chunk["offsets"]))
             shape = limits.checked_shape(_numbers(chunk["sizes"]), name, file.label)

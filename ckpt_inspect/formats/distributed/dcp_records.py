@@ -31,6 +31,8 @@ class StoredRecord:
 
     def tensor(self, shape: Shape, dtype: str) -> Tensor:
         """Nothing is read until its values are."""
+        size = Tensor(self.name, shape, dtype).nbytes
+        limits.check_expansion(self.record.length, size, self.record.file)
         if not self.record.transforms:
             return Deferred(partial(self._found, shape, dtype)).tensor(self.name, shape, dtype)
         return Tensor(self.name, shape, dtype, Computed(partial(self._unpacked, shape, dtype)))

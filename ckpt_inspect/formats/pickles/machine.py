@@ -97,16 +97,16 @@ class _Machine:
     def run(self) -> Any:
         read, stack, memo, steps = self.cursor.stream.read, self.stack, self.memo, 0
         while (opcode := read(1)) != pickle.STOP:
-            if opcode in _PUTS:
-                memo[int.from_bytes(read(_PUTS[opcode]), "little")] = stack[-1]
-            elif opcode == pickle.MEMOIZE:
+            if opcode == pickle.MEMOIZE:
                 memo[len(memo)] = stack[-1]
+            elif opcode in _PUTS:
+                memo[int.from_bytes(read(_PUTS[opcode]), "little")] = stack[-1]
             elif opcode in _GETS:
                 stack.append(memo[int.from_bytes(read(_GETS[opcode]), "little")])
-            elif opcode in _PUSHES:
-                stack.append(_PUSHES[opcode](self))
-            elif opcode in _ACTIONS:
-                _ACTIONS[opcode](self)
+            elif push := _PUSHES.get(opcode):
+                stack.append(push(self))
+            elif act := _ACTIONS.get(opcode):
+                act(self)
             else:
                 cause = "holds an unknown instruction" if opcode else "is cut short"
                 raise damaged(self.cursor.label, f"its pickle {cause}")
