@@ -57,11 +57,12 @@ def check_expansion(stored: int, unpacked: int, label: str) -> None:
 
 def check_readable(tensors: Sequence[Tensor], metadata: Mapping[str, Any], label: str) -> None:
     """Refuse to write one file that could not be opened again, in any format."""
-    text = json.dumps(metadata, default=str)
+    text = json.dumps(metadata, default=str, ensure_ascii=False)
+    STEPS.check(sum(map(text.count, ",:[{")), f"The metadata of {label}")
     slices = sum(tensor.nbytes for tensor in tensors) >> 28  # a .ckpt cuts large tensors up
-    items = len(tensors) + slices + sum(map(text.count, ",[")) + bool(metadata)
     names = sum(len(json.dumps(tensor.name)) + _ENTRY_BYTES for tensor in tensors)
-    for limit, found in ((TENSORS, items), (HEADER, names + 2 * len(text))):
+    records, size = len(tensors) + slices + len(metadata), names + 2 * len(text)
+    for limit, found in ((TENSORS, records), (HEADER, size)):
         if found > limit.most:
             raise CheckpointError(
                 f"{label} would be past the limit of {limit.most:,} {limit.unit}, with its "

@@ -29,6 +29,11 @@ def test_whatever_is_written_opens(tmp_path, suffix):
         saved(tmp_path / f"more{suffix}", source)
 
 
+def test_a_long_list_in_the_metadata_is_no_excess(tmp_path):
+    path = saved(tmp_path / "m.safetensors", tensors(1), metadata={"tokens": ["a"] * 1000})
+    assert "tokens" in ci.open(path).metadata
+
+
 def test_an_excess_is_not_called_damage(tmp_path):
     np.savez(tmp_path / "m.npz", *[np.ones(1)] * 300)
     with pytest.raises(ci.CheckpointError, match="past the limit") as caught:

@@ -216,3 +216,13 @@ def test_live_shards_say_what_they_are(saves):
     for name, kind in (("model", "DTensor"), ("dict", "DTensor"), ("sharded_tensor", "Sharded")):
         assert f"own shard of a {kind}" in (saves / f"live_{name}.txt").read_text()
     assert values_of(saves / "live.safetensors")["w"].tolist() == list(range(9))
+
+
+def test_shards_are_written_on_a_cluster(saves, tmp_path):
+    from distributed import Client
+
+    options = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    with Client(n_workers=1, processes=False, **options) as client:
+        out = tmp_path / "m.safetensors"
+        report = ci.convert(saves / "plain", None, out, shard_size=200, client=client)
+    assert_same(values_of(report.path), values_of(saves / "whole.pt"))

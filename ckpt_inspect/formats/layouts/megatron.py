@@ -20,6 +20,7 @@ from ..steps import refuse_mixed
 _RANK = re.compile(r"mp_rank_([0-9]{2,5})((?:_[0-9]{3,5}){0,2})/")
 _FILES = ("model_optim_rng.pt", "model_rng.pt", "model_weights.ckpt")
 _MODEL = re.compile(r"(?s)model([0-9]{0,4})\.(.*)")  # a number for each virtual pipeline stage
+_PER_RANK = re.compile(r"rng_state|(optimizer|model[0-9]*)\.")
 _KINDS = ("tensor", "pipeline", "expert")
 Place = tuple[int, ...]  # a rank of each kind
 
@@ -74,7 +75,7 @@ def read(folder: InputFolder) -> Checkpoint:
     tensors = _once_each(joined(slices, folder, is_counted), slices, folder.label)
     if _stated_sizes(saved)[1] is None and sizes[1] > 1:
         _require_last_stage(tensors, files[0, sizes[1] - 1, 0], folder)
-    metadata = {k: v for k, v in saved.items() if not k.startswith(("rng_state", "optimizer."))}
+    metadata = {key: value for key, value in saved.items() if not _PER_RANK.match(key)}
     return folder.checkpoint(tensors, "Megatron ranks", "torch", metadata)
 
 
