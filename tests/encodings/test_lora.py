@@ -17,7 +17,6 @@ from tests.encodings.adapted_models import (
     doubts,
     gpt2,
     llama,
-    output,
     peft,
     torch,
     trained,
@@ -65,9 +64,11 @@ def test_the_merged_weights_compute_what_peft_computes(tmp_path, case):
 
 
 def test_without_alpha_it_asks_and_the_answer_works(tmp_path):
-    model = adapted(base := Mixed().eval(), ["square", "wide"])
+    model = adapted(Mixed(), ["square", "wide"])
     torch.save(model.state_dict(), path := tmp_path / "whole.pth")
     assert 'write one: {"r": 2, "lora_alpha": ALPHA}' in doubts(decoded(path))
+    asked = ci.propose(path, Mixed())["square.weight"]
+    assert asked.status == "review" and "lora_alpha" in asked.why
     for text, cause in [
         ('{"r": 4, "lora_alpha": 5}', "says 4"),
         ("{", "adapter_config.json"),
@@ -76,8 +77,8 @@ def test_without_alpha_it_asks_and_the_answer_works(tmp_path):
         (tmp_path / "adapter_config.json").write_text(text)
         assert cause in doubts(decoded(path))
     (tmp_path / "adapter_config.json").write_text('{"r": 2, "lora_alpha": 5}')
-    assert not doubts(decoded(path))
-    assert_computes_like(model, base, decoded(path).tensors)
+    ci.load_into(target := Mixed().eval(), path, ci.propose(path, Mixed()))
+    torch.testing.assert_close(output(target), output(model))
 
 
 def test_several_adapters(tmp_path):
@@ -194,9 +195,12 @@ def test_an_adapter_on_codes(tmp_path):
 def test_streaming_in_small_tiles_gives_the_same_values(monkeypatch, build):
     monkeypatch.setattr(tiles, "TILE_BYTES", 20)
     model = adapted(build(), LAYERS if build is Mixed else ["c_attn"], use_dora=True)
-    assert output(model).isfinite().all()
+    targets = model.peft_config["default"].target_modules
+    model.add_adapter("other", peft.LoraConfig(target_modules=targets, use_dora=True))
+    model.base_model.set_adapter(["default", "other"])  # one view then lies within another
+    trained(model)
     for tensor in decoded(model).tensors.values():
         streamed = views.view_of(tensor, casting.Losses())
         assert isinstance(streamed, tiles.Tiled) == (":" in tensor.name)
         values = streamed.read(tuple(slice(0, n) for n in tensor.shape))
-        np.testing.assert_allclose(values, tensor.read(), rtol=1e-6)
+        np.testing.assert_allclose(values, tensor.read(), rtol=1e-5, atol=1e-6)

@@ -4,6 +4,7 @@ import json
 import pickle
 import runpy
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -194,3 +195,8 @@ def test_the_script_asks_for_a_merged_source(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["script.py", "merged.npz", "out.npz", "--merged"])
     runpy.run_path("script.py", run_name="__main__")
     assert_same(values_of("out.npz"), values_of(merged))
+
+
+def test_a_stored_mapping_keeps_its_adapter():
+    stored = Path(__file__).parents[1] / "fixtures" / "v2-adapter.mapping.json"
+    assert ci.Mapping.load(stored).source_adapter == "lora"

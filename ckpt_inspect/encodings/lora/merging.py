@@ -44,7 +44,7 @@ class _Merge:
         return name
 
     def encoded(self, scheme: str, unneeded: tuple[str, ...] = ()) -> Encoded:
-        doubts = tuple(Doubt("encoding", text) for text in dict.fromkeys(self.doubts))
+        doubts = (Doubt("encoding", " ".join(dict.fromkeys(self.doubts))),) * bool(self.doubts)
         formula = self.formula if self.steps else ""
         return Encoded(self.name, scheme, self.parts, tuple(self.steps), formula, unneeded, doubts)
 
@@ -183,6 +183,6 @@ class Merger:
             if said is not None:
                 return bool(said)
         merge.doubts.append(
-            'The weight is square. If it is stored [in, out], add "fan_in_fan_out": true there.'
+            'If this square weight is stored [in, out], add "fan_in_fan_out": true to that file.'
         )
         return False

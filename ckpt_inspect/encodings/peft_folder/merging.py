@@ -47,16 +47,8 @@ def with_adapter(base: Checkpoint, adapter: Checkpoint) -> Checkpoint:
         headline = f"The adapter {adapter.label} cannot be merged into {base.label}.{origin}"
         raise MappingError(headline, merge.problems)
     description = merge.untie()
-    merged = Checkpoint(
-        (replace(tensor, name=name) for name, tensor in merge.tensors.items()),
-        label=base.label,
-        framework=base.framework,
-        format=base.format,
-        metadata=base.metadata,
-        files=(*base.files, *adapter.files),
-        description=description,
-    )
-    merged.step = base.step
+    merged = base.with_tensors(replace(tensor, name=name) for name, tensor in merge.tensors.items())
+    merged.files, merged.description = (*base.files, *adapter.files), description
     merged.adapter = " and ".join(filter(None, (base.adapter, _short_name(adapter))))
     return merged
 

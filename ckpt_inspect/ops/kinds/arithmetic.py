@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ...dtypes import Array, Shape
+from ...dtypes import Array, Shape, numpy_dtype
+from ...workspace import workspace
 from ..arguments import NUMBER, WHOLE
 from ..fitting import squeezed
 from ..op import Op, OpError, axis_in
 from ..tiles import Tiled
-from ..views import Box, View, whole_box
+from ..views import Box, View, shape_of, whole_box
 
 
 def floats(arrays: Sequence[Any]) -> list[Any]:
@@ -38,6 +39,25 @@ def vector_part(vector: View, side: slice) -> Array:
     """A range of a tensor that has at most one long axis."""
     box = tuple(side if n > 1 else slice(0, 1) for n in vector.shape)
     return vector.read(box).reshape(-1)
+
+
+def tile_reader(view: View, dtype: str) -> Callable[[Box], Array]:
+    """Reads into memory that its next call reuses: a new array costs more than the arithmetic."""
+    purpose = f"operand {_depth(view)}"  # the views within it have memory of their own
+
+    def read(box: Box) -> Array:
+        values = workspace(purpose, shape_of(box), numpy_dtype(view.dtype))
+        view.fill(box, values)
+        if view.dtype == dtype:
+            return values
+        np.copyto(wide := workspace(f"wide {purpose}", values.shape, dtype), values, "unsafe")
+        return wide
+
+    return read
+
+
+def _depth(view: View) -> int:
+    return 1 + max(map(_depth, view.inputs), default=0)
 
 
 class FloatJoin(Op):

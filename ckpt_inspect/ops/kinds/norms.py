@@ -14,7 +14,7 @@ from ..arguments import WHOLE
 from ..op import Op, OpError, Ops, axis_in
 from ..tiles import Tiled, tiles
 from ..views import Box, View, whole_box
-from .arithmetic import FloatJoin, check_vector, floats, read_whole, spread
+from .arithmetic import FloatJoin, check_vector, floats, read_whole, spread, tile_reader
 
 
 def squares(array: Any, axis: int | None) -> Any:
@@ -25,10 +25,12 @@ def squares(array: Any, axis: int | None) -> Any:
     return np.einsum(array, axes, array, axes, kept, dtype=np.float64)
 
 
-def rescaled(array: Any, wanted: Any, norms: Any, axis: int | None) -> Any:
+def rescaled(array: Any, wanted: Any, norms: Any, axis: int | None, out: Any = None) -> Any:
     """Times `wanted` over `norms`. What has the norm 0 stays 0."""
     factors = wanted.reshape(norms.shape) / np.where(norms == 0, 1, norms)
-    return np.asarray(array * spread(factors.astype(array.dtype), array.ndim, axis))
+    return np.asarray(
+        np.multiply(array, spread(factors.astype(array.dtype), array.ndim, axis), out)
+    )
 
 
 def bilinear(array: Any, left: Any, right: Any, axis: int) -> Any:
@@ -62,8 +64,9 @@ def _side(box: Box, axis: int | None) -> Any:
 def _norms(view: View, axis: int | None) -> _Once:
     def compute() -> Array:
         total = np.zeros(() if axis is None else view.shape[axis])
+        read = tile_reader(view, view.dtype)
         for box in _boxes(view):
-            total[_side(box, axis)] += squares(view.read(box), axis)
+            total[_side(box, axis)] += squares(read(box), axis)
         return np.asarray(np.sqrt(total))
 
     return _Once(compute)
@@ -158,14 +161,19 @@ class WeightNorm(FloatJoin):
     def view(self, views: Sequence[View]) -> View:
         (direction, magnitude), axis = views, self.get("axis")
         norms = _norms(direction, axis)
-        wanted = _Once(lambda: read_whole(magnitude).reshape(-1))
+        dtype = self.result_dtype([view.dtype for view in views])
+        wanted = _Once(lambda: read_whole(magnitude).reshape(-1).astype(dtype))
+        read = tile_reader(direction, dtype)
 
         def compute(box: Box) -> Array:
             side = _side(box, axis)
-            values, lengths = floats([direction.read(box), wanted()[side]])
-            return rescaled(values, lengths, norms()[side], axis)
+            has_whole_items = axis == 0 and box[1:] == whole_box(direction.shape[1:])
+            found = None if has_whole_items else norms()[side]  # first: it reuses the memory
+            values = read(box)
+            found = np.sqrt(squares(values, axis)) if found is None else found
+            return rescaled(values, wanted()[side], found, axis, values)
 
-        return Tiled(views, direction.shape, self.result_dtype([v.dtype for v in views]), compute)
+        return Tiled(views, direction.shape, dtype, compute)
 
 
 class SpectralNorm(FloatJoin):
