@@ -14,7 +14,7 @@ def documents(model: Any, modules: Mapping[str, Any]) -> dict[str, Document]:
     config: Any = getattr(model, "config", None)
     if hasattr(type(config), "model_type") and hasattr(type(config), "to_dict"):  # Transformers'
         found["config.json"] = config.to_dict()
-    adapters = next((own for m in modules.values() if (own := vars(m).get("peft_config"))), {})
+    adapters: Any = next((own for m in modules.values() if (own := vars(m).get("peft_config"))), {})
     for name, config in adapters.items() if isinstance(adapters, dict) else ():
         folder = "" if name == "default" else f"{name}/"  # as peft saves them
         found[f"{folder}adapter_config.json"] = config.to_dict()

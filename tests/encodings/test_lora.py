@@ -17,6 +17,7 @@ from tests.encodings.adapted_models import (
     doubts,
     gpt2,
     llama,
+    output,
     peft,
     torch,
     trained,

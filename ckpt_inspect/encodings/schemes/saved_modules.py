@@ -25,7 +25,8 @@ def find(tensors: Mapping[str, Tensor], description: Description) -> Iterator[En
             copies.setdefault((match[1], match[3]), {})[match[2]] = key
     if not copies:
         return
-    groups = (*(layer.adapters for layer in lora_layers(tensors)), *copies.values())
+    groups = [list(layer.adapters) for layer in lora_layers(tensors)]
+    groups += map(list, copies.values())
     names = list(dict.fromkeys(name for group in groups for name in group))
     for (prefix, rest), by_adapter in copies.items():
         active, question = active_adapters(description, prefix.removesuffix("."), names)
