@@ -6,7 +6,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -89,13 +89,23 @@ def local_folder(thing: Any) -> Path | None:
 def series_in(folder: Path, key: bytes | None = None) -> dict[str, dict[str, Checkpoint]]:
     """A folder's checkpoints by the pattern of their names, then by name, in natural order."""
     if own := locating.own_steps(LocalFolder(folder), Options(key=key)):
-        return {"": {step: read() for step, read in own.items()}}
+        return {"": dict(_readable_steps(own))}
     found = dict(_checkpoints_in(folder, key))
     series: dict[str, dict[str, Checkpoint]] = {}
     for path in sorted(found, key=lambda path: natural_key(path.name)):
         stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
         series.setdefault(_NUMBERS.sub("#", stem) + suffix, {})[path.name] = found[path]
     return series
+
+
+def _readable_steps(steps: dict[str, Callable[[], Checkpoint]]) -> Iterator[tuple[str, Checkpoint]]:
+    for step, read in steps.items():
+        try:
+            yield step, read()
+        except CheckpointError as error:
+            if len(steps) == 1:
+                raise
+            warnings.warn(f"Left out of the drift: {error}", stacklevel=4)
 
 
 def _checkpoints_in(folder: Path, key: bytes | None) -> Iterator[tuple[Path, Checkpoint]]:

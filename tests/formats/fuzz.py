@@ -46,6 +46,33 @@ def seeds():
         torch.save(things, path, _use_new_zipfile_serialization=False)
         return path
 
+    def folder_of_ranks(path, suffix):
+        from tests.sharded import mindspore_jobs as jobs
+
+        strategy = jobs.strategy_file(path / f"strategy.{suffix}", jobs.STRATEGIES["pipeline"])
+        ci.convert(jobs.WEIGHTS, None, path, strategy=strategy, progress=False)
+        if suffix == "ckpt":
+            (path / "strategy.json").unlink()
+        return strategy, path
+
+    def mindir(path):
+        import mindspore as ms
+
+        inputs = ms.Tensor(np.ones((1, 2), np.float32))
+        ms.export(ms.nn.Dense(2, 2), inputs, file_name=str(path), file_format="MINDIR")
+        return path.with_suffix(".mindir")
+
+    def mindformers(path):
+        from tests.sharded.mindspore_jobs import mindformers_step
+
+        mindformers_step(path)
+        return path / "metadata.json", path
+
+    def zarr(path, changed):
+        from tests.sharded.test_orbax_keras import orbax_tree, t5x_folder
+
+        return (t5x_folder if changed == "checkpoint" else orbax_tree)(path) / changed, path
+
     mixed = {"a": [np.ones((2, 2)).T, np.float32(1), np.array("x"), {1: {2}}], "b": np.array([{}])}
     return {
         **{name: build for name, build in builders.EVERY_FORMAT.items() if name not in SKIPPED},
@@ -54,6 +81,13 @@ def seeds():
         "pickle-5": lambda path: builders.written(path, pickle.dumps(mixed, 5)),
         "encrypted": encrypted,
         "cfg": cfg,
+        "mindir": mindir,
+        "strategy": lambda path: folder_of_ranks(path, "ckpt"),
+        "strategy-json": lambda path: folder_of_ranks(path, "json"),
+        "mindformers": mindformers,
+        "orbax": lambda path: zarr(path, "_METADATA"),
+        "zarr": lambda path: zarr(path, "params.embed/.zarray"),
+        "t5x": lambda path: zarr(path, "checkpoint"),
         "torch-objects": torch_objects,
         **FOLDERS,
     }

@@ -111,3 +111,28 @@ def cut_by_mindspore(run, strategy, weights=WEIGHTS):
 def rank_file(run, rank):
     (path,) = (run / f"rank_{rank}").iterdir()
     return path
+
+
+def mindformers_step(step):
+    """Four ranks. The weight is cut unevenly on both axes, and the ranks hold it out of order."""
+    weight, gamma = noise(5, 6), noise(6)
+    tiles = [weight[:3, :3], weight[:3, 3:], weight[3:, :3], weight[3:, 3:]]
+    stored = {str(("gamma", (0,))): []}
+    for rank, tile in enumerate([0, 2, 1, 3]):
+        model, optimizer = (
+            f"net-{kind}-{rank:07}-0000004.safetensors" for kind in ("model", "opt")
+        )
+        save(step / model, {"w": tiles[tile].copy(), "gamma": gamma})
+        save(step / optimizer, {"adam_m.w": tiles[tile] * 2})
+        stored[str(("w", (tile,)))] = [{"file_name": model}]
+        stored[str(("adam_m.w", (tile,)))] = [{"file_name": optimizer}]
+        stored[str(("gamma", (0,)))].append({"file_name": model})
+    whole = {"w": weight, "gamma": gamma, "adam_m.w": weight * 2}
+    entries = {
+        name: {"global_shape": a.shape, "axis_fragmentations": [a.ndim] * a.ndim, "properties": {}}
+        for name, a in whole.items()
+    }
+    index = {"state_dict_metadata": entries, "storage_data": stored}
+    (step / "metadata.json").write_text(json.dumps(index))
+    (step / "common.json").write_text('{"global_step": 7}')
+    return whole

@@ -1,6 +1,5 @@
 """Rank folders that MindSpore cut open as the tensors that it was given."""
 
-import json
 import shutil
 
 import mindspore as ms
@@ -18,6 +17,7 @@ from tests.sharded.mindspore_jobs import (
     cut_by_mindspore,
     laid_out,
     load,
+    mindformers_step,
     rank_file,
     save,
     strategy_file,
@@ -70,6 +70,13 @@ def test_strategies_of_each_rank_are_found_beside_the_folder(job, tmp_path):
         (folder / f"s_rank_{rank}.ckpt").unlink()
     with pytest.raises(ci.CheckpointError, match="is for 2 ranks, and there is a rank_3"):
         ci.open(run)
+
+
+def test_strategies_inside_the_ranks_are_no_steps(job):
+    (run := job("pipeline")).joinpath("strategy.ckpt").unlink()
+    for rank in range(4):
+        strategy_file(run / f"rank_{rank}/strategy.ckpt", STRATEGIES["pipeline"], only=rank // 2)
+    assert_same(values_of(run), WEIGHTS)
 
 
 def test_two_strategies_need_a_choice(job, tmp_path):
@@ -159,6 +166,8 @@ def test_the_latest_step_opens_and_drift_follows_them(job, suffix):
     (run / f"rank_1/net_rank_1_1-1_5.{suffix}").unlink()
     with pytest.raises(ci.CheckpointError, match=r"rank_0/net_rank_0_1-1_5.*open .*run/net-2_1"):
         ci.open(run)
+    with pytest.warns(UserWarning, match="Left out"):
+        assert ci.drift(run, progress=False)["checkpoint"].nunique() == 3
 
 
 def test_mixed_steps_are_refused(job):
@@ -241,35 +250,9 @@ def test_unified_safetensors_include_what_the_index_omits(job, tmp_path):
     assert_same(values_of(tmp_path / "unified"), WEIGHTS)
 
 
-@pytest.fixture
-def mindformers(tmp_path):
-    """Four ranks. The weight is cut unevenly on both axes, and the ranks hold it out of order."""
-    step, weight, gamma = tmp_path / "iteration_00000007", noise(5, 6), noise(6)
-    tiles = [weight[:3, :3], weight[:3, 3:], weight[3:, :3], weight[3:, 3:]]
-    stored = {str(("gamma", (0,))): []}
-    for rank, tile in enumerate([0, 2, 1, 3]):
-        model, optimizer = (
-            f"net-{kind}-{rank:07}-0000004.safetensors" for kind in ("model", "opt")
-        )
-        save(step / model, {"w": tiles[tile].copy(), "gamma": gamma})
-        save(step / optimizer, {"adam_m.w": tiles[tile] * 2})
-        stored[str(("w", (tile,)))] = [{"file_name": model}]
-        stored[str(("adam_m.w", (tile,)))] = [{"file_name": optimizer}]
-        stored[str(("gamma", (0,)))].append({"file_name": model})
-    whole = {"w": weight, "gamma": gamma, "adam_m.w": weight * 2}
-    entries = {
-        name: {"global_shape": a.shape, "axis_fragmentations": [a.ndim] * a.ndim, "properties": {}}
-        for name, a in whole.items()
-    }
-    index = {"state_dict_metadata": entries, "storage_data": stored}
-    (step / "metadata.json").write_text(json.dumps(index))
-    (step / "common.json").write_text('{"global_step": 7}')
+def test_mindformers_checkpoint(tmp_path):
+    whole = mindformers_step(step := tmp_path / "iteration_00000007")
     (tmp_path / "latest_checkpointed_iteration.txt").write_text("7")
-    return step, whole
-
-
-def test_mindformers_checkpoint(mindformers):
-    step, whole = mindformers
     assert_same(values_of(step.parent), whole)
     assert ci.open(step).metadata == {"global_step": 7}
     assert f"Open {step}" in ci.open(step / "net-model-0000001-0000004.safetensors").incomplete

@@ -9,7 +9,10 @@ import pytest
 
 import ckpt_inspect as ci
 from ckpt_inspect.conversion.output import spans
+from ckpt_inspect.entries import Derived
+from ckpt_inspect.errors import CancelledError, MappingError
 from ckpt_inspect.formats.writers import mindspore as ckpt_writer
+from ckpt_inspect.ops import parse_ops
 from tests.builders import TRANSPOSE, assert_same, entry, noise, saved, values_of
 from tests.sharded.mindspore_jobs import (
     STRATEGIES,
@@ -48,9 +51,6 @@ def test_each_rank_equals_mindspores(write, tmp_path, monkeypatch, kind):
     assert len(list(out.glob("rank_*"))) == ranks
     for rank in range(ranks):
         ours, expected = load(rank_file(out, rank), crc_check=True), load(rank_file(theirs, rank))
-        if kind == "pipeline":  # MindSpore also leaves the other stage's tensors in, whole
-            own = {*STRATEGIES[kind][rank // 2], "global_step"}
-            expected = {name: expected[name] for name in own}
         assert_same(ours, expected)
     assert_same(values_of(out), WEIGHTS)
 
@@ -68,6 +68,17 @@ def test_one_layout_becomes_another_in_safetensors(write):
         WEIGHTS["up.weight"][16:, 4:].tobytes()
     )
     assert_same(values_of(out), WEIGHTS)
+
+
+def test_the_layout_that_mindspore_cuts_in_two_ways_is_pointed_out(tmp_path):
+    strategy = strategy_file(tmp_path / "s.ckpt", [laid_out([2, 2, 2], up=([0, 1], 4, 2))])
+    report = ci.convert(WEIGHTS, None, tmp_path / "out", strategy=strategy)
+    assert "transform_checkpoints orders" in str(report)
+    ours, theirs = report.path, cut_by_mindspore(tmp_path / "theirs", strategy)
+    assert (load(rank_file(ours, 1))["up.weight"] == WEIGHTS["up.weight"][12:18, :4]).all()
+    assert (load(rank_file(theirs, 1))["up.weight"] == WEIGHTS["up.weight"][:6, 4:]).all()
+    with pytest.warns(UserWarning, match="transform_checkpoints orders"):
+        assert_same(values_of(ours), WEIGHTS)
 
 
 def test_constant_weights_open_again(write):
@@ -91,10 +102,18 @@ def test_a_mapping_is_applied_once_for_all_replicas(write):
     assert seen[-1] == (size, size)
 
 
+def test_a_derived_tensor_is_cut(write):
+    source = {"a": noise(24, 8), "b": noise(24, 8, seed=1)}
+    product = Derived("product", ("a", "b"), parse_ops([{"op": "multiply"}]))
+    mapping = ci.Mapping([entry("up.weight", (24, 8), "product")], derived=[product])
+    out = write("tensor", source, mapping, allow_unmapped=True).path
+    assert_same(load(rank_file(out, 1)), {"up.weight": (source["a"] * source["b"])[12:]})
+
+
 def test_a_strategy_that_does_not_fit_is_refused_by_name(write, tmp_path):
     source = WEIGHTS | {"up.weight": noise(25, 8), "up.bias": noise(24, 1)}
     source["down.weights"] = source.pop("down.weight")
-    with pytest.raises(ci.MappingError) as caught:
+    with pytest.raises(MappingError) as caught:
         write(source=source)
     assert caught.value.problems == [
         "'up.weight' is [25, 8], and axis 0 does not divide into 2.",
@@ -102,7 +121,7 @@ def test_a_strategy_that_does_not_fit_is_refused_by_name(write, tmp_path):
         "'down.weight' is laid out, but nothing is written under that name. "
         "Did you mean 'down.weights'?",
     ]
-    with pytest.raises(ci.MappingError, match="embed"):
+    with pytest.raises(MappingError, match="embed"):
         write(source={"other": noise(2)}, allow_unmapped=True)
     assert [path.name for path in tmp_path.iterdir()] == ["plans"]
 
@@ -155,9 +174,29 @@ def test_a_failed_move_leaves_the_old_set(write, monkeypatch, failing):
     assert tree(out) == before
 
 
+@pytest.mark.parametrize("last", [1, 4, 9])
+def test_a_killed_run_leaves_no_set_and_the_next_restores_the_old(write, monkeypatch, last):
+    out = write().path
+    before, rename, calls = tree(out), Path.rename, iter(range(100))
+
+    def dying(path, target):
+        if next(calls) >= last:
+            raise OSError(5, "Input/output error")
+        return rename(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(ci.CheckpointError):
+        patch.setattr(Path, "rename", dying)
+        write("mesh", DOUBLED, force=True)
+    with pytest.raises(ci.CheckpointError):
+        ci.open(out)
+    with pytest.raises(ci.CheckpointError, match="exists already"):
+        write("mesh")
+    assert tree(out) == before
+
+
 def test_cancelling_leaves_nothing(write, tmp_path):
     cancel = threading.Event()
-    with pytest.raises(ci.CancelledError):
+    with pytest.raises(CancelledError):
         write(progress=lambda done, total: done == total and cancel.set(), cancel=cancel)
     assert [path.name for path in tmp_path.iterdir()] == ["plans"]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,7 @@ class RankFolder(Destination):
         if self.path.is_dir():  # it may be a mount, or all that the user can write to
             self.staging = self.path / ".ranks.partial"
         self.new, self._old = self.staging / "new", self.staging / "old"
+        self._coming = self.staging / "coming.json"
 
     def replaced(self, inputs: Iterable[Path], copies: Sequence[str]) -> list[Path]:
         """What the new set takes the place of. That needs `force`, and never holds an input."""
@@ -60,33 +62,34 @@ class RankFolder(Destination):
         """A new folder appears in one rename. In an old one, rank_0 leaves first and comes last,
         so that no loader can take a mix of two sets for one."""
         if self.staging.parent != self.path:
-            moves = [(self.new, self.path)]
-        else:
-            self._old.mkdir()
-            leaving = sorted(replaced, key=lambda path: path.name != "rank_0")
-            coming = sorted(self.new.iterdir(), key=lambda path: path.name == "rank_0")
-            moves = [(path, self._old / path.name) for path in leaving]
-            moves += [(path, self.path / path.name) for path in coming]
-        try:
-            for source, target in moves:
-                source.rename(target)
-        except BaseException:
-            self._undo(moves)
-            raise
-        sync_folder(moves[-1][1].parent)
-
-    def _undo(self, moves: Sequence[tuple[Path, Path]]) -> None:
-        for source, target in reversed(moves):
-            if not os.path.lexists(source) and os.path.lexists(target):
-                target.rename(source)
+            self.new.rename(self.path)
+            sync_folder(self.path.parent)
+            return
+        coming = sorted((path.name for path in self.new.iterdir()), key=_rank_0_last)
+        self._coming.write_bytes(json.dumps(coming).encode())
+        self._old.mkdir()
+        for name in sorted((path.name for path in replaced), key=_rank_0_last, reverse=True):
+            (self.path / name).rename(self._old / name)
+        for name in coming:
+            (self.new / name).rename(self.path / name)
+        sync_folder(self.path)
 
     def _tidy(self) -> None:
-        if self._old.is_dir() and (self.new / "rank_0").is_dir():  # killed between the moves
-            names = {path.name for path in self._old.iterdir()}
-            for name in sorted(names, key=lambda name: name == "rank_0"):
-                if os.path.lexists(self.path / name):
-                    (self.path / name).rename(self.new / name)
-                (self._old / name).rename(self.path / name)
+        if self._old.is_dir() and (self.new / "rank_0").is_dir():
+            self._restore()
         for folder in (self._old, self.new):
             shutil.rmtree(folder, ignore_errors=True)
         super()._tidy()
+
+    def _restore(self) -> None:
+        """Undo the moves of a run that failed or was killed among them."""
+        for name in json.loads(self._coming.read_bytes()):
+            name = Path(name).name
+            if not (self.new / name).exists() and (self.path / name).exists():
+                (self.path / name).rename(self.new / name)
+        for name in sorted((path.name for path in self._old.iterdir()), key=_rank_0_last):
+            (self._old / name).rename(self.path / name)
+
+
+def _rank_0_last(name: str) -> bool:
+    return name == "rank_0"

@@ -11,13 +11,14 @@ from typing import Any
 
 from ...atomic import sync_file, sync_folder
 from ...errors import CheckpointError, MappingError, nearest
-from ...formats import registry
+from ...formats import limits, registry
 from ...formats.mindspore.finding import strategy_at
 from ...formats.mindspore.layout import MisfitError
 from ...formats.mindspore.strategy import Strategy
 from ...formats.writer import Contents, Part
 from ...tensor import Tensor
 from ..report import some_of
+from .plain_config import plain_config
 from .rank_folder import STRATEGY_NAME, RankFolder
 from .scattering import scatter
 from .streaming import Advance
@@ -94,6 +95,7 @@ class RankOutput(Output):
         layouts: list[list[Part]] = []
         for _, stage in sorted(self.strategy.stages.items()):
             own = [t for t in tensors if t.name in stage or t.name not in self.strategy.names]
+            limits.check_readable(own, metadata, str(self.destination.given))
             uneven = [layout for layout in stage.values() if layout.row_counts]
             known: dict[object, list[Part]] = {}
             for rank in range(self.strategy.stage_ranks):
@@ -137,14 +139,16 @@ class RankOutput(Output):
                 text = strategy.to_json({tensor.name: tensor.shape for tensor in tensors})
                 (place.new / STRATEGY_NAME).write_bytes(text.encode())
             for path in copies:
-                shutil.copyfile(path, place.new / path.name)
+                copy = shutil.copyfile(path, place.new / path.name)
+                if path.name == "config.json" and (plain := plain_config(copy, tensors)):
+                    copy.write_bytes(plain.encode())
             for name in extras:
                 sync_file(place.new / name)
             for folder in (*(path.parent for path in paths), place.new):
                 sync_folder(folder)
             advance(0)
             place.publish_set(replaced)
-        notes = [f"Cut for {strategy.ranks:,} ranks by {strategy.label}."]
+        notes = [f"Cut for {strategy.ranks:,} ranks by {strategy.label}.", *strategy.caveats]
         if whole := [tensor.name for tensor in tensors if tensor.name not in strategy.names]:
             notes.append(f"Not in the strategy, so whole in every rank: {some_of(whole)}.")
         notes += [f"Copied {', '.join(path.name for path in copies)}."] if copies else []

@@ -57,7 +57,8 @@ def is_named_strategy(name: str) -> bool:
 def _places(run: InputFolder) -> Iterator[list[InputFile]]:
     yield list(_near(run))
     ranks = [run.inside(match[0]) for match in run.matching(r"rank_[0-9]+/")]
-    yield [file for rank in ranks for file in _strategies(rank, filter(_NAMED.match, rank.names))]
+    if ranks and any(map(_NAMED.match, ranks[0].names)):
+        yield [f for rank in ranks for f in _strategies(rank, filter(_NAMED.match, rank.names))]
     if (parent := run.parent) is not None:
         yield list(_near(parent))
 

@@ -62,6 +62,8 @@ class Ranks:
                 found = [_Slice(one.held, _WHOLE) for one in found]
             tensors.append(self._tensor(name, found, strategy))
         self._check_replicas(tensors, strategy)
+        for caveat in () if saved_whole else strategy.caveats:
+            _warn(caveat)
         return tensors
 
     def replicated(self) -> list[Tensor] | None:

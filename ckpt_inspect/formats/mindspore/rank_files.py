@@ -19,7 +19,9 @@ _NUMBERED = re.compile(r"(.*?)(?:_([0-9]+))?-([0-9]+)_([0-9]+)(?:_breakpoint)?")
 _WITHOUT_RANK: tuple[Callable[[str, int], str], ...] = (
     lambda stem, rank: stem,
     lambda stem, rank: re.sub(rf"_?rank_?0*{rank}(?![0-9])", "", stem, count=1),
-    lambda stem, rank: stem.removesuffix(str(rank)).rstrip("_-"),
+    lambda stem, rank: (
+        stem if _NUMBERED.fullmatch(stem) else stem.removesuffix(str(rank)).rstrip("_-")
+    ),
     lambda stem, rank: re.sub(rf"_?{rank}(?=(_[0-9]+)?-[0-9]+_[0-9]+)", "", stem, count=1),
 )
 

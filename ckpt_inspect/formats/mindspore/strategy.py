@@ -61,6 +61,16 @@ class Strategy:
         parts = classify({name: Tensor(name, (), "float32") for name in self.names})
         return [name for name, part in parts.items() if part.kind in ("weights", "adapter")]
 
+    @property
+    def caveats(self) -> list[str]:
+        names = (n for stage in self.stages.values() for n, how in stage.items() if how.is_disputed)
+        if (name := next(names, None)) is None:
+            return []
+        return [
+            f"The slices of {name!r} are in the order that a job gives {self.label}. "
+            "MindSpore's transform_checkpoints orders this layout otherwise, so do not mix the two."
+        ]
+
     def holders(self, name: str) -> Iterator[tuple[range, Layout]]:
         """The ranks of each stage that has this tensor, and its layout there."""
         for number in range(len(self.stages)):
