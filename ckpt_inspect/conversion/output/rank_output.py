@@ -142,8 +142,8 @@ class RankOutput(Output):
                 copy = shutil.copyfile(path, place.new / path.name)
                 if path.name == "config.json" and (plain := plain_config(copy, tensors)):
                     copy.write_bytes(plain.encode())
-            for name in extras:
-                sync_file(place.new / name)
+            for extra in extras:
+                sync_file(place.new / extra)
             for folder in (*(path.parent for path in paths), place.new):
                 sync_folder(folder)
             advance(0)
@@ -152,5 +152,5 @@ class RankOutput(Output):
         if whole := [tensor.name for tensor in tensors if tensor.name not in strategy.names]:
             notes.append(f"Not in the strategy, so whole in every rank: {some_of(whole)}.")
         notes += [f"Copied {', '.join(path.name for path in copies)}."] if copies else []
-        files = tuple(place.given / name for name in (*names, *extras))
+        files = tuple(place.given / name for name in (*names, *map(Path, extras)))
         return Written(files, losses, notes, folder=place.given)

@@ -9,8 +9,7 @@ from ...checkpoint import Checkpoint
 from ...errors import CheckpointError
 from ...storage import damaged
 from ...tensor import Tensor
-from .. import registry
-from ..containers import zarr
+from .. import registry, zarr
 from ..input_folder import InputFolder
 from ..tree import flatten
 

@@ -11,8 +11,7 @@ from ...checkpoint import Checkpoint
 from ...dtypes import NAMES
 from ...errors import CheckpointError
 from ...storage import damaged
-from .. import limits
-from ..containers import zarr
+from .. import limits, zarr
 from ..containers.cursor import Cursor
 from ..input_file import InputFile
 from ..pickles.machine import key_text

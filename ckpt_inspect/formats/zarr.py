@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ...dtypes import NAMES, Array, Shape, dtype_name, numpy_dtype
-from ...errors import CheckpointError, require
-from ...pieces import Piece, assembled
-from ...storage import Computed, damaged
-from ...tensor import Tensor
-from .. import limits
-from ..folders import LocalFolder, confine_name
-from ..input_file import Folder
-from ..regions import UNSUPPORTED, listed_tensor
+from ..dtypes import NAMES, Array, Shape, dtype_name, numpy_dtype
+from ..errors import CheckpointError, require
+from ..pieces import Piece, assembled
+from ..storage import Computed, damaged
+from ..tensor import Tensor
+from . import limits
+from .folders import LocalFolder, confine_name
+from .input_file import Folder
+from .regions import UNSUPPORTED, listed_tensor
 
 MANIFEST = "manifest.ocdbt"
 _DRIVERS = {".zarray": "zarr", "zarr.json": "zarr3"}
@@ -63,7 +63,11 @@ class _Array:
 
 @lru_cache(maxsize=16)
 def _opened(array: _Array) -> Any:
-    spec = {"driver": array.driver, "kvstore": array.location.kvstore(), "path": array.key}
+    spec: dict[str, Any] = {
+        "driver": array.driver,
+        "kvstore": array.location.kvstore(),
+        "path": array.key,
+    }
     spec["fill_missing_data_reads"] = not array.has_every_chunk
     return _tensorstore().open(spec, read=True, write=False).result()
 
