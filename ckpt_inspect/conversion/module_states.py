@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..checkpoint import Checkpoint
-from ..formats.pickles.state_dicts import (
+from ..formats.module_states import (
     DOCUMENT,
     EXTRA_STATE,
     ModuleStates,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoint import Checkpoint
-from ..dtypes import holds_codes
+from ..encodings.quantisation import CONFIG_KEYS
+from ..encodings.schemes.unknown_quantisation import may_be_codes
 from ..errors import CheckpointError
 from ..formats import registry
 from ..mapping import Mapping
@@ -53,13 +55,15 @@ def weights_file(out: Any, source: Checkpoint, mapping: Mapping, target: Checkpo
 
 def config_for(model: Checkpoint, written: Sequence[Tensor]) -> tuple[dict[str, Any], list[str]]:
     """The model's configuration, and the keys in it that the written weights made untrue."""
-    config, changed = dict(model.description.document(CONFIG)), []
-    matrices = [tensor for tensor in written if len(tensor.shape) > 1]
-    if config.get("quantization_config") and not any(holds_codes(t.dtype) for t in matrices):
-        del config["quantization_config"]
-        changed.append("quantization_config")
+    config, changed = copy.deepcopy(dict(model.description.document(CONFIG))), []
+    if not any(may_be_codes(t.name, t) or ".quant_state." in t.name for t in written):
+        sections = (s for s in (config, config.get("text_config")) if isinstance(s, dict))
+        for section in sections:
+            for key in filter(section.get, CONFIG_KEYS):
+                del section[key]
+                changed.append(key)
     sizes = Counter[str]()
-    for tensor in matrices:
+    for tensor in written:
         sizes[tensor.dtype] += tensor.size
     # Transformers 5 casts the weights to this.
     if (dtype := max(sizes, key=sizes.__getitem__, default="")) in _MODEL_DTYPES:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
@@ -84,9 +85,8 @@ def _chosen(
         theirs.pop(ADAPTER_CONFIG, None)
     files: dict[str, ByteSource | bytes] = {**theirs, **ours}
     config, changes = pretrained.config_for(described, written)
-    if config and (
-        changes or not _says((ours if described is target else theirs).get(CONFIG), config)
-    ):
+    stored = (ours if described is target else theirs).get(CONFIG)
+    if changes or (config and not _says(stored, config)):
         files[CONFIG] = (json.dumps(config, indent=2, default=str) + "\n").encode()
     if changes:
         copies.notes.append(f"Changed in {CONFIG}, to fit the weights: {', '.join(changes)}.")
@@ -100,10 +100,10 @@ def _chosen(
 
 
 def _beside(checkpoint: Checkpoint) -> dict[str, ByteSource]:
-    folder = checkpoint.description.remote_folder
-    if folder is None and not checkpoint.files:
+    remote = checkpoint.description.remote_folder
+    if remote is None and not checkpoint.files:
         return {}
-    folder = folder() if folder else LocalFolder(checkpoint.files[0].parent)
+    folder = remote() if remote else LocalFolder(checkpoint.files[0].parent)
     names = folder.names() or [name for name in _SIDE_FILES if "*" not in name]
     wanted = (name for name in names if _is_one_of(name, _SIDE_FILES))
     return {name: file for name in wanted if (file := folder.file(name)) is not None}
@@ -121,8 +121,10 @@ def _says(file: ByteSource | None, config: object) -> bool:
         return False
 
 
-def _named(asked: object) -> list[Path]:
-    named = list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
+def _named(asked: Any) -> list[Path]:
+    named: list[Any] = (
+        list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
+    )
     if not all(isinstance(path, str | os.PathLike) for path in named):
         raise CheckpointError("side_files must be True, False, a path or a list of paths.")
     return list(dict.fromkeys(Path(path).expanduser() for path in named))

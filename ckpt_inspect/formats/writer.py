@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..tensor import Tensor
-from .pickles.state_dicts import ModuleStates
+from .module_states import ModuleStates
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from ...formats.mindspore.strategy import Strategy
 from ...formats.writer import Contents, Part
 from ...tensor import Tensor
 from ..report import some_of
-from .plain_config import plain_config
 from .rank_folder import STRATEGY_NAME, RankFolder
 from .scattering import scatter
 from .streaming import Advance
@@ -139,9 +138,7 @@ class RankOutput(Output):
                 text = strategy.to_json({tensor.name: tensor.shape for tensor in tensors})
                 (place.new / STRATEGY_NAME).write_bytes(text.encode())
             for path in copies:
-                copy = shutil.copyfile(path, place.new / path.name)
-                if path.name == "config.json" and (plain := plain_config(copy, tensors)):
-                    copy.write_bytes(plain.encode())
+                shutil.copyfile(path, place.new / path.name)
             for extra in extras:
                 sync_file(place.new / extra)
             for folder in (*(path.parent for path in paths), place.new):

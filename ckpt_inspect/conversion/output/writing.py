@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...atomic import sync_file
 from ...checkpoint import Checkpoint
 from ...computing import origins
 from ...computing.casting import Losses
@@ -16,13 +15,12 @@ from ...dtypes import NAMES
 from ...errors import CheckpointError, MappingError
 from ...formats import limits, registry
 from ...formats.containers.encryption import Encryption
-from ...formats.pickles.state_dicts import ModuleStates
+from ...formats.module_states import ModuleStates
 from ...formats.writer import Contents, Part, Writer
 from ...storage import LocalFile, RawBytes
 from ...tensor import Tensor
 from ..plan import DEQUANTIZE_HINT
 from .destination import INDEX_ENDING, Destination
-from .plain_config import plain_config
 from .shards import DEFAULT_SHARD_SIZE, Job, fingerprint, index_text, parse_size, split
 from .streaming import Advance
 
@@ -135,11 +133,6 @@ class Output:
             jobs = [self._job(parts, advance) for parts in plan.layouts]
             place.forget_shards(but=[job.staged for job in jobs])
             copies = place.stage_copies(side_files)
-            config = copies.get(place.path.with_name("config.json"))
-            plain = config and plain_config(config, (t for group in plan.groups for t in group))
-            if config and plain:
-                config.write_bytes(plain.encode())
-                sync_file(config)
             losses, reused = self._run(jobs, client, advance)
             for path, copy in copies.items():
                 place.publish_file(copy, path)
@@ -154,7 +147,6 @@ class Output:
         notes = [f"Resumed: {reused} of {len(jobs)} shards were finished."] if reused else []
         notes += [f"Encrypted with {self.encryption.cipher}."] if self.encryption else []
         notes += [f"Copied {', '.join(path.name for path in copies)}."] if copies else []
-        notes += ["Its config.json no longer says that it is quantised."] if plain else []
         return Written((*files, *copies), losses, notes)
 
     def _job(self, parts: list[Part], advance: Advance) -> Job:

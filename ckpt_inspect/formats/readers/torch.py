@@ -14,9 +14,10 @@ from ...storage import damaged
 from .. import limits, unsupported
 from ..containers.cursor import Cursor, stream
 from ..input_file import InputFile
+from ..module_states import DOCUMENT, ModuleStates
 from ..pickles import machine
 from ..pickles.machine import Call, Global, Persistent
-from ..pickles.state_dicts import DOCUMENT, ModuleStates
+from ..pickles.state_dicts import StateDicts
 from ..pickles.torch_objects import LEGACY_MAGIC, TorchObjects, load_legacy, storage_dtype
 from ..regions import Region
 from ..tree import flatten
@@ -44,8 +45,9 @@ def _pickle_member(members: Iterable[str]) -> str | None:
 
 
 def read(file: InputFile) -> Checkpoint:
-    (root, objects), states = records_of(file), ModuleStates()
-    tensors, metadata = flatten(root, states.noting(objects), file.label)
+    root, objects = records_of(file)
+    tensors, metadata = flatten(root, noted := StateDicts(objects), file.label)
+    states = noted.states
     if not (member := _pickle_member(file.members)):
         return _checkpoint(file, "torch legacy", tensors, metadata, states)
     if member.replace("/data.pkl", "/constants.pkl") not in file.members:

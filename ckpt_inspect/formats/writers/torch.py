@@ -7,8 +7,8 @@ import pickle
 
 from ...tensor import Tensor
 from ..containers.zip_writing import archive
+from ..module_states import EXTRA_STATE, with_tensors
 from ..pickles.opcodes import call, items, named, pickled
-from ..pickles.state_dicts import EXTRA_STATE, with_tensors
 from ..writer import Contents, Part, Values, Writer
 
 _STORAGES = {
