@@ -29,7 +29,7 @@ def save_large(rank, folder):
     dist.destroy_process_group()
 
 
-def save_wide(folder, ranks=1024, tensors=100):
+def save_wide(folder, ranks=1024, tensors=20):
     """What that many ranks would save of small matrices, written by one process."""
     folder.mkdir()
     torch.save(torch.ones(1, 8), record := io.BytesIO())

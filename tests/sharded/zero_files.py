@@ -50,6 +50,8 @@ def save_step(run, stage, ranks, step=1, padding=0):
             "shared_params": {"head.weight": "embed.weight"},
             "global_steps": step,
         }
+        if stage == 1:
+            model |= {"frozen_param_shapes": None, "frozen_param_fragments": None}
         inner = {"state": {0: {"step": torch.tensor(float(step))}}, "param_groups": [{}]}
         state = {"zero_stage": stage, "partition_count": ranks if stage == 3 else [ranks] * 2}
         start = f"zero_pp_rank_{rank}_"

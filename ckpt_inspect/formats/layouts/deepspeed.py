@@ -84,7 +84,7 @@ def read(folder: InputFolder) -> Checkpoint:
     for alias, name in model.tied.items():
         if name in tensors:
             tensors[alias] = replace(tensors[name], name=alias)
-    # Older releases list neither frozen nor tied parameters, so only the module has them.
+    # Stage 1 and older releases do not list frozen parameters, so only the module has them.
     rest = {n: marked_if_empty(t) for n, t in module.items() if is_float(t.dtype)}
     in_order = dict.fromkeys(name for name in module if name in tensors or name in rest)
     found = rest | tensors
