@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ class MindSpore(ModuleTreeAdapter):
     name = package = "mindspore"
     model_kind = "a MindSpore Cell"
     forward = "construct"
+    suffixes = (".ckpt", ".safetensors")
     eval_call = "set_train(False)"
     gelu_layer_approximate = (False, True)
 
@@ -111,6 +113,18 @@ class MindSpore(ModuleTreeAdapter):
         is_int4 = tensor.dtype == ms.qint4x2
         assign(ms.Tensor(array, ms.qint4x2) if is_int4 else self.to_tensor(array, borrow=borrow))
         return lambda: assign(old)
+
+    def load_file(self, path: Path) -> None:
+        ms = self.library()
+        state = ms.load_checkpoint(str(path), format=path.suffix[1:].lower())
+        parameters = {parameter.name for parameter in self.model.get_parameters()}
+        missing, _ = ms.load_param_into_net(
+            self.model, {name: state[name] for name in state if name in parameters}, True
+        )
+        if missing:
+            raise CheckpointError(f"MindSpore did not load {', '.join(missing[:5])}")
+        if buffers := {name: state[name] for name in state if name not in parameters}:
+            self.model.load_state_dict(buffers, strict=False)
 
     def watch(self, module: Any, path: str, observer: Observer) -> Iterator[Undo]:
         yield module.register_forward_pre_hook(

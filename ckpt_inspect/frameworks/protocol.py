@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
+
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from ..description import Document
 from ..dtypes import Array, Shape
+from ..errors import CheckpointError
 
 Undo = Callable[[], object]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -144,6 +147,8 @@ class Adapter(ABC):
 class TargetAdapter(Adapter):
     """Also changes the model's weights and runs part of it again, as loading and repair need."""
 
+    suffixes: ClassVar[tuple[str, ...]] = ()  # of the files that `load_file` takes, the usual first
+
     @abstractmethod
     def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
         """Give a slot's tensor new values of its shape and dtype, without writing its old memory.
@@ -172,3 +177,7 @@ class TargetAdapter(Adapter):
         if path:
             return self.replay(path, arguments, observer, next(iter(watched), path))
         return self.record(arguments, observer)
+
+    def load_file(self, path: Path) -> None:
+        """Load a checkpoint as the framework's users do. It may write the tensors' memory."""
+        raise CheckpointError(f"No loader is known for {self.model_kind}.")

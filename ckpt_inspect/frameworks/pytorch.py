@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Torch(ModuleTreeAdapter):
     name = package = "torch"
     model_kind = "a torch Module"
     forward = "forward"
+    suffixes = (".pt", ".pth", ".bin", ".safetensors")
 
     @classmethod
     def is_model(cls, thing: object) -> bool:
@@ -151,6 +153,15 @@ class Torch(ModuleTreeAdapter):
                 is_kept = len(sharers) == 1 or all(torch.equal(t.data, old) for t, old in sharers)
                 for tensor, old in sharers if is_kept else ():
                     tensor.data = old
+
+    def load_file(self, path: Path) -> None:
+        if path.suffix.lower() == ".safetensors":
+            from safetensors.torch import load_file
+
+            state = load_file(path)
+        else:
+            state = self.library().load(path, map_location="cpu", weights_only=True)
+        self.model.load_state_dict(state, strict=True)
 
     def watch(self, module: Any, path: str, observer: Observer) -> Iterator[Undo]:
         with suppress(RuntimeError):  # TorchScript takes no hooks, so only its parent is recorded

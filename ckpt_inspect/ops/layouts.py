@@ -14,9 +14,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..dtypes import Shape
+from ..dtypes import Array, Shape
 from .kinds.permutations import regroup
-from .op import Op, OpError
+from .op import Op, OpError, Ops
 
 HEAD_SIZES = (64, 128, 32, 16, 80, 96, 256, 8, 48, 4)  # the commonest first
 # By the number of gates: every known order, the usual one first; then who departs from it.
@@ -26,6 +26,7 @@ _KEY_HEADS = (8, 4, 2)
 _MOST_QUERIES_PER_KEY = 16
 _WIDEST_FEATURE_MAP = 14
 _FEATURE_MAPS_OFFERED = 4
+_MOST_BLOCKS = 256  # in a reorder that people can still read
 
 # None asks for the usual sizes only. A sequence asks for every size that fits, and names numbers
 # to try first, such as the head counts among a model's attributes.
@@ -226,3 +227,48 @@ def layout_of(op: Op, shape: Shape) -> Layout | None:
     written_alike = (layout for layout, other in offered if other == own)
     equal = (layout for layout, other in offered if np.array_equal(other.apply(places), moved))
     return next(written_alike, None) or next(equal, None)
+
+
+def op_for_order(order: Array) -> Op | None:
+    """The op that puts a vector in this order: the catalogue's, or else one that moves blocks."""
+    return _op_for_order(tuple(order.tolist()))
+
+
+@lru_cache(maxsize=256)
+def _op_for_order(order: tuple[int, ...]) -> Op | None:
+    places, wanted = np.arange(len(order)), np.array(order)
+    size = math.gcd(len(order), *(np.flatnonzero(np.diff(wanted) != 1) + 1))
+    blocks = Op("reorder", axis=0, order=(wanted[::size] // size).tolist())
+    if len(order) // size <= 4:
+        return blocks
+    ways = (way for layout in LAYOUTS for way in layout.permutations(len(order), ()))
+    ops = (way.op(places.shape, 0) for way in ways)
+    known = next((op for op in ops if np.array_equal(op.apply(places), wanted)), None)
+    return known or (blocks if size > 1 and len(order) // size <= _MOST_BLOCKS else None)
+
+
+def grouped_slice(shape: Shape, axis: int, start: int, stop: int, groups: int) -> Ops:
+    """One part of a fused tensor that holds a share of each part for each group in turn.
+
+    With one group, the parts are blocks. With a group for each key head, it is Megatron's qkv.
+    """
+    if groups == 1:
+        return (Op("slice", axis=axis, start=start, stop=stop),)
+    before, after = shape[:axis], shape[axis + 1 :]
+    return (
+        Op("reshape", shape=(*before, groups, -1, *after)),
+        Op("slice", axis=axis + 1, start=start // groups, stop=stop // groups),
+        Op("reshape", shape=(*before, stop - start, *after)),
+    )
+
+
+def grouped_concat(shapes: Sequence[Shape], axis: int, groups: int) -> Ops:
+    """The join that `grouped_slice` undoes."""
+    if groups == 1 or len(shapes) == 1:
+        return (Op("concat", axis=axis),) * (len(shapes) > 1)
+    before, after = shapes[0][:axis], shapes[0][axis + 1 :]
+    return (
+        Op("reshape", shape=(*before, groups, -1, *after)),
+        Op("concat", axis=axis + 1),
+        Op("reshape", shape=(*before, sum(shape[axis] for shape in shapes), *after)),
+    )

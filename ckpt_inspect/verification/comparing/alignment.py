@@ -34,7 +34,7 @@ def align(found: Array, expected: Array, enough: float, *, shuffled: bool = Fals
     best = Alignment(math.inf, expected)
     if found.size != expected.size:
         return best
-    for arranged, layout in _arrangements(expected, found.shape):
+    for arranged, layout in arrangements(expected, found.shape):
         if (distance := error(found, arranged)) < best.error and (
             distance < GROSS + enough or best.error == math.inf
         ):
@@ -52,7 +52,7 @@ def align_but_for_bias(found: Array, expected: Array, channels: int) -> Alignmen
     """The closest arrangement of `expected`, with any constant added to each of its channels."""
     best = Alignment(math.inf, expected)
     axes = [axis for axis, length in enumerate(found.shape) if length == channels]
-    for arranged, _ in _arrangements(expected, found.shape) if found.size == expected.size else ():
+    for arranged, _ in arrangements(expected, found.shape) if found.size == expected.size else ():
         gap = as_floats(found) - as_floats(arranged)
         for axis in axes:
             others = tuple(other for other in range(found.ndim) if other != axis)
@@ -62,7 +62,7 @@ def align_but_for_bias(found: Array, expected: Array, channels: int) -> Alignmen
     return best
 
 
-def _arrangements(array: Array, shape: Shape) -> Iterator[tuple[Array, str]]:
+def arrangements(array: Array, shape: Shape) -> Iterator[tuple[Array, str]]:
     have, want = squeezed(array.shape), squeezed(shape)
     turns = [
         axes

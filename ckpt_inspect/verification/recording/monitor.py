@@ -29,6 +29,7 @@ class Monitor:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._wants_bar = progress is True and watched
         self._bar: Any = None
+        self._stretch = 0.0, 1.0
         self._stage, self._done, self._began = "Waiting for the models", 0, time.monotonic()
 
     @contextmanager
@@ -46,9 +47,19 @@ class Monitor:
                 self._bar.close()
                 self._bar = None
 
+    @contextmanager
+    def part(self, start: float, end: float) -> Iterator[None]:
+        """Work that counts its own shares from 0 to 1, as this stretch of the whole."""
+        low, width = old = self._stretch
+        self._stretch = low + start * width, (end - start) * width
+        try:
+            yield
+        finally:
+            self._stretch = old
+
     def reach(self, stage: str, share: float) -> None:
         """`share` is the part of the whole work that is done. The bar never moves back."""
-        self._stage, done = stage, int(share * TOTAL)
+        self._stage, done = stage, int((self._stretch[0] + share * self._stretch[1]) * TOTAL)
         if done > self._done:
             self._done = done
             if self._callback:

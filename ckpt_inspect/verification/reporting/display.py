@@ -26,6 +26,7 @@ def result_html(
     divergences: Sequence[Divergence],
     changed: Sequence[Entry],
     rows: Sequence[Compared],
+    entries_title: str = "Changed entries",
 ) -> str:
     first = next(iter(divergences), None)
     sign, colour = ("✓", COLOURS[2]) if first is None else ("✕", RED)
@@ -46,20 +47,25 @@ def result_html(
         table(("where", "arose", "fault", "cause"), faults) if faults else "",
         *(f"<div>{text(line)}</div>" for line in remarks if line),
         f'<img alt="Error by depth" style="max-width:100%" src="data:image/png;base64,{picture}">',
-        _changes(changed),
+        _entries(entries_title, changed),
         _layers(rows, first),
     )
 
 
-def _changes(entries: Sequence[Entry]) -> str:
+def _entries(title: str, entries: Sequence[Entry]) -> str:
     if not entries:
         return ""
     cells = [
-        (text(e.target, "ci-name"), text(", ".join(e.sources), "ci-name"), text(describe(e.ops)))
-        for e in entries[:ROWS]
+        (
+            text(entry.target, "ci-name"),
+            text(", ".join(entry.sources), "ci-name"),
+            text(describe(entry.ops)),
+            text(entry.status, "ci-whole"),
+        )
+        for entry in entries[:ROWS]
     ]
-    grid = table(("target", "new source", "new ops"), cells, len(entries) - ROWS)
-    return section(f"Changed entries ({len(entries):,})", grid)
+    grid = table(("target", "source", "ops", "status"), cells, len(entries) - ROWS)
+    return section(f"{title} ({len(entries):,})", grid)
 
 
 def _first_at(rows: Sequence[Compared], divergence: Divergence | None) -> int | None:

@@ -1,0 +1,35 @@
+"""Which layers a fault in the code leaves in doubt, though each gives a source layer's output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .moves import selection_of
+from .search import groups_of, last_kernels
+from .steps import Step
+from .trials import Trials
+
+
+def unresolved(steps: Sequence[Step], trials: Trials | None) -> set[object]:
+    """Layers that had rivals are told apart only where they meet, and that may be at the fault.
+
+    Then every layer after them may be in the wrong branch. Without `trials`, no fault is ahead.
+    """
+    doubted: set[object] = set()
+    if trials is not None:
+        for kernel in last_kernels(steps):
+            if not trials.is_checked(kernel):  # its outputs may be in another order
+                doubted |= {step.layer for step in steps if step.event >= kernel.event}
+    for group in groups_of(steps):
+        layers = {step.layer for step in group}
+        is_fused = any(not selection_of(step).is_plain for step in group)
+        if len({layer.shapes[0] for layer in layers}) == len(layers) and not is_fused:
+            continue
+        if trials is None:
+            is_resolved = len(layers) <= 3  # among more, such as experts, some may not matter
+        else:
+            readers = {trials.first_reader(step) for step in group}
+            is_resolved = len(readers) == 1 and all(map(trials.is_checked, group))
+        if not is_resolved:
+            doubted |= {step.layer for step in steps if step.event >= group[0].event}
+    return doubted

@@ -1,0 +1,241 @@
+"""Get past one stop, by changing the layers before it and running their module again.
+
+A move is kept if it brings the wrong value closer to one of the source's, so many equal branches
+are sorted one swap at a time.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from . import moves
+from .choosing import Chooser
+from .layers import Layer
+from .moves import Move
+from .steps import Step, Stop, position_after
+from .trials import Trials, Verdict
+
+CLOSER = 0.995  # the share of the distance that a change of sources may leave
+MUCH_CLOSER = 0.75  # the same for a layout, since a wrong one can help by chance
+LAST_KERNELS = 4  # whose layout is in doubt
+RECENT_GROUPS = 6  # that are tried before any layout
+SIDESTEPS = 6
+
+
+class Stage(NamedTuple):
+    """A greedy stage keeps each move that helps. Others keep the best of all."""
+
+    moves: Iterable[Move]
+    gain: float = CLOSER
+    is_greedy: bool = False
+    group: object = None
+
+
+class Budget:
+    def __init__(self, trials: int, deadline: float) -> None:
+        self.trials, self.deadline = trials, deadline
+
+    def spend(self) -> bool:
+        self.trials -= 1
+        return self.trials >= 0 and time.monotonic() < self.deadline
+
+
+class Search:
+    """`settled` holds what earlier values have shown right: groups of layers, and blind layers.
+
+    With `only`, it changes no other layers than these.
+    """
+
+    def __init__(
+        self, trials: Trials, budget: Budget, settled: set[object], only: Collection[Layer] = ()
+    ) -> None:
+        self.trials, self.chooser, self.budget = trials, trials.chooser, budget
+        self.settled, self.only = settled, only
+        self._useless: set[object] = set()
+        self._near_misses: list[tuple[float, Move, Verdict]] = []
+        self._tried: set[object] = set()
+
+    def find(self) -> Verdict | None:
+        """The run that passes. If there is none, `trials` holds the closest."""
+        while self.budget.trials > 0:
+            if self.trials.is_only_shuffled:
+                return None
+            before = self.trials.distance
+            self._near_misses.clear()
+            for stage in self._stages():
+                if passed := self._run(stage):
+                    return passed
+                if self.trials.distance < before:
+                    break
+            else:
+                return None if self.only else self._sidestep()
+        return None
+
+    def _run(self, stage: Stage) -> Verdict | None:
+        best: tuple[Move, Verdict] | None = None
+        is_rebuffed, liked = True, self.chooser.liked
+        ordered = sorted(stage.moves, key=lambda move: -liked.get(move.trait, 0))
+        if stage.is_greedy:  # go on where the last round ended
+            ordered.sort(key=lambda move: frozenset(move.edits) in self._tried)
+        for move in ordered:
+            if move.topic in self._useless:
+                continue
+            if not self.budget.spend():
+                self.budget.trials, is_rebuffed = 0, False
+                break
+            self._tried.add(frozenset(move.edits))
+            move, verdict = self._try(move)
+            if verdict.has_passed:
+                self._keep(move, verdict)
+                return verdict
+            if verdict.is_early and move.topic is not None:
+                self._useless.add(move.topic)
+            is_rebuffed &= verdict.is_early
+            if not verdict.is_early and not moves.is_permuting(move):
+                self._near_misses.append((verdict.distance, move, verdict))
+            if verdict.distance < (best[1].distance if best else stage.gain * self.trials.distance):
+                best = move, verdict
+                if stage.is_greedy:
+                    break
+        if best:
+            self._keep(*best)
+        elif is_rebuffed and stage.group is not None:
+            self.settled.add(stage.group)
+        return None
+
+    def _try(self, move: Move) -> tuple[Move, Verdict]:
+        """When two branches change places, the choices inside them are open again."""
+        verdict, edits = self.trials.run(move.edits), move.edits
+        while verdict.is_early and (stop := verdict.outcome.stop) and stop.values:
+            steps = verdict.outcome.steps
+            moved = {s.anchor for s in steps if s.layer in move.edits}
+            guessed = {s.layer for s in steps if s.is_guess and s.anchor not in moved}
+            if not guessed:
+                break
+            inner = Search(Trials(self.chooser, steps, stop, edits), self.budget, set(), guessed)
+            if (passed := inner.find()) is None:
+                break
+            inside = (s for s in passed.outcome.steps if s.layer in guessed and s.choice)
+            edits = edits | {step.layer: step.choice for step in inside if step.choice}
+            verdict = self.trials.run(edits)
+        return move._replace(edits=edits), verdict
+
+    def _keep(self, move: Move, verdict: Verdict) -> None:
+        self.trials.adopt(verdict, move.edits)
+        if move.trait is not None:
+            self.chooser.like(move.trait)
+
+    def _sidestep(self) -> Verdict | None:
+        """A swap and a layout may both be needed, where neither helps alone."""
+        misses = sorted(self._near_misses, key=lambda miss: miss[0])[:SIDESTEPS]
+        for _, first, verdict in misses:
+            for move in self._rotations(verdict.outcome.steps):
+                if not self.budget.spend():
+                    return None
+                move = move._replace(edits=first.edits | move.edits)
+                if (found := self.trials.run(move.edits)).has_passed:
+                    self._keep(move, found)
+                    return found
+        return None
+
+    def _stages(self) -> Iterator[Stage]:
+        steps = self._open(self.trials.steps)
+        groups = (stage for stage in map(self._reassigning, _groups(steps)) if stage)
+        blind = [s for s in steps if not s.uses and s.layer not in self.settled]
+        last = steps[-LAST_KERNELS:]
+        is_blind_first = any(step.event >= last[0].frame.event for step in blind) if last else False
+        first = next(groups, None)
+        yield from self._blind_stages(blind) if is_blind_first else ()
+        yield from [first] if first else ()
+        if any(isinstance(trait, str) for trait in self.chooser.liked):
+            usual = (move for move in self._layouts(steps) if move.trait in self.chooser.liked)
+            yield Stage(usual, MUCH_CLOSER)
+        yield from self._blind_stages(blind) if not is_blind_first else ()
+        yield from islice(groups, RECENT_GROUPS)
+        yield from [Stage(self._layouts(steps), MUCH_CLOSER)] if not self.only else ()
+        yield from groups
+
+    def _open(self, steps: Sequence[Step]) -> list[Step]:
+        """Each layer once. A module that did run is not also a bare layer of its parent."""
+        by_names: dict[object, Step] = {}
+        for step in steps:
+            known = by_names.get(step.layer.names)
+            if known is None or (step.layer.observed and known.layer is not step.layer):
+                by_names[step.layer.names] = step
+        chosen = sorted(by_names.values(), key=lambda step: step.event)
+        return [step for step in chosen if not self.only or step.layer in self.only]
+
+    def _reassigning(self, group: list[Step]) -> Stage | None:
+        key = frozenset((step.layer, step.choice) for step in group)
+        if key in self.settled:
+            return None
+        found = [*moves.swaps(group), *moves.refusions(group)]
+        found += moves.other_sources(self.chooser, group, self.trials.steps)
+        is_large = len(group) > moves.MOST_PERMUTED
+        if len(group) > 3 and found:
+            found = self._with_bundles(group, found)
+        return Stage(found, CLOSER, is_large, key) if found else None
+
+    def _with_bundles(self, group: list[Step], found: list[Move]) -> list[Move]:
+        """A layer that an earlier value has checked can only move with the rest of its bundle."""
+        bundles: dict[object, list[Step]] = {}
+        unchecked = set()
+        for step in group:
+            reader = self.trials.first_reader(step)
+            bundles.setdefault(reader, []).append(step)
+            if reader is None or not reader.is_early:
+                unchecked.add(step.layer)
+        read = [bundle for reader, bundle in bundles.items() if reader is not None]
+        together = moves.bundle_swaps([bundle for bundle in bundles.values() if bundle[1:]])
+        alone = unchecked | {bundle[0].layer for bundle in read if not bundle[1:]}
+        singles = [move for move in found if alone.issuperset(move.edits) or move.trait]
+        singles = [m for m in singles if alone.intersection(m.edits)]
+        return [*singles, *together] if len(read) > 1 and unchecked else [*together, *singles]
+
+    def _blind_stages(self, blind: list[Step]) -> Iterator[Stage]:
+        suspects = self.trials.influencing(blind, self.settled)
+        filled = [step for step in suspects if step.filling]
+        yield Stage([*moves.swaps(filled), *moves.refusions(filled)])
+        fixed = [s for s in self.trials.steps if s.uses or s.layer in self.settled]
+        position = position_after(self.trials.steps)
+        for step in suspects[::-1]:
+            yield Stage(moves.blind_changes(self.chooser, step, position, fixed))
+
+    def _layouts(self, steps: Sequence[Step]) -> Iterator[Move]:
+        kernels = [s for s in _last_kernels(steps)[::-1] if not self.trials.is_checked(s)]
+        for step in kernels:
+            yield from moves.resplits(step, self.trials.channels)
+        yield from self._rotations(steps)
+        for step in kernels[:2]:
+            yield from moves.output_orders(step, None)
+
+    def _rotations(self, steps: Sequence[Step]) -> Iterator[Move]:
+        kernels = [s for s in _last_kernels(steps) if len(s.layer.shapes[0]) == 2]
+        kernels = [s for s in kernels if not self.trials.is_checked(s)]
+        norms = [s for s in steps[-2 * LAST_KERNELS :] if s.filling and not s.layer.matrices]
+        hints = _head_numbers(self.chooser, self.trials.stop)
+        return moves.rotations(kernels, norms, self.trials.channels, hints)
+
+
+def _last_kernels(steps: Sequence[Step]) -> list[Step]:
+    kernels = [step for step in steps if step.filling and step.layer.matrices == 1]
+    return kernels[-LAST_KERNELS:]
+
+
+def _groups(steps: Sequence[Step]) -> list[list[Step]]:
+    """Layers that had one input, the latest first."""
+    by_anchor: dict[object, list[Step]] = {}
+    for step in steps:
+        if step.anchor is not None:
+            by_anchor.setdefault(step.anchor, []).append(step)
+    return sorted(by_anchor.values(), key=lambda group: -group[-1].event)
+
+
+def _head_numbers(chooser: Chooser, stop: Stop) -> list[int]:
+    """Head counts and sizes among the attributes of the modules around a stop."""
+    modules = (chooser.target.trace.modules[frame.path] for frame in stop.frame.lineage())
+    settings = (item for module in modules for item in module.settings.items())
+    return [n for name, n in settings if "head" in name and type(n) is int and n > 0]
