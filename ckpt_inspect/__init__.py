@@ -21,6 +21,7 @@ _HOMES = {
     "load_into": "loading",
     "open": "opening",
     "plot_tensor": "inspection",
+    "port": "verification",
     "propose": "matcher",
     "record": "verification",
     "stats": "inspection",
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from .ui import workbench as workbench
     from .verification import Trace as Trace
     from .verification import compare_traces as compare_traces
+    from .verification import port as port
     from .verification import record as record
     from .verification import verify as verify
 

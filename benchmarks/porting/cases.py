@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ckpt_inspect as ci
+from ckpt_inspect.conversion import mapped
 from ckpt_inspect.frameworks import adapter_for
 from ckpt_inspect.verification.recording.pytrees import leaves
 
@@ -31,7 +32,9 @@ class Port:
         self.target, target_shape = kind(Side(frameworks[1], seed, "target", fault))
         random = np.random.default_rng(seed)
         self.inputs = (
-            random.standard_normal(shape, "f4") if shape else random.integers(0, WORDS, (BATCH, TOKENS))
+            random.standard_normal(shape, "f4")
+            if shape
+            else random.integers(0, WORDS, (BATCH, TOKENS))
         )
         self.truth = {name: tensor.read() for name, tensor in ci.open(self.target).items()}
         adapter = adapter_for(self.target)
@@ -39,13 +42,16 @@ class Port:
             if slot.dtype == "float32":
                 adapter.replace(slot.tensor, random.uniform(0.05, 0.3, slot.shape).astype("f4"))
         self.suffix = adapter.suffixes[0]
-        self.target_inputs = self.inputs if shape == target_shape else np.moveaxis(self.inputs, -1, 1)
+        self.target_inputs = (
+            self.inputs if shape == target_shape else np.moveaxis(self.inputs, -1, 1)
+        )
 
     def wrong(self, mapping, names):
         """Those of these targets that the mapping gives other values than the right ones."""
-        made = ci.conversion.mapped(ci.open(self.source), ci.Mapping(
-            [mapping[name] for name in names], derived=mapping.derived.values()
-        ))
+        made = mapped(
+            ci.open(self.source),
+            ci.Mapping([mapping[name] for name in names], derived=mapping.derived.values()),
+        )
         return [n for n in names if not np.allclose(made[n].read(), self.truth[n], 1e-4, 1e-5)]
 
     def agrees_with(self, path):
@@ -86,5 +92,7 @@ def score(port, has_fault=False):
     if has_fault:
         names = [entry.target for entry in floats]
         solved = all(e.is_filled for e in floats) and not port.wrong(mapping, names)
-    layers = len({owner for slot in adapter_for(port.target).slots.values() for owner in slot.owners})
+    layers = len(
+        {owner for slot in adapter_for(port.target).slots.values() for owner in slot.owners}
+    )
     return Score(solved, is_false, confirmed, layers, *seconds, result)

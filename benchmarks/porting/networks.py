@@ -111,7 +111,9 @@ def attention(side, width, heads, key_heads, *, rotary=False, bias=True, norms=F
     def rotated(x):
         angles = np.arange(x.shape[2])[:, None] * 100.0 ** -np.linspace(0, 1, size // 2)
         cos, sin = (side.framework.tensor(f(angles).astype("f4")) for f in (np.cos, np.sin))
-        a, b = (x[..., ::2], x[..., 1::2]) if in_pairs else (x[..., : size // 2], x[..., size // 2 :])
+        a, b = (
+            (x[..., ::2], x[..., 1::2]) if in_pairs else (x[..., : size // 2], x[..., size // 2 :])
+        )
         return ops.cat([a * cos - b * sin, a * sin + b * cos], -1)
 
     def run(x):
@@ -137,7 +139,9 @@ def gated_mlp(side, width, hidden):
 
 
 def mlp(side, width, hidden):
-    return side.chain(side.dense(width, hidden), lambda x: side.activation(x), side.dense(hidden, width))
+    return side.chain(
+        side.dense(width, hidden), lambda x: side.activation(x), side.dense(hidden, width)
+    )
 
 
 def residual(side, norm, layer, scale=None):
@@ -204,7 +208,10 @@ def experts(side):
     width, count, is_sparse, ops = 16, side.size(4, 6, 8), side.chance(0.5), side.ops
 
     def mixture():
-        router, members = side.dense(width, count), [gated_mlp(side, width, 24) for _ in range(count)]
+        router, members = (
+            side.dense(width, count),
+            [gated_mlp(side, width, 24) for _ in range(count)],
+        )
         order = side.style.permutation(count).tolist()
 
         def run(x):

@@ -111,7 +111,12 @@ class Side:
     """`design` gives what both sides share. `style` gives names, orders and layouts."""
 
     def __init__(self, framework, seed, role, fault=None):
-        self.framework, self.seed, self.role, self.fault = FRAMEWORKS[framework](), seed, role, fault
+        self.framework, self.seed, self.role, self.fault = (
+            FRAMEWORKS[framework](),
+            seed,
+            role,
+            fault,
+        )
         self.ops = self.framework.ops
         self.design = np.random.default_rng([seed, 0])
         self.style = np.random.default_rng([seed, zlib.crc32(role.encode())])
@@ -196,7 +201,10 @@ class Side:
         for alike in zip(*parts, strict=True):
             shares = [t.reshape(count, -1, *t.shape[1:]) for t in alike]
             tensors.append(np.concatenate(shares, 1).reshape(-1, *alike[0].shape[1:]))
-        layer, ends = self.dense_from(*tensors), np.cumsum([0, *(len(p[0]) for p in parts)]) // count
+        layer, ends = (
+            self.dense_from(*tensors),
+            np.cumsum([0, *(len(p[0]) for p in parts)]) // count,
+        )
 
         def run(x):
             y = layer(x).reshape(*x.shape[:-1], count, -1)
@@ -247,7 +255,9 @@ class Side:
         return self.chain(self.conv_from(weight, **settings), norm)
 
     def layer_norm(self, width):
-        return self.framework.layer_norm(*self.norm_values(width), 1e-2 if self.has("eps") else 1e-5)
+        return self.framework.layer_norm(
+            *self.norm_values(width), 1e-2 if self.has("eps") else 1e-5
+        )
 
     def rms_norm(self, width, order=slice(None)):
         scale, eps = self.parameter(self.norm_values(width)[0][order]), 1e-6

@@ -15,7 +15,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from ..atomic import cannot_write, publish, refuse_input, sync_folder
+from ..atomic import cannot_write, publish, sync_folder
 from ..conversion import convert
 from ..dtypes import is_float, numpy_dtype
 from ..errors import CheckpointError
@@ -79,8 +79,8 @@ def port(
     with monitor.working(), np.errstate(all="ignore"), ExitStack() as stack:
         monitor.reach("Running both models", 0)
         source = _source(source_model, checkpoint, inputs, kwargs, monitor, stack)
-        if path:
-            refuse_input(path, source.weights.files)
+        if path and path.exists() and any(map(path.samefile, source.weights.files)):
+            raise CheckpointError(f"{path} is the source's checkpoint. Choose another output.")
         stack.enter_context(adapter.evaluating())
         if target_inputs is not None:
             inputs, kwargs = target_inputs, None
@@ -165,7 +165,7 @@ def _prove(source: Source, target: Runner, solution: Solution, staged: Path) -> 
     if not solution.agrees:
         result = Session(source, target, EXPLAINING_SECONDS, solves=False).result(mapping)
         if result.repaired is None:
-            result.mapping = solution.as_far_as_proven(result.divergences)
+            result.mapping = solution.as_far_as_proven()
             return result, False
         mapping = result.repaired
     _write(source, adapter, mapping, staged)

@@ -25,16 +25,21 @@ from .reporting.notes import has_constant_inputs, notes_on, some, unexercised_no
 from .reporting.provenance import mapped_weights, stale_source
 from .reporting.result import Result
 from .reporting.table import compared
+from .solving import solve
 from .source import Source, proposal
 from .trial import Trial
 
+NAMELESS = 0.1  # the share of guesses in a proposal from which it is not worth repairing
 MOST_BYPASSES = 40  # each costs a run of the target
 
 
 class Session:
     """Gives one result."""
 
-    def __init__(self, source: Source, target: Runner, repair_seconds: float) -> None:
+    def __init__(
+        self, source: Source, target: Runner, repair_seconds: float, *, solves: bool = True
+    ) -> None:
+        self._may_solve, self._is_nameless = solves and repair_seconds > 0, False
         self.source, self.target, self.repair_seconds = source, target, repair_seconds
         self.trial, self.bypass = Trial(source, target), Bypass(target.patches)
         self.notes: list[str] = []
@@ -46,6 +51,8 @@ class Session:
         trial, source = self.trial, self.source
         if given is None:
             given = proposal(source.trace, self.target.run().finished(), source.weights)
+            guesses = sum("pairing" in e.doubts or e.status == "unmapped" for e in given.entries)
+            self._is_nameless = guesses > NAMELESS * len(given)
         start, problems = trial.usable(given)
         self.notes += stale_source(given, source.weights)
         self.notes += [f"{name}: {problem}" for name, problem in problems.items()]
@@ -122,7 +129,11 @@ class Session:
         """Mend the mapping so that the row agrees, or else return what is wrong."""
         trial = self.trial
         explanation = Explanation(trial.comparison, row)
-        if fault := trial.train_mode(explanation) or explanation.certain():
+        if fault := trial.train_mode(explanation):
+            return fault
+        if self._is_nameless and self._solve(explanation):
+            return None
+        if fault := explanation.certain():
             return fault
         if self._in_vain and (fault := explanation.best()).form in self._in_vain:
             return fault
@@ -134,6 +145,8 @@ class Session:
             return explanation.divergence(steps[-1].cause)
         if not steps:
             fault = explanation.best()
+            if fault.fault != "code" and self._solve(explanation):
+                return None
             self._in_vain |= {fault.form} if fault.fault == "code" else set()
             return fault
         self.found += divergences_of(steps, explanation)
@@ -142,6 +155,25 @@ class Session:
         trial.load(edits)
         self.bypass.forget_suspicions()  # they hold the values of the old partners
         return None
+
+    def _solve(self, explanation: Explanation) -> bool:
+        """Find the whole mapping anew. One that was given is replaced only by one that agrees."""
+        trial, source, seconds = self.trial, self.source, self._deadline - time.monotonic()
+        if not self._may_solve or self.bypass.patches or trial.run.failure or seconds <= 0:
+            return False
+        self._may_solve, old = False, trial.mapping
+        with self.target.monitor.part(0, 0.5):
+            solution = solve(source.trace, source.weights, self.target, trial.run, old, seconds)
+        changed = solution.differences(old)
+        if not changed or not (solution.agrees or self._is_nameless):
+            return False
+        cause = f"The flow of data shows other sources or layouts for {some(changed)}."
+        fault = explanation.divergence(cause)
+        self.found.append(replace(fault, fault="mapping", entries=tuple(changed)))
+        trial.mapping = old.with_entries_of(solution.mapping, changed)
+        trial.reference.derived |= trial.mapping.derived
+        trial.load(trial.mapping[name] for name in changed)
+        return True
 
     def _mends_outputs(self, steps: list[Alternative]) -> bool:
         trial = self.trial

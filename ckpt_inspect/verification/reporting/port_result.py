@@ -31,9 +31,7 @@ class PortResult(Result):
             notes.append(f"Not taken from the source: {some(unused)}.")
         if is_late:
             notes.append("The search ran out of time. Raise solve_seconds.")
-        super().__init__(
-            result.rows, result.divergences, notes, result.mapping, None, result.ok
-        )
+        super().__init__(result.rows, result.divergences, notes, result.mapping, None, result.ok)
         self.unexercised, self.path = unexercised, out if is_written else None
         self._out, self._framework = out, framework
 

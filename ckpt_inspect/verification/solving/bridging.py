@@ -58,7 +58,11 @@ def _input_orders(trials: Trials, value: Array, expected: Array) -> Iterator[Op]
     if not source.agree(np.sort(value, None), np.sort(expected, None)):
         return
     for axis in dict.fromkeys((value.ndim - 1, min(1, value.ndim - 1))):
-        for turned in (expected, np.moveaxis(expected, -1, axis), np.moveaxis(expected, 1 % value.ndim, axis)):
+        for turned in (
+            expected,
+            np.moveaxis(expected, -1, axis),
+            np.moveaxis(expected, 1 % value.ndim, axis),
+        ):
             if turned.shape != value.shape:
                 continue
             ways = FLATTEN.permutations(value.shape[axis], ()) if value.ndim == 2 else ()

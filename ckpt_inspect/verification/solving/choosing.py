@@ -70,7 +70,9 @@ class Chooser:
         found = [
             selection
             for computed in dict.fromkeys(x.computed for x in sources)
-            for selection in selections(layer, [x for x in sources if x.computed == computed], claims)
+            for selection in selections(
+                layer, [x for x in sources if x.computed == computed], claims
+            )
         ]
         return sorted(found, key=lambda s: (not claims.allow(s), *self._rank(layer, s)))
 
@@ -90,7 +92,8 @@ class Chooser:
             first = selection.layers[0]
             is_taken, is_unnamed = not claims.allow(selection), self._rank(layer, selection)[0]
             is_odd = not is_alike(layer, selection) or (is_taken and not selection.is_plain)
-            return is_taken, is_unnamed, is_odd, gaps.get(first, np.inf)
+            is_turned = len(selection.shapes()[0]) != len(layer.shapes[0])
+            return is_taken, is_unnamed, is_odd, is_turned, gaps.get(first, np.inf)
 
         return sorted(found, key=rank)
 

@@ -20,6 +20,7 @@ from .steps import Choice, Edits, Frame, Step, Stop
 from .target import inputs_of, with_first_input
 
 SLIGHT = 0.02  # a layer this close to its partner has the right weights and, say, another epsilon
+HIDDEN_REACH = 8  # how far ahead in the run the module with a bare partner may begin
 MOST_TRIED = 12  # candidates with one input, of which none has fitted
 
 
@@ -58,7 +59,9 @@ class Decider:
         return step
 
     def bare(self, layers: Sequence[Layer], visit: Visit) -> list[Step]:
-        given = [use for value in inputs_of(visit.arguments)[:1] for use in self.source.given(value)]
+        given = [
+            use for value in inputs_of(visit.arguments)[:1] for use in self.source.given(value)
+        ]
         position = min((u.start for u in given if u.start > self._position), default=self._position)
         return [self._blind(x, visit, position) for x in layers if x not in self._first]
 
@@ -101,7 +104,6 @@ class Decider:
         related = set(self.chooser.related(layer))
         if uses := [use for use in self.source.given(value) if use.layer in related]:
             yield uses, id(self.source.given(uses[0].input)[0]), False
-            return
         if uses := self.source.given_rows(value, self.chooser.related(layer)):
             yield sorted(uses, key=lambda use: use.start), (value.shape, l1_norm(value)), False
         same = (use for seen, use in self._bridged[-2:] if np.array_equal(seen, value))
@@ -201,15 +203,23 @@ class Decider:
         given = self.source.given(value)
         position = min(given, key=self._remoteness).start if given else self._position
         if layer.pieces and (given or not any(x.pieces for x in self.chooser.related(layer))):
-            if given or not all(self.source.has_uses(self.chooser.related(p)) for p in layer.pieces):
-                return [self._blind(x, visit, position) for x in layer.pieces if x not in self._first]
+            if given or not all(
+                self.source.has_uses(self.chooser.related(p)) for p in layer.pieces
+            ):
+                return [
+                    self._blind(x, visit, position) for x in layer.pieces if x not in self._first
+                ]
         if layer.pieces or (nearest and len(inputs_of(visit.arguments)) == 1):
             return []
-        if all(x.observed for x in self.chooser.related(layer)) and not nearest:
-            return []
+        bare = (x for x in self.chooser.related(layer) if not x.observed)
+        if not nearest and not any(self.source.gap(x, position) < HIDDEN_REACH for x in bare):
+            if (told := self._told(layer)) is None or told.uses or not told.arrangement:
+                return []
         told = self._told(layer)
         if not (told and told.arrangement and not told.uses):
-            offered = list(filter(self._taken.allow, self.chooser.nearby(layer, position, self._taken)))
+            offered = list(
+                filter(self._taken.allow, self.chooser.nearby(layer, position, self._taken))
+            )
             if not offered or not (nearest or self._is_hidden(layer, offered)):
                 return []
         self._position = position

@@ -20,7 +20,7 @@ def unresolved(steps: Sequence[Step], trials: Trials | None) -> set[object]:
         for kernel in last_kernels(steps):
             if not trials.is_checked(kernel):  # its outputs may be in another order
                 doubted |= {step.layer for step in steps if step.event >= kernel.event}
-    for group in groups_of(steps):
+    for group in sorted(groups_of(steps), key=lambda group: group[0].event):
         layers = {step.layer for step in group}
         is_fused = any(not selection_of(step).is_plain for step in group)
         if len({layer.shapes[0] for layer in layers}) == len(layers) and not is_fused:
@@ -28,8 +28,10 @@ def unresolved(steps: Sequence[Step], trials: Trials | None) -> set[object]:
         if trials is None:
             is_resolved = len(layers) <= 3  # among more, such as experts, some may not matter
         else:
-            readers = {trials.first_reader(step) for step in group}
-            is_resolved = len(readers) == 1 and all(map(trials.is_checked, group))
+            first = trials.first_reader(group[0])
+            is_resolved = all(
+                trials.first_reader(s) == first and trials.is_checked(s) for s in group
+            )
         if not is_resolved:
-            doubted |= {step.layer for step in steps if step.event >= group[0].event}
+            return doubted | {step.layer for step in steps if step.event >= group[0].event}
     return doubted

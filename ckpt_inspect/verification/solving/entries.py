@@ -31,7 +31,7 @@ def mapping_from(
     made: dict[int, tuple[Recipe | None, Doubt]] = {}
     fillings = [(step.layer, step.filling, FOUND) for step in used if step.filling]
     for layer, filling, doubt in (*_leftovers(chooser, used, idle), *fillings):
-        for name, recipe in recipes(layer, filling):
+        for name, recipe in recipes(layer, filling, is_final=True):
             made[id(slots[name].tensor)] = recipe, doubt
     partners = {layer.path: filling.selection.layers[0].path for layer, filling, _ in fillings}
     entries, derived = [], [*source.derived]
@@ -40,8 +40,10 @@ def mapping_from(
         recipe, doubt = made.get(id(slot.tensor), (None, IDLE))
         if recipe:
             derived += recipe.derived
-            entry = _entry(chooser, entry, recipe, named).proposed("", [doubt], "repair")
-            entry = replace(entry, why=doubt.text)
+            entry = _entry(chooser, entry, recipe, named)
+            is_named = named and named.status == "sure" and named.recipe == entry.recipe
+            entry = replace(entry.proposed("", [doubt]), why=doubt.text)
+            entry = entry.judged_like(named) if named and is_named and doubt is IDLE else entry
         else:
             entry = _unreached(chooser, entry, slot, named, partners)
         entries.append(entry)
@@ -52,8 +54,15 @@ def mapping_from(
         source_framework=source.weights.framework,
         target_framework=chooser.target.adapter.name,
     )
-    wrong = {step.layer for step in used if step.differs or not step.uses or step.layer in doubted}
-    return mapping, frozenset(n for step in used if step.layer not in wrong for n in step.layer.names)
+    wrong = {step.layer for step in used if not _is_shown(step) or step.layer in doubted}
+    shown = (name for step in used if step.layer not in wrong for name in step.layer.names)
+    return mapping, frozenset(shown)
+
+
+def _is_shown(step: Step) -> bool:
+    """One kernel or norm, with an input that is not zero, uses all of its tensors."""
+    is_simple = step.layer.matrices <= 1 and len(step.layer.shapes) <= 4
+    return is_simple and not step.differs and any(use.input.any() for use in step.uses)
 
 
 def _each_once(derived: list[Derived]) -> list[Derived]:
@@ -81,7 +90,8 @@ def _without_idle(chooser: Chooser, outcome: Outcome) -> tuple[list[Step], set[L
     for step in steps if outcome.has_passed else ():
         parts = step.filling.selection.parts if step.filling else ()
         is_shared = any(
-            sum(map(part.overlaps, claims.on(part.layer))) > len(part.layer.stored) for part in parts
+            sum(map(part.overlaps, claims.on(part.layer))) > len(part.layer.stored)
+            for part in parts
         )
         if is_shared and Walk(chooser, root, outcome.steps, shaken=[step.layer]).run().has_passed:
             idle.add(step.layer)

@@ -106,8 +106,13 @@ class Recipe(NamedTuple):
     derived: tuple[Derived, ...] = ()
 
 
-def recipes(layer: Layer, filling: Filling) -> Iterator[tuple[str, Recipe | None]]:
-    """How each tensor of a target layer is made. None leaves it its own values."""
+def recipes(
+    layer: Layer, filling: Filling, *, is_final: bool = False
+) -> Iterator[tuple[str, Recipe | None]]:
+    """How each tensor of a target layer is made. None leaves it its own values.
+
+    A final recipe is written for people: with one op of the catalogue, if one does the same.
+    """
     selection, (roles, ops) = filling
     for name, shape, role, last in zip(layer.names, layer.shapes, roles, ops, strict=True):
         if role is None:
@@ -118,18 +123,18 @@ def recipes(layer: Layer, filling: Filling) -> Iterator[tuple[str, Recipe | None
             summed = tuple(selection.layers[0].names[index] for index in role)
             yield name, Recipe(summed, (Op("sum"), *last))
         else:
-            recipe = _selected(selection, role[0], name)
+            recipe = _selected(selection, role[0], name, is_final)
             yield name, recipe._replace(ops=recipe.ops + last)
 
 
-def _selected(selection: Selection, index: int, target: str) -> Recipe:
+def _selected(selection: Selection, index: int, target: str, is_final: bool) -> Recipe:
     full = max(selection.layers, key=lambda layer: len(layer.shapes))
     name, shape = full.names[index], full.shapes[index]
     if selection.is_plain or (axis := selection.axis_in(full, index)) is None:
         return Recipe((name,), ())
     if len(selection.parts) == 1:
         return Recipe((name,), _cut(selection.parts[0], shape, axis))
-    if len(selection.layers) == 1 and sum(selection.widths) == shape[axis]:
+    if is_final and len(selection.layers) == 1 and sum(selection.widths) == shape[axis]:
         if np.array_equal(rows := selection.rows(), np.arange(shape[axis])):
             return Recipe((name,), ())
         if op := op_for_order(rows):

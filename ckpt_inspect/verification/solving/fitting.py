@@ -83,7 +83,9 @@ class Fitter:
         if (output := self.target.output_of(layer, arguments)) is None:
             return Fit(filling, None, math.inf)
         for array in expected:
-            if (found := align(output, array, self.source.tolerance)).error <= self.source.tolerance:
+            if (
+                found := align(output, array, self.source.tolerance)
+            ).error <= self.source.tolerance:
                 return Fit(filling, found.expected, 0.0)
         gap, array = min((nearest(output, a) for a in expected), key=lambda found: found[0])
         return Fit(filling, array, max(gap, 1e-12))

@@ -120,7 +120,9 @@ def _rejoined(step: Step) -> Iterator[Move]:
         for order in _orders(len(selection.parts)):
             parts = tuple(selection.parts[index] for index in order)
             if (new := selection._replace(parts=parts, groups=groups)) != selection:
-                yield Move({step.layer: taking(step, new)}, ("join", step.layer), ("groups", groups))
+                yield Move(
+                    {step.layer: taking(step, new)}, ("join", step.layer), ("groups", groups)
+                )
 
 
 def _recut(source: Layer, steps: list[Step]) -> Iterator[Move]:
@@ -136,7 +138,9 @@ def _recut(source: Layer, steps: list[Step]) -> Iterator[Move]:
             for index, stop in zip(order, accumulate(widths[i] for i in order), strict=True):
                 for step in steps[index : index + 1]:
                     old = selection_of(step)
-                    part = old.parts[0]._replace(start=stop - widths[index], stop=stop, groups=groups)
+                    part = old.parts[0]._replace(
+                        start=stop - widths[index], stop=stop, groups=groups
+                    )
                     edits[step.layer] = taking(step, old.with_part(0, part))
             if any(edits[step.layer].selection != selection_of(step) for step in steps):
                 yield Move(edits, ("cut", source), ("groups", groups))

@@ -8,7 +8,6 @@ from functools import lru_cache
 from itertools import chain, combinations, islice, permutations, product
 
 from ...dtypes import Shape
-from ...matcher.vocabulary import PARAMS
 from ...ops import TRANSPOSE, Op, Ops
 from ...ops.fitting import fits, plain_fits, squeezed
 from ...ops.layouts import GATES
@@ -17,7 +16,6 @@ from .layers import Layer, is_matrix
 
 MOST_ROLES = 120  # orders of one layer's tensors
 MOST_JOINS = 60
-_MEANINGS = {leaf: "weight" if kind in ("scale", "table") else kind for leaf, kind in PARAMS.items()}
 
 
 @lru_cache(maxsize=4096)
@@ -198,5 +196,8 @@ def _orders(
 
 
 def _meaning(name: str) -> str:
+    from ...matcher.vocabulary import PARAMS  # the matcher imports SciPy
+
     leaf = name.partition(":")[0].replace("/", ".").rpartition(".")[2].lower()
-    return _MEANINGS.get(leaf, leaf)
+    meaning = PARAMS.get(leaf, leaf)
+    return "weight" if meaning in ("scale", "table") else meaning

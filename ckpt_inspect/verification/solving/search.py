@@ -143,7 +143,7 @@ class Search:
 
     def _stages(self) -> Iterator[Stage]:
         steps = self._open(self.trials.steps)
-        groups = (stage for stage in map(self._reassigning, _groups(steps)) if stage)
+        groups = (stage for stage in map(self._reassigning, groups_of(steps)) if stage)
         blind = [s for s in steps if not s.uses and s.layer not in self.settled]
         last = steps[-LAST_KERNELS:]
         is_blind_first = any(step.event >= last[0].frame.event for step in blind) if last else False
@@ -205,7 +205,7 @@ class Search:
             yield Stage(moves.blind_changes(self.chooser, step, position, fixed))
 
     def _layouts(self, steps: Sequence[Step]) -> Iterator[Move]:
-        kernels = [s for s in _last_kernels(steps)[::-1] if not self.trials.is_checked(s)]
+        kernels = [s for s in last_kernels(steps)[::-1] if not self.trials.is_checked(s)]
         for step in kernels:
             yield from moves.resplits(step, self.trials.channels)
         yield from self._rotations(steps)
@@ -213,19 +213,19 @@ class Search:
             yield from moves.output_orders(step, None)
 
     def _rotations(self, steps: Sequence[Step]) -> Iterator[Move]:
-        kernels = [s for s in _last_kernels(steps) if len(s.layer.shapes[0]) == 2]
+        kernels = [s for s in last_kernels(steps) if len(s.layer.shapes[0]) == 2]
         kernels = [s for s in kernels if not self.trials.is_checked(s)]
         norms = [s for s in steps[-2 * LAST_KERNELS :] if s.filling and not s.layer.matrices]
         hints = _head_numbers(self.chooser, self.trials.stop)
         return moves.rotations(kernels, norms, self.trials.channels, hints)
 
 
-def _last_kernels(steps: Sequence[Step]) -> list[Step]:
+def last_kernels(steps: Sequence[Step]) -> list[Step]:
     kernels = [step for step in steps if step.filling and step.layer.matrices == 1]
     return kernels[-LAST_KERNELS:]
 
 
-def _groups(steps: Sequence[Step]) -> list[list[Step]]:
+def groups_of(steps: Sequence[Step]) -> list[list[Step]]:
     """Layers that had one input, the latest first."""
     by_anchor: dict[object, list[Step]] = {}
     for step in steps:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from contextlib import ExitStack
 from itertools import chain
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from ..recording.trace import Trace
 from .bridging import by_output, go_past
 from .choosing import Chooser
 from .computed import add_computed_layers
+from .doubts import unresolved
 from .entries import mapping_from
 from .search import Budget, Search
 from .source import Source
@@ -27,6 +29,7 @@ from .target import Target
 from .trials import Trials
 from .walk import Walk
 
+MOST_VISITS = 6  # to one stop
 TRIALS = 1500  # at one stop
 TRIALS_AT_A_KNOWN_FAULT = 12  # at a stop like one that no search got past
 
@@ -42,6 +45,20 @@ class Solution(NamedTuple):
     agrees: bool
     fitted: frozenset[str]
     is_out_of_time: bool
+
+    def as_far_as_proven(self) -> Mapping:
+        """For a port whose code differs: the mapping with the `fitted` entries confirmed."""
+        why = "Its layer gives the source's output, though the whole model does not."
+        entries = (self.mapping[name] for name in self.fitted)
+        return self.mapping.with_entries(e.confirmed("run", why) for e in entries if e.is_filled)
+
+    def differences(self, other: Mapping) -> list[str]:
+        """The targets that it fills in another way."""
+        return [
+            name
+            for name, entry in self.mapping.items()
+            if entry.is_filled and name in other and entry.recipe != other[name].recipe
+        ]
 
 
 def solve(
@@ -85,21 +102,24 @@ def _walk_through(chooser: Chooser, deadline: float) -> tuple[Outcome, set[objec
     settled: set[object] = set()
     doubted: set[object] = set()
     faults: set[object] = set()
-    visits: dict[object, int] = {}
+    visits: Counter[int] = Counter()
     while True:
         outcome = Walk(chooser, root, known).run()
         known, stop = outcome.steps, outcome.stop
         chooser.plan |= {step.layer: step.choice for step in known if step.choice}
         chooser.report(known)
-        if stop is None or not stop.values:
-            return outcome, doubted
-        visits[stop.event] = visits.get(stop.event, 0) + 1
-        if visits[stop.event] > 4:
-            return outcome, doubted
+        if stop is not None:
+            visits[stop.event] += 1
+        if stop is None or not stop.values or visits[stop.event] > MOST_VISITS:
+            return outcome, doubted | unresolved(known, None)
         trials = Trials(chooser, known, stop)
         place = tuple(x and x.shapes for x in (stop.layer, known[-1].layer if known else None))
         choice = by_output(trials, is_last_resort=place in faults)
-        if choice is None and (trials.goals or stop.layer is None) and visits[stop.event] < 3:
+        if (
+            choice is None
+            and (trials.goals or stop.layer is None)
+            and visits[stop.event] < MOST_VISITS - 1
+        ):
             budget = Budget(TRIALS_AT_A_KNOWN_FAULT if place in faults else TRIALS, deadline)
             passed = Search(trials, budget, settled).find()
             known = trials.steps
@@ -109,7 +129,7 @@ def _walk_through(chooser: Chooser, deadline: float) -> tuple[Outcome, set[objec
             chooser.plan[stop.layer] = choice
             faults.add(place)
             continue
-        doubted |= {step.layer for step in known[-8:] if not trials.is_checked(step)}
+        doubted |= unresolved(known, trials)
         if stop.layer is None:
             return Outcome(known, trials.stop), doubted
         faults.add(place)

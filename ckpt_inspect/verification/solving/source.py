@@ -51,6 +51,7 @@ class Source:
         self.uses: dict[Layer, list[Use]] = {}
         self._by_size: dict[int, list[tuple[float, Use]]] = {}
         self._siblings: dict[Layer, list[Layer]] = {}
+        self._spans = {path: list(map(self.span, calls)) for path, calls in trace.calls_at.items()}
         for layer in layers_in(trace):
             self.add(layer, self.recorded_uses(layer))
 
@@ -84,7 +85,9 @@ class Source:
 
     def values(self, recipe: Recipe) -> Array:
         parts = {d.name: self.values(Recipe(d.sources, d.ops)) for d in recipe.derived}
-        return evaluate([parts[n] if n in parts else self.read(n) for n in recipe.sources], recipe.ops)
+        return evaluate(
+            [parts[n] if n in parts else self.read(n) for n in recipe.sources], recipe.ops
+        )
 
     def given(self, value: Array) -> list[Use]:
         """The calls whose input was this value, in any layout."""
@@ -111,7 +114,9 @@ class Source:
             use
             for use in uses
             if len(use.layer.shapes[0]) <= 2
-            and (value.ndim == 2 or use.input.ndim == 2 or (is_list and use.input.size != value.size))
+            and (
+                value.ndim == 2 or use.input.ndim == 2 or (is_list and use.input.size != value.size)
+            )
         ]
         return [use for use in uses if are_nested(marks, use.marks, self.tolerance)]
 
@@ -148,7 +153,7 @@ class Source:
     def gap(self, layer: Layer, position: int) -> float:
         """How far a layer is from a position in the run. What lies behind counts as further."""
         gaps = []
-        for start, end in map(self.span, self.trace.calls_at[layer.path]):
+        for start, end in self._spans[layer.path]:
             is_around = start <= position <= end
             inside = (position - start) / (len(self.trace.points) + 1)  # the innermost is nearest
             gaps.append(inside if is_around else max(start - position, 3 * (position - end)))

@@ -71,7 +71,9 @@ class Target:
                     self._undo.popitem()[1]()
                 self._loaded.clear()
 
-    def load(self, layer: Layer, filling: Filling | None, source: Source, shaken: bool = False) -> None:
+    def load(
+        self, layer: Layer, filling: Filling | None, source: Source, shaken: bool = False
+    ) -> None:
         """`shaken` loads wrong values, to see what depends on them."""
         slots, state = [self.adapter.slots[name] for name in layer.names], (layer, filling, shaken)
         if all(self._loaded.get(id(slot.tensor)) == state for slot in slots):

@@ -141,7 +141,13 @@ class Trials:
 
     def _run(self, scope: Frame, edits: Edits, shaken: Collection[Layer]) -> Verdict:
         walk = Walk(
-            self.chooser, scope, self.steps, edits, self._edits, until=self.stop.event, shaken=shaken
+            self.chooser,
+            scope,
+            self.steps,
+            edits,
+            self._edits,
+            until=self.stop.event,
+            shaken=shaken,
         )
         outcome = walk.run()
         stop = outcome.stop

@@ -124,7 +124,9 @@ class Walk:
     def _enter(self, path: str, arguments: Arguments, frame: Frame | None) -> Step | None:
         """Decide the layers of one call. Returns the step whose output the call's is."""
         if self._event in self._trusted:
-            steps = [replace(s, frame=self._frame, is_guess=False) for s in self._trusted[self._event]]
+            steps = [
+                replace(s, frame=self._frame, is_guess=False) for s in self._trusted[self._event]
+            ]
             for step in steps:
                 self._decider.add(step)
         else:
