@@ -13,6 +13,7 @@ import numpy as np
 
 from ..description import LOADING, Document
 from ..dtypes import Array, dtype_name, numpy_dtype
+from ..errors import CheckpointError
 from .module_tree import ModuleTreeAdapter
 from .protocol import Observer, Slot, Undo
 

@@ -1,4 +1,4 @@
-"""Port by running: find the mapping, write the file, load it with the target's framework, run it."""
+"""Port by running: find the mapping, write the file, load it natively, and run it."""
 
 from __future__ import annotations
 
@@ -194,7 +194,7 @@ def _write(
     staged: Path,
     cancel: threading.Event | None = None,
 ) -> None:
-    """A tensor without a source gets the target's own values, so that a strict loader is content."""
+    """A tensor without a source gets the target's own values, since strict loaders need all."""
     unmapped = [entry for entry in mapping.entries if entry.status == "unmapped"]
     whole = mapping.with_entries(entry.kept("rule", entry.why) for entry in unmapped)
     own = weights_now(adapter)

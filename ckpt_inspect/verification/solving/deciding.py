@@ -46,8 +46,7 @@ class Decider:
 
     def add(self, step: Step) -> Step:
         self.steps.append(step)
-        if step.layer not in self._first or self._first[step.layer].layer.observed is False:
-            self._first[step.layer] = step
+        self._first.setdefault(step.layer, step)
         self._turns[step.layer] += 1
         if step.filling:
             self._taken_or_blind.add(step.filling.selection)
@@ -80,13 +79,11 @@ class Decider:
                 if not error or (len(inputs) == 1 and self._is_tolerated(step, error)):
                     return [self.add(step)]
                 nearest = nearest or step
-        if earlier and not earlier.uses:
-            return []
-        if layer not in self.edits or (told and told.arrangement and not told.uses):
-            if steps := self._unchecked(layer, value, visit, nearest):
-                return steps
-        if layer.pieces and all(piece in self._first for piece in layer.pieces):
-            return []
+        if (earlier and not earlier.uses) or any(piece in self._first for piece in layer.pieces):
+            return []  # it is called again, and was blind the first time
+        may_be_blind = layer not in self.edits or (told is not None and told.is_blind)
+        if may_be_blind and (steps := self._unchecked(layer, visit, nearest is not None)):
+            return steps
         if layer in self.chooser.stand_ins and layer not in self.edits:
             return [self.add(nearest)] if nearest else self.bare([layer], visit)
         is_inside = nearest is not None
@@ -196,41 +193,37 @@ class Decider:
             return None
         return Step(layer, told, fit.filling, visit.frame, visit.event, uses, output=fit.output)
 
-    def _unchecked(
-        self, layer: Layer, value: Array, visit: Visit, nearest: Step | None
-    ) -> list[Step]:
-        """Go on blind if one side hides this layer's values inside a larger module."""
+    def _unchecked(self, layer: Layer, visit: Visit, has_partner: bool) -> list[Step]:
+        """Go on blind if one side hides this layer's values inside a larger module.
+
+        `has_partner` says that a source layer has this input, but not this output.
+        """
+        value, *others = inputs_of(visit.arguments)
         given = self.source.given(value)
         position = min(given, key=self._remoteness).start if given else self._position
-        if layer.pieces and (given or not any(x.pieces for x in self.chooser.related(layer))):
-            if given or not all(
-                self.source.has_uses(self.chooser.related(p)) for p in layer.pieces
-            ):
-                return [
-                    self._blind(x, visit, position) for x in layer.pieces if x not in self._first
-                ]
-        if layer.pieces or (nearest and len(inputs_of(visit.arguments)) == 1):
+        if layer.pieces:
+            is_hidden = bool(given) or all(self._is_hidden(x, position) for x in layer.pieces)
+        elif has_partner:
+            is_hidden = bool(others)  # its other inputs may be what is wrong
+        else:
+            told = self._told(layer)
+            is_hidden = (told is not None and told.is_blind) or self._is_hidden(layer, position)
+        if not is_hidden:
             return []
-        bare = (x for x in self.chooser.related(layer) if not x.observed)
-        if not nearest and not any(self.source.gap(x, position) < HIDDEN_REACH for x in bare):
-            if (told := self._told(layer)) is None or told.uses or not told.arrangement:
-                return []
-        told = self._told(layer)
-        if not (told and told.arrangement and not told.uses):
-            offered = list(
-                filter(self._taken.allow, self.chooser.nearby(layer, position, self._taken))
-            )
-            if not offered or not (nearest or self._is_hidden(layer, offered)):
-                return []
         self._position = position
-        return [self._blind(layer, visit, position)]
+        return [self._blind(piece, visit, position) for piece in layer.pieces or [layer]]
 
-    def _is_hidden(self, layer: Layer, offered: list[Selection]) -> bool:
+    def _is_hidden(self, layer: Layer, position: int) -> bool:
         """Whether the nearest candidate is bare, and is not an idle twin of layers that ran."""
-        first = offered[0].layers[0]
-        inside = f"{first.path}." if first.path else ""
+        bare = (x for x in self.chooser.related(layer) if not x.observed)
+        if not any(self.source.gap(x, position) < HIDDEN_REACH for x in bare):
+            return False
+        offered = list(filter(self._taken.allow, self.chooser.nearby(layer, position, self._taken)))
+        if not offered or (first := offered[0].layers[0]).observed:
+            return False
         rivals = (s.layers[0] for s in offered if is_alike(layer, s) and s.layers[0].observed)
-        return not first.observed and not any(rival.path.startswith(inside) for rival in rivals)
+        inside = f"{first.path}." if first.path else ""
+        return not any(rival.path.startswith(inside) for rival in rivals)
 
     def _blind(self, layer: Layer, visit: Visit, position: int) -> Step:
         choice, is_guess = self._told(layer), False

@@ -177,8 +177,8 @@ def _splits(step: Step, read: int) -> Iterator[Selection]:
 
 def resplits(step: Step, read: int) -> Iterator[Move]:
     for split in _splits(step, read):
-        for groups in _divisors(split.widths):
-            for order in _orders(len(split.parts)):
+        for order in _orders(len(split.parts)):
+            for groups in _divisors(split.widths):
                 parts = tuple(split.parts[index] for index in order)
                 grouped = tuple(part._replace(groups=groups) for part in parts)
                 for new in dict.fromkeys(

@@ -20,6 +20,7 @@ from .trials import Trials, Verdict
 
 CLOSER = 0.995  # the share of the distance that a change of sources may leave
 MUCH_CLOSER = 0.75  # the same for a layout, since a wrong one can help by chance
+DECISIVE = 0.6  # a move that leaves less is kept without trying the rest
 LAST_KERNELS = 4  # whose layout is in doubt
 RECENT_GROUPS = 6  # that are tried before any layout
 SIDESTEPS = 6
@@ -56,6 +57,7 @@ class Search:
         self.settled, self.only = settled, only
         self._useless: set[object] = set()
         self._near_misses: list[tuple[float, Move, Verdict]] = []
+        self._is_regrouped = False  # the last gain was among many orders of fused parts
         self._tried: set[object] = set()
 
     def find(self) -> Verdict | None:
@@ -98,9 +100,10 @@ class Search:
                 self._near_misses.append((verdict.distance, move, verdict))
             if verdict.distance < (best[1].distance if best else stage.gain * self.trials.distance):
                 best = move, verdict
-                if stage.is_greedy:
+                if stage.is_greedy or verdict.distance < DECISIVE * self.trials.distance:
                     break
         if best:
+            self._is_regrouped = len(ordered) > 12 and not stage.is_greedy
             self._keep(*best)
         elif is_rebuffed and stage.group is not None:
             self.settled.add(stage.group)
@@ -148,6 +151,8 @@ class Search:
         last = steps[-LAST_KERNELS:]
         is_blind_first = any(step.event >= last[0].frame.event for step in blind) if last else False
         first = next(groups, None)
+        if self._is_regrouped and not self.only:
+            yield Stage(self._rotations(steps), MUCH_CLOSER)
         yield from self._blind_stages(blind) if is_blind_first else ()
         yield from [first] if first else ()
         if any(isinstance(trait, str) for trait in self.chooser.liked):
@@ -206,9 +211,9 @@ class Search:
 
     def _layouts(self, steps: Sequence[Step]) -> Iterator[Move]:
         kernels = [s for s in last_kernels(steps)[::-1] if not self.trials.is_checked(s)]
-        for step in kernels:
-            yield from moves.resplits(step, self.trials.channels)
-        yield from self._rotations(steps)
+        resplits = [m for step in kernels for m in moves.resplits(step, self.trials.channels)]
+        usual = len(resplits) // 6  # they keep the order of the parts
+        yield from (*resplits[:usual], *self._rotations(steps), *resplits[usual:])
         for step in kernels[:2]:
             yield from moves.output_orders(step, None)
 

@@ -137,9 +137,6 @@ class Source:
         pairs, _ = paired_outputs(dict(outputs), theirs, self.tolerance, has_moved=True)
         return [(outputs[place], pair.expected) for place, pair in pairs.items()]
 
-    def has_uses(self, layers: Iterable[Layer]) -> bool:
-        return any(self.uses[layer] for layer in layers)
-
     def siblings(self, layer: Layer) -> list[Layer]:
         """The layers that it could be joined with: those with its input, or in its module."""
         if layer not in self._siblings:

@@ -41,6 +41,10 @@ class Choice(NamedTuple):
     uses: tuple[Use, ...] = ()
     input_order: Op | None = None
 
+    @property
+    def is_blind(self) -> bool:
+        return self.arrangement is not None and not self.uses
+
 
 Edits = Mapping[Layer, Choice]
 
