@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 from ..dtypes import Shape
 
-STATUSES = ("changed", "reshaped", "missing", "added", "retyped", "not compared", "same")
+STATUSES = (
+    "changed",
+    "reshaped",
+    "missing",
+    "added",
+    "retyped",
+    "not compared",
+    "unconfirmed",
+    "same",
+)
 
 
 class Change(NamedTuple):
@@ -29,4 +38,5 @@ class Change(NamedTuple):
 def tally(statuses: Iterable[str]) -> str:
     counts = Counter(statuses)
     found = [f"{counts[status]:,} {status}" for status in STATUSES if counts[status]]
-    return ", ".join(found) or "no tensors"
+    caveat = " (unconfirmed: equal only through entries that are open or followed the values)"
+    return (", ".join(found) or "no tensors") + caveat * bool(counts["unconfirmed"])

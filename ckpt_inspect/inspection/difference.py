@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from ..checkpoint import Checkpoint
 from ..conversion import mapped
 from ..errors import CheckpointError
-from ..mapping import MappingLike, as_mapping
+from ..mapping import Entry, Mapping, MappingLike, as_mapping
+from ..matcher import propose
 from ..opening import open_argument
+from ..ops import describe
 from ..tensor import Tensor
 from .change import Change
 from .distance import distance
@@ -30,7 +33,8 @@ def diff(a: Any, b: Any, mapping: MappingLike | None = None, *, progress: Progre
 
     `status` is same, changed, retyped (equal values in another dtype), reshaped, missing (only in
     `a`), added (only in `b`) or not compared. With a mapping, or the path of one, `a` is put
-    through it first, and rows have the target's names.
+    through it first, and rows have the target's names. What is then equal only through an entry
+    that is open, or that was itself chosen by these values, is unconfirmed.
     """
     from .frames import Diff
 
@@ -41,12 +45,17 @@ def diff(a: Any, b: Any, mapping: MappingLike | None = None, *, progress: Progre
 def changes(
     a: Checkpoint, b: Checkpoint, mapping: MappingLike | None, progress: Progress
 ) -> list[Change]:
-    if mapping is not None:
-        a = mapped(a, as_mapping(mapping))
-    rows = [_compare(tensor, b.get(tensor.name)) for tensor in reporting(a.values(), progress)]
+    if mapping is None:
+        rows = _compared(a, b, progress)
+    else:
+        mapping = as_mapping(mapping)
+        rows = _compared(mapped(a, mapping), b, progress)
+        by_names = cache(lambda: propose(a, b, values=False))
+        rows = [_qualified(row, mapping[row.name], by_names) for row in rows]
+    filled = {row.name for row in rows}
     note = "" if mapping is None else "the mapping gives it no values"
     for tensor in b.values():
-        if tensor.name not in a:
+        if tensor.name not in filled:
             rows.append(
                 Change(tensor.name, "added", None, tensor.shape, None, tensor.dtype, note=note)
             )
@@ -59,6 +68,27 @@ def metadata_changes(a: Checkpoint, b: Checkpoint) -> Iterator[tuple[str, str, s
         old, new = (repr(c.metadata[key]) if key in c.metadata else "absent" for c in (a, b))
         if old != new:
             yield key, old, new
+
+
+def _compared(a: Checkpoint, b: Checkpoint, progress: Progress) -> list[Change]:
+    return [_compare(tensor, b.get(tensor.name)) for tensor in reporting(a.values(), progress)]
+
+
+def _qualified(row: Change, entry: Entry, by_names: Callable[[], Mapping]) -> Change:
+    """Equality through a guess proves nothing, and an entry made from the values cannot fail."""
+    if row.status not in ("same", "retyped") or row.note == NO_VALUES:
+        return row
+    if entry.status == "review":
+        doubt = f"is open. {entry.why}".strip()
+    elif entry.decided_by == "values":
+        named = by_names().get(entry.target)
+        if named and named.decision == entry.decision:
+            return row
+        doubt = "followed the values: the names alone do not settle it."
+    else:
+        return row
+    made = ", ".join(filter(None, (*entry.sources, describe(entry.ops))))
+    return row._replace(status="unconfirmed", note=f"Equal as {made}, but that entry {doubt}")
 
 
 def _compare(a: Tensor, b: Tensor | None) -> Change:

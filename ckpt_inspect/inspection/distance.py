@@ -23,6 +23,8 @@ class Distance:
     b: float = 0.0
     nonfinite_a: int = 0
     nonfinite_b: int = 0
+    seen: int = 0
+    worst: int = 0  # the flat index of `max_abs`
 
     @property
     def relative(self) -> float:
@@ -52,15 +54,18 @@ class Distance:
             self.nonfinite_a += int(bad_x.sum())
             self.nonfinite_b += int(bad_y.sum())
             bad = bad_x | bad_y
-            if (differs & bad).any():
-                self.max_abs = math.inf
+            if (differs & bad).any() and self.max_abs < math.inf:
+                self.max_abs, self.worst = math.inf, self.seen + int((differs & bad).argmax())
             x[bad] = y[bad] = 0
             squares = sum_of_products(x, x), sum_of_products(y, y)
         self.a, self.b = self.a + squares[0], self.b + squares[1]
         self.differing += int(np.count_nonzero(differs))
         x -= y
         self.error += sum_of_products(x, x)
-        self.max_abs = max(self.max_abs, float(np.abs(x).max()))
+        gaps = np.abs(x)
+        if (largest := float(gaps.max())) > self.max_abs:
+            self.max_abs, self.worst = largest, self.seen + int(gaps.argmax())
+        self.seen += x.size
 
 
 def distance(a: Tensor, b: Tensor) -> Distance:

@@ -17,6 +17,7 @@ from ..pieces import EqualReplicas, assembly_of, differing_replicas
 from ..render.units import plural
 from ..storage import Check, RawBytes
 from ..tensor import Tensor
+from .masks import is_mask
 from .scanning import Progress, need_values, reporting, same_bytes
 from .statistics import Summary, summarize
 
@@ -42,7 +43,7 @@ def health(checkpoint: Any, *, progress: Progress = None) -> pd.DataFrame:
 
     Errors: NaN, Inf, a negative variance, damaged bytes, empty placeholders, replicas that differ.
     Warnings: one rank's piece, a matrix of zeros, values beyond float16, identical tensors.
-    Notes: tied tensors, constant vectors, unread dtypes.
+    Notes: a mask's -inf, tied tensors, constant vectors, unread dtypes.
     """
     import pandas as pd
 
@@ -113,8 +114,11 @@ def _damage(tensor: Tensor, verified: set[Check]) -> Iterator[Finding]:
 def _odd_values(tensor: Tensor, summary: Summary) -> Iterator[Finding]:
     name = tensor.name
     for problem, count in (("NaN", summary.nan), ("Inf", summary.inf)):
-        if count:
-            yield Finding(name, "error", problem, f"{count:,} of {tensor.size:,} values")
+        share = f"{count:,} of {tensor.size:,} values"
+        if count and is_mask(tensor, summary):
+            yield Finding(name, "note", "mask", f"{share} are -inf, as in an attention mask")
+        elif count:
+            yield Finding(name, "error", problem, share)
     if summary.min < 0 and _VARIANCE.search(name):
         yield Finding(name, "error", "negative variance", f"the least is {summary.min:.4g}")
     largest = max(-summary.min, summary.max)

@@ -46,7 +46,7 @@ def diff_chart(relative: pd.Series, title: str) -> NotebookFigure:
     return figure
 
 
-def drift_chart(tables: dict[str, pd.DataFrame], meaning: str) -> NotebookFigure:
+def drift_chart(tables: dict[str, pd.DataFrame], meaning: str, first_broken: str) -> NotebookFigure:
     heights = [_height(len(table)) + 0.8 for table in tables.values()] or [2.0]
     figure = new_figure(9, sum(heights))
     panels = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
@@ -56,7 +56,9 @@ def drift_chart(tables: dict[str, pd.DataFrame], meaning: str) -> NotebookFigure
         shown = np.ma.masked_where(broken | ~(values > 0), values)
         options = {"aspect": "auto", "interpolation": "nearest"}
         if shown.count():
-            colours = colormaps["viridis"].with_extremes(bad="#eeeeee")
+            # From the paper's colour to the ink's, so that it reads the same in a dark theme.
+            blues = colormaps["Blues"](np.linspace(0.25, 1, 64))
+            colours = ListedColormap(blues).with_extremes(bad="#eeeeee")
             image = axes.imshow(shown, cmap=colours, norm=LogNorm(), **options)
             figure.colorbar(image, label=f"{meaning} (grey: none)")
         axes.imshow(np.ma.masked_where(~broken, broken), cmap=ListedColormap([RED]), **options)
@@ -64,7 +66,8 @@ def drift_chart(tables: dict[str, pd.DataFrame], meaning: str) -> NotebookFigure
             step = int(broken.any(axis=0).argmax())
             rows = np.flatnonzero(broken[:, step])
             axes.plot([step] * len(rows), rows, "x", color="black", markersize=5)
-            title += f"   crosses: first NaN or Inf, in {table.columns[step]}"
+            first = "first " * (table.columns[step] == first_broken)
+            title += f"   crosses: {first}NaN or Inf, in {table.columns[step]}"
         axes.set_title(label(title, 100), fontsize=10)
         steps = np.unique(np.linspace(0, values.shape[1] - 1, NAMED_STEPS).round().astype(int))
         names = [label(table.columns[step], 30) for step in steps]

@@ -37,6 +37,7 @@ class Summary:
     zeros: int = 0
     nan: int = 0
     inf: int = 0
+    negative_inf: int = 0
     min: float = math.nan
     max: float = math.nan
     mean: float = math.nan
@@ -57,6 +58,7 @@ class Summary:
         if not math.isfinite(total):
             self.nan += int(np.isnan(values).sum())
             self.inf += int(np.isinf(values).sum())
+            self.negative_inf += int(np.isneginf(values).sum())
             values = values[np.isfinite(values)]
             total = float(values.sum())
         if not values.size:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
-import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,23 +12,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..checkpoint import Checkpoint
 from ..dtypes import is_float
 from ..errors import CheckpointError
-from ..formats import locating, registry
-from ..formats.folders import LocalFolder
-from ..formats.input_file import Options
-from ..formats.steps import is_step
-from ..naming.families import natural_key
 from ..opening import open_argument
 from ..tensor import Tensor
 from .distance import distance
+from .masks import has_only_negative_inf, is_mask
+from .run_folder import Run, local_folder, run_in
 from .scanning import Patterns, Progress, cached, chosen, listed_checkpoints, need_values, reporting
 from .statistics import summarize
 
 if TYPE_CHECKING:
     from .frames import Drift
-
-# Readable, but a single array, optimizer state or an export rather than a step of the run.
-_NOT_SNAPSHOTS = {".npy", ".pdopt", ".onnx", ".gguf"}
-_NUMBERS = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 
 
 class Step(NamedTuple):
@@ -52,82 +43,46 @@ def drift(
 ) -> Drift:
     """How each float tensor moves over a folder of checkpoints, or over a list of them.
 
-    Files are taken in natural order, and those whose names differ only in their numbers form a
-    series. `change` is the relative distance from the previous checkpoint of the series, and
-    `drift` from its first. The frame has `summary()`, `plot()`, `by_layer()` and
-    `first_nonfinite`.
+    Files whose names differ only in their numbers form a series, in the order of their epochs or
+    steps. `change` is the relative distance from the previous checkpoint of the series, and
+    `drift` from its first. The frame has `summary()`, `plot()`, `by_layer()`, `first_nonfinite`
+    and `left_out`.
     """
-    from .frames import Drift
+    run = run_of(checkpoints, key)
+    for why in run.left_out.values():
+        warnings.warn(f"Left out of the drift: {why}", stacklevel=2)
+    return drift_of(run, include, progress)
 
+
+def run_of(checkpoints: Any, key: bytes | None = None) -> Run:
     if folder := local_folder(checkpoints):
-        series = series_in(folder, key)
-        if not series:
+        run = run_in(folder, key)
+        if not run.series:
             with suppress(CheckpointError):  # a folder of .npy files is one checkpoint
-                series = {
-                    "": {folder.name: need_values(open_argument("checkpoints", folder, key=key))}
-                }
+                whole = need_values(open_argument("checkpoints", folder, key=key))
+                run = Run({"": {folder.name: whole}})
     else:
         things = listed_checkpoints(checkpoints)
         opened = [need_values(open_argument("checkpoints", thing, key=key)) for thing in things]
         labels = [Path(checkpoint.label).name for checkpoint in opened]
         if len(set(labels)) < len(labels):
             labels = [f"{number}: {label}" for number, label in enumerate(labels)]
-        series = {"": dict(zip(labels, opened, strict=True))}
-    if not any(series.values()):
-        raise CheckpointError(f"There is no checkpoint in {checkpoints}. Give a run's folder.")
-    rows = list(_float_tensors(series, include))
-    steps = dict(_steps(rows, progress))
-    return Drift([steps[index] for index in range(len(rows))], columns=Step._fields)
+        run = Run({"": dict(zip(labels, opened, strict=True))})
+    if not any(run.series.values()):
+        advice = next(iter(run.left_out.values()), "Give a run's folder.")
+        raise CheckpointError(f"There is no checkpoint in {checkpoints}. {advice}")
+    return run
 
 
-def local_folder(thing: Any) -> Path | None:
-    """The folder that `thing` is the path of, if it is one."""
-    path = os.path.expanduser(thing) if isinstance(thing, str | os.PathLike) else ""  # noqa: PTH111
-    return Path(path) if os.path.isdir(path) else None  # noqa: PTH112 (Path's own can raise)
+def drift_of(run: Run, include: Patterns = None, progress: Progress = None) -> Drift:
+    from .frames import Drift
 
-
-def series_in(folder: Path, key: bytes | None = None) -> dict[str, dict[str, Checkpoint]]:
-    """A folder's checkpoints by the pattern of their names, then by name, in natural order."""
-    if own := locating.own_steps(LocalFolder(folder), Options(key=key)):
-        return {"": dict(_readable_steps(own))}
-    found = dict(_checkpoints_in(folder, key))
-    series: dict[str, dict[str, Checkpoint]] = {}
-    for path in sorted(found, key=lambda path: natural_key(path.name)):
-        stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
-        series.setdefault(_NUMBERS.sub("#", stem) + suffix, {})[path.name] = found[path]
-    return series
-
-
-def _readable_steps(steps: dict[str, Callable[[], Checkpoint]]) -> Iterator[tuple[str, Checkpoint]]:
-    for step, read in steps.items():
-        try:
-            yield step, read()
-        except CheckpointError as error:
-            if len(steps) == 1:
-                raise
-            warnings.warn(f"Left out of the drift: {error}", stacklevel=4)
-
-
-def _checkpoints_in(folder: Path, key: bytes | None) -> Iterator[tuple[Path, Checkpoint]]:
-    try:  # indexes first, so that their shards are not opened as checkpoints
-        paths = sorted(folder.absolute().iterdir(), key=lambda p: (p.suffix != ".json", p))
-    except OSError as error:
-        raise CheckpointError(f"Cannot list the folder {folder}: {error.strerror}.") from error
-    taken: set[Path] = set()
-    suffixes = (*set(registry.readable_suffixes()) - _NOT_SNAPSHOTS, ".index.json", ".tar")
-    for path in paths:
-        is_candidate = path.is_dir() or path.name.endswith(suffixes)
-        if not is_candidate or path.name.startswith(".") or path in taken:
-            continue
-        try:
-            checkpoint = need_values(open_argument("checkpoints", path, key=key))
-        except CheckpointError as error:
-            if not path.is_dir() or is_step(path.name):  # other folders hold logs
-                warnings.warn(f"Left out of the drift: {error}", stacklevel=4)
-            continue
-        taken.update(checkpoint.files)
-        if checkpoint:
-            yield path, checkpoint
+    steps, masks = _steps(list(_float_tensors(run.series, include)), progress)
+    frame = Drift(steps, columns=Step._fields)
+    broken = {step.series: step.checkpoint for step in reversed(steps) if step.nonfinite}
+    frame.left_out, frame._masks = run.left_out, masks
+    frame._first_broken = run.earliest(broken) if broken else None
+    return frame
 
 
 def _float_tensors(
@@ -147,22 +102,35 @@ def _float_tensors(
         raise unmatched[0]
 
 
-def _steps(rows: list[tuple[str, str, Tensor]], progress: Progress) -> Iterator[tuple[int, Step]]:
-    """Each row's index and figures. Going tensor by tensor decodes every version only once."""
+def _steps(rows: list[tuple[str, str, Tensor]], progress: Progress) -> tuple[list[Step], list[str]]:
+    """Each row's figures, and the masks. Going tensor by tensor decodes each version only once."""
     versions: dict[object, list[int]] = {}
     for index, (title, _, tensor) in enumerate(rows):
         versions.setdefault((title, tensor.name, tensor.shape), []).append(index)
-    order = [(index, index == group[0]) for group in versions.values() for index in group]
-    tensors = map(cached, reporting((rows[index][2] for index, _ in order), progress))
-    for tensor, (index, is_first) in zip(tensors, order, strict=True):
-        if is_first:
-            first = previous = tensor
-            summary = summarize(tensor)
-            figures = summary.norm, math.nan, 0.0, summary.nan + summary.inf
-        else:
+    order = (rows[index][2] for group in versions.values() for index in group)
+    tensors = map(cached, reporting(order, progress))
+    steps: dict[int, Step] = {}
+    masks: dict[str, None] = {}
+    as_at_first: list[int] = []  # rows whose only infinities are the -inf that they began with
+    for start, *later in versions.values():
+        first = previous = next(tensors)
+        summary = summarize(first)
+        figures = summary.norm, math.nan, 0.0, summary.nan + summary.inf
+        steps[start] = Step(*rows[start][:2], first.name, *figures)
+        for index in later:
+            tensor = next(tensors)
             recent = distance(previous, tensor)
             overall = recent if first is previous else distance(first, tensor)
             figures = math.sqrt(overall.b), recent.relative, overall.relative, recent.nonfinite_b
-            previous = tensor
-        title, label, _ = rows[index]
-        yield index, Step(title, label, tensor.name, *figures)
+            steps[index], previous = Step(*rows[index][:2], tensor.name, *figures), tensor
+        if has_only_negative_inf(summary):
+            as_at_first += (i for i in (start, *later) if math.isfinite(steps[i].drift))
+            is_buffer = not first.name.endswith(("weight", "kernel"))
+            is_constant = bool(later) and not any(steps[index].drift for index in later)
+            if is_mask(first, summary) or (is_buffer and is_constant):
+                masks[first.name] = None
+    next(tensors, None)  # reports the last tensor's progress
+    for index in as_at_first:
+        if steps[index].name in masks:
+            steps[index] = steps[index]._replace(nonfinite=0)
+    return [steps[index] for index in range(len(rows))], list(masks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import warnings
 from typing import Any
@@ -11,9 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 
+from .markup import plot, view
 from .units import shortened
 
-BLUE, ORANGE, RED = "#0072b2", "#e69f00", "#d55e00"  # told apart without full colour vision
+# Told apart without full colour vision.
+BLUE, ORANGE, RED, GREEN = "#0072b2", "#e69f00", "#d55e00", "#009e73"
 _WIDE_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei"),
     *("PingFang SC", "Arial Unicode MS"),
@@ -28,6 +31,11 @@ class NotebookFigure(Figure):
             if not text.get_text().isascii():
                 text.set_fontfamily([*rcParams["font.family"], *_fallback_fonts()])
         super().draw(renderer)
+
+    def _repr_mimebundle_(self, **unused: object) -> dict[str, str]:
+        """As HTML too, which can follow the notebook's theme."""
+        png = base64.b64encode(self._repr_png_()).decode()
+        return {"image/png": png, "text/html": view(plot(png, self.get_suptitle() or "Plot"))}
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()

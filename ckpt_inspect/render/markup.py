@@ -32,6 +32,9 @@ background:#e69f0022;max-width:760px}
 .ci-view table.ci-rows td,.ci-view table.ci-rows th{text-align:left;vertical-align:top;
 max-width:none;padding:3px 14px 3px 0;border-bottom:1px solid #8884}
 .ci-view .ci-whole{white-space:nowrap}
+.ci-view .ci-plot{max-width:100%}
+:is([data-jp-theme-light=false],.vscode-dark) .ci-view .ci-plot{filter:invert(1) hue-rotate(180deg);
+mix-blend-mode:screen}
 """.replace("\n", "")
 
 
@@ -44,6 +47,11 @@ def text(value: object, style: str = "") -> str:
 def view(*blocks: str) -> str:
     classes = "ci-view tex2jax_ignore mathjax_ignore"
     return f'<div class="{classes}"><style>{_STYLE}</style>{"".join(blocks)}</div>'
+
+
+def plot(png: str, alt: str) -> str:
+    """From base64. A dark theme turns its lightness round, and keeps its hues."""
+    return f'<img class="ci-plot" alt="{html.escape(alt)}" src="data:image/png;base64,{png}">'
 
 
 def section(title: str, body: str, *, opened: bool = False) -> str:

@@ -92,3 +92,23 @@ def test_the_plot_names_the_worst_of_many_layers():
     labels = [label.get_text() for label in frame.plot().axes[0].get_yticklabels()]
     assert "h.137" in labels
     assert len(labels) < 70
+
+
+def test_a_proposal_that_followed_the_values_proves_nothing():
+    source = {f"h.{i}.fc.weight": noise(16, 16, seed=i) for i in range(5)}
+    first, second, third, *rest = source.values()
+    wrong = dict(zip(source, [second, first, third.T, *rest], strict=True))
+    mapping = ci.propose(source, wrong)
+    frame = ci.diff(source, wrong, mapping)
+    assert list(frame["status"]) == ["unconfirmed"] * 3 + ["same"] * 2
+    assert "Equal as h.1.fc.weight" in frame["note"][0]
+    assert "3 unconfirmed, 2 same" in frame._repr_html_()
+    assert ci.diff(source, wrong, mapping.confirm("*")).summary() == "5 same"
+
+
+def test_values_that_settled_what_names_could_not_are_no_proof_either():
+    source = {f"{name}.weight": noise(16, 16, seed=i) for i, name in enumerate(["foo", "bar"])}
+    target = dict(zip(["x.weight", "y.weight"], reversed(source.values()), strict=True))
+    mapping = ci.propose(source, target, values=True)
+    assert mapping.counts()["sure"] == 2
+    assert set(ci.diff(source, target, mapping)["status"]) == {"unconfirmed"}

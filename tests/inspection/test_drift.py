@@ -90,3 +90,67 @@ def test_each_version_of_a_tensor_is_decoded_once():
     assert list(frame["name"]) == list("ab" * 4)
     assert list(frame["drift"][::2]) == pytest.approx([0, 1, 2, 3])
     assert len(decoded) == len(set(decoded)) == 8
+
+
+def epochs(folder, pattern, losses, fails=5, **more):
+    for epoch, loss in enumerate(losses, 1):
+        weights = {"fc.weight": noise(3, 3) * (np.nan if epoch >= fails else epoch), **more}
+        saved(folder / pattern.format(epoch=epoch, loss=loss), weights, metadata={"epoch": epoch})
+    return weights
+
+
+def test_copies_and_averages_beside_the_epochs_do_not_take_the_blame(tmp_path):
+    last = epochs(tmp_path, "epoch_{epoch}.pth", range(6))
+    epochs(tmp_path, "ema_{epoch}.pth", range(7))
+    for name in ("best.pth", "checkpoint.pth", "last.pth"):
+        saved(tmp_path / name, last)
+    frame = ci.drift(tmp_path)
+    assert frame.first_nonfinite == ("epoch_5.pth", "fc.weight")
+    assert frame.summary().count("first appears") == 1
+    assert "first appears in epoch_5.pth" in frame.summary().split("\n")[0]
+
+
+def test_of_two_series_the_one_that_failed_earlier_is_named(tmp_path):
+    epochs(tmp_path, "D_{epoch}.pth", range(6))
+    epochs(tmp_path, "G_{epoch}.pth", range(6), fails=3)
+    assert ci.drift(tmp_path).first_nonfinite[0] == "G_3.pth"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("epoch={epoch}-val_loss={loss}.pth", "loss{loss}_ep{epoch}.pth", "loss_{loss}.pth"),
+        *("weights.{epoch:02}-{loss:.2f}.pth", "m_{loss:.1e}_{epoch}.pth"),
+    ],
+)
+def test_a_loss_in_the_name_neither_splits_nor_orders_a_run(tmp_path, pattern):
+    losses = [12, 0.5, 1e-05, -0.25, np.inf, np.nan]
+    epochs(tmp_path, pattern, losses)
+    frame = ci.drift(tmp_path)
+    assert frame["series"].nunique() == 1
+    assert list(frame["drift"][:4]) == pytest.approx([0, 1, 2, 3])
+    assert "inf" in frame.first_nonfinite[0]
+
+
+def test_a_constant_mask_is_no_failure_until_it_changes(tmp_path):
+    causal = np.triu(np.full((4, 4), -np.inf, "float32"), 1)
+    window = np.where(noise(2, 5) > 0, noise(2, 5), -np.inf).astype("float32")
+    last = epochs(tmp_path, "net_{epoch}.pth", range(3), causal=causal, window=window)
+    saved(tmp_path / "last.pth", last)
+    frame = ci.drift(tmp_path)
+    assert frame.first_nonfinite is None
+    assert "-inf of causal and 1 other mask is not counted" in frame.summary()
+    saved(tmp_path / "net_4.pth", last | {"causal": np.where(causal < 0, np.nan, causal)})
+    assert ci.drift(tmp_path).first_nonfinite == ("net_4.pth", "causal")
+
+
+def test_a_weight_that_was_infinite_from_the_start_is_a_failure():
+    stuck = {"fc.weight": np.float32([0, -np.inf])}
+    assert ci.drift([stuck, stuck]).first_nonfinite[1] == "fc.weight"
+
+
+def test_nothing_moved_is_said_only_of_what_was_compared():
+    one, two = {"w": noise(2)}, {"w": noise(2) * 2}
+    assert "nothing moved" in ci.drift([one, one]).summary()
+    assert "nothing was compared" in ci.drift([one, {"module.w": noise(2)}]).summary()
+    assert "ends where it began" in ci.drift([one, two, one]).summary()

@@ -67,3 +67,12 @@ def test_a_failed_checksum_is_an_error(tmp_path):
     data[data.index(noise(64).tobytes())] ^= 1
     path.write_bytes(data)
     assert found_in(path) == [("w", "error", "damaged")]
+
+
+def test_the_negative_infinity_of_a_mask_is_a_note():
+    causal = np.triu(np.full((4, 4), -np.inf), 1)
+    masks = {"future": causal, "alibi": causal + noise(4, 4), "pad_mask": np.r_[1, -np.inf]}
+    broken = {"fc.weight": causal - 1, "fc.bias": np.r_[2, -np.inf], "mask": np.r_[np.nan, -np.inf]}
+    frame = ci.health(masks | broken)
+    assert set(frame["name"][frame["severity"] == "error"]) == set(broken)
+    assert set(frame["name"][frame["problem"] == "mask"]) == set(masks)

@@ -111,3 +111,21 @@ def test_no_call_holds_a_large_tensor_whole(tmp_path, monkeypatch):
     tracemalloc.stop()
     assert frame["max_abs"][0] == pytest.approx(1, abs=1e-5)
     assert peak < values.nbytes / 2
+
+
+@pytest.mark.parametrize(("value", "marker"), [(np.nan, "s"), (-np.inf, "s"), (9.0, "o")])
+def test_a_lone_value_in_a_million_is_marked_and_its_position_given(value, marker):
+    values = noise(1000, 10, 100)
+    values[617, 3, 41] = value
+    (axes,) = (axes for axes in ci.plot_tensor({"w": values}, "w").axes if axes.images)
+    assert "at [617, 3, 41]" in axes.get_xlabel()
+    marks = [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == marker]
+    assert marks[0] == [[341.5, 617.5]]
+
+
+def test_two_sides_say_where_they_differ_most():
+    changed = noise(400, 400)
+    changed[399, 7] += 0.01
+    assert (
+        "at [399, 7]" in ci.plot_tensor({"w": noise(400, 400)}, "w", {"w": changed}).get_suptitle()
+    )

@@ -77,7 +77,7 @@ def test_a_port_is_compared_through_the_mapping_as_it_is_now(bench):
     known = ci.Mapping(entry for entry in bench.mapping.entries if entry.is_filled)
     screen = Screen(ci.workbench(pairs.arrays(), "out.npz", known))
     screen.tab("Diff")
-    assert screen.chips == {"all": 21, "same": 21}
+    assert screen.chips == {"all": 21, "unconfirmed": 4, "same": 17}
     screen.bench.set_ops("h.0.norm.gamma", {"op": "scale", "factor": 2})
     screen.tab("Diff")
     screen.do("search", query="h.0.norm")
@@ -97,3 +97,56 @@ def test_a_folder_of_checkpoints_shows_drift_and_the_first_nan():
     assert screen.chips == {"all": 22, "moved": 21, "NaN or Inf": 1}
     assert screen.values()["image"].startswith(PNG)
     assert screen.bench.source.files[0].name == "net-11.npz"
+
+
+def test_drift_shows_the_run_not_its_copies_and_reads_the_folder_again(recwarn):
+    def save(name, factor):
+        np.savez(f"run/{name}.npz", **{n: values * factor for n, values in pairs.arrays().items()})
+
+    Path("run").mkdir()
+    for name, factor in {"epoch_1": 1, "epoch_2": 2, "last": 2, "w_ema_1": 1, "w_ema_2": 1}.items():
+        save(name, factor)
+    screen = Screen(ci.workbench("run"))
+    screen.finish()
+    assert screen.chips == {"all": 22, "moved": 22}
+    screen.do("series")
+    screen.accept("w_ema_#")
+    assert screen.chips == {"all": 22, "same": 22}
+    save("epoch_3", 3)
+    Path("run/epoch_4.npz").write_bytes(Path("run/epoch_3.npz").read_bytes()[:999])
+    screen.do("run")
+    screen.finish()
+    assert "epoch_4.npz" in screen.board.head["warnings"][-1]
+    assert not [warning for warning in recwarn if "epoch_4" in str(warning.message)]
+    screen.tab("Latest checkpoint")
+    assert screen.board.detail["title"].endswith("epoch_3.npz")
+    assert screen.bench.source.files[0].name == "epoch_3.npz"
+
+
+def test_a_folded_row_of_the_diff_shows_its_worst_member():
+    later = pairs.arrays()
+    for block, factor in enumerate((1.1, 1.1, 3, 1.1)):
+        later[f"layers.{block}.norm.weight"] *= factor
+    screen = Screen(ci.workbench(pairs.arrays(), later))
+    screen.tab("Diff")
+    screen.select("layers.{0..3}.norm.weight")
+    assert screen.board.detail["title"] == "layers.2.norm.weight"
+    assert screen.values()["alt"].endswith("layers.2.norm.weight")
+
+
+def test_a_diff_is_marked_as_out_of_date_after_an_edit_or_a_cancel(monkeypatch):
+    screen = Screen(ci.workbench(pairs.arrays(), pairs.arrays()))
+    screen.tab("Diff")
+    screen.do("through")
+    screen.finish()
+    assert screen.board.head["warnings"] == []
+    screen.bench.keep("pos.weight")
+    assert "the mapping has changed" in screen.board.head["warnings"][0]
+    with monkeypatch.context() as patch:
+        patch.setattr(screen.board.jobs.cancelled, "is_set", lambda: True)
+        screen.do("through")
+        screen.finish()
+    assert "made through the mapping" in screen.board.head["warnings"][0]
+    screen.do("run")
+    screen.finish()
+    assert screen.board.head["warnings"] == []

@@ -29,6 +29,14 @@ class CheckpointPane(Pane):
         self.checkpoint, self.title, self.tree = checkpoint, title, True
         self._findings: dict[str, list[tuple[str, str, str]]] | None = None
 
+    def replace(self, checkpoint: Checkpoint) -> None:
+        """Show another checkpoint, and forget all that was read from this one."""
+        self.checkpoint, self._findings = checkpoint, None
+        self.layout, self.columns = type(self).layout, type(self).columns
+        for cached in ("_kinds", "_overview"):
+            vars(self).pop(cached, None)
+        self.start_afresh("all")
+
     @cached_property
     def _kinds(self) -> dict[str, str]:
         parts = classify(self.checkpoint)
@@ -77,7 +85,7 @@ class CheckpointPane(Pane):
     def tools(self) -> list[Data]:
         return [
             self.tree_tool(),
-            button("Overview", "deselect", "", self.current is not None),
+            button("Summary", "deselect", "", self.current is not None),
             button("Check health", "health", "h", self.checkpoint.has_values),
         ]
 
@@ -125,7 +133,7 @@ class CheckpointPane(Pane):
                 "alt": f"Histogram and heat map of {name}",
             }
 
-        return name, read
+        return (id(checkpoint), name), read
 
     def on_health(self) -> None:
         self.board.jobs.start("Checking health", self._check_health)

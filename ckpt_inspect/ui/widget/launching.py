@@ -10,7 +10,7 @@ from typing import Any
 from ...checkpoint import Checkpoint
 from ...errors import CheckpointError, nearest
 from ...frameworks import is_model
-from ...inspection.training_run import local_folder, series_in
+from ...inspection.run_folder import local_folder, run_in
 from ...mapping import Mapping, MappingLike, as_mapping
 from ...matcher import propose
 from ...opening import open_argument
@@ -88,8 +88,6 @@ def _target_of(mapping: Mapping) -> Checkpoint:
 
 
 def _inspector(source: Any) -> Inspector:
-    if folder := local_folder(source):
-        run = max(series_in(folder).values(), key=len, default={})
-        if len(run) > 1:
-            return Inspector.of_run(folder, list(run.values())[-1])
+    if (folder := local_folder(source)) and (run := run_in(folder)).has_steps:
+        return Inspector.of_run(folder, run.latest)
     return Inspector.of_checkpoint(open_argument("source", source))

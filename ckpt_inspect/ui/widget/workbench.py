@@ -50,7 +50,7 @@ class Inspector(widgets.VBox):
         super().__init__([board, board.jobs, *controls])
         self.add_class("ci-workbench")
         self.source, self._board = source, board
-        self._summary = StaticSummary(lambda: source._repr_html_())
+        self._summary = StaticSummary(lambda: self.source._repr_html_())
         board.tabs = list(panes)
         board.perform(lambda: board.on_tab(0))
 
@@ -74,8 +74,16 @@ class Inspector(widgets.VBox):
     @staticmethod
     def of_run(folder: Path, latest: Checkpoint) -> Inspector:
         board = Board([{"name": folder.absolute().name, "note": "training run"}])
-        panes = [DriftPane(board, folder), CheckpointPane(board, latest, "Latest checkpoint")]
-        return Inspector(board, panes, latest)
+        pane = CheckpointPane(board, latest, "Latest checkpoint")
+
+        def show_latest(checkpoint: Checkpoint) -> None:
+            pane.replace(checkpoint)
+            inspector.source = checkpoint
+            inspector._summary.update()
+
+        with board.lock:  # the job that reads the run must wait for `inspector`
+            inspector = Inspector(board, [DriftPane(board, folder, show_latest), pane], latest)
+        return inspector
 
 
 class Workbench(Inspector):

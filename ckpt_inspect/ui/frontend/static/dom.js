@@ -55,6 +55,7 @@ const SIGNS = {
   warning: "!",
   error: "✕",
   same: "=",
+  unconfirmed: "?",
   changed: "≠",
   reshaped: "≠",
   retyped: "≈",
