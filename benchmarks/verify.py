@@ -1,10 +1,11 @@
-"""Plant faults in ports from torch to MindSpore, and time verification on distilgpt2.
+"""Plant faults in ports, and measure the time and the memory that verification takes.
 
-python benchmarks/verify.py [--seed N] [--only faults|distilgpt2]
+python benchmarks/verify.py [--seed N] [--networks N] [--only faults|random|distilgpt2|memory]
 """
 
 import argparse
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -19,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from notebooks.networks import gpt2_mindspore, gpt2_torch
 from tests.verification.faults import FAULTS, TRIPLES, swapped, without
 from tests.verification.ports import FAMILIES, port
+from tests.verification.random_faults import TRIALS, Case
 
 
 def outcome(fault, seed):
@@ -61,6 +63,25 @@ def faults(seed):
         print(f"| {title} | {' | '.join(counts)} |")
     alarms = [not ci.verify(*arguments, repair_seconds=0).ok for arguments in correct_ports(seed)]
     print(f"\nAlarms on correct ports: {sum(alarms)} of {len(alarms)}\n")
+
+
+def random_networks(first, count):
+    """Each kind of trial on `count` networks."""
+    rows = {}
+    for title, trial in TRIALS.items():
+        for seed in range(first, first + count):
+            marks = trial(case := Case(seed))
+            if False in marks.values():
+                planted = getattr(case, "planted", "")
+                print(f"{title}, seed {seed}, {planted}: {marks}\n{case.result}", file=sys.stderr)
+            for name, mark in marks.items():
+                rows.setdefault(title, {}).setdefault(name, []).append(mark)
+    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    print(f"| random networks | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for title, row in rows.items():
+        marks = ([mark for mark in row.get(name, ()) if mark is not None] for name in columns)
+        print(f"| {title} | {' | '.join(f'{sum(m)} of {len(m)}' if m else '' for m in marks)} |")
+    print()
 
 
 def seconds(work, repeats=3):
@@ -109,9 +130,14 @@ def timed(source, target, ids, right, broken):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", choices=["faults", "distilgpt2"])
+    parser.add_argument("--networks", type=int, default=60)
+    parser.add_argument("--only", choices=["faults", "random", "distilgpt2", "memory"])
     arguments = parser.parse_args()
-    if arguments.only != "distilgpt2":
+    if arguments.only in (None, "faults"):
         faults(arguments.seed)
-    if arguments.only != "faults":
+    if arguments.only in (None, "random"):
+        random_networks(arguments.seed, arguments.networks)
+    if arguments.only in (None, "distilgpt2"):
         distilgpt2()
+    if arguments.only in (None, "memory"):
+        subprocess.run([sys.executable, Path(__file__).with_name("verify_memory.py")], check=True)

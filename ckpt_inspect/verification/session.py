@@ -138,7 +138,7 @@ class Session:
         if self._in_vain and (fault := explanation.best()).form in self._in_vain:
             return fault
         surplus = surplus_layers(trial.comparison, row, trial.mapping)
-        steps = self._search(row)
+        steps = self._search(row, briefly=bool(surplus))
         if surplus and not (steps and self._mends_outputs(steps)):
             return explanation.divergence(surplus)
         if steps and steps[-1].is_code:
@@ -183,7 +183,7 @@ class Session:
         ends = Comparison(trial.reference, trace, trial.mapping).output_rows(0)
         return bool(ends) and all(row.error <= trial.reference.precision.ceiling for row in ends)
 
-    def _search(self, row: Row) -> list[Alternative]:
+    def _search(self, row: Row, *, briefly: bool) -> list[Alternative]:
         trial = self.trial
         if self.repair_seconds <= 0:
             return []
@@ -197,7 +197,7 @@ class Session:
             loader=trial.loader,
             proposal=fresh,
             deadline=self._deadline,
-        ).find()
+        ).find(briefly=briefly)
         late = "The search for a repair ran out of time. Raise repair_seconds."
         if not steps and time.monotonic() > self._deadline and late not in self.notes:
             self.notes.append(late)

@@ -26,6 +26,7 @@ BRANCHES = (
     0,
 )  # how many such edits are followed up at each depth, for several faults at once
 TRIALS = (1500, 200, 200)  # alternatives tried at each depth
+BRIEF_TRIALS = (30, 0, 0)
 
 
 class Search:
@@ -48,8 +49,9 @@ class Search:
         self.suspects = Suspects(comparison, row, loader.tied)
         self._replayable: dict[tuple[Call, Point], bool] = {}
 
-    def find(self) -> list[Alternative]:
+    def find(self, *, briefly: bool = False) -> list[Alternative]:
         """The edits after which the divergent value agrees. Empty if none is found."""
+        self._trials = BRIEF_TRIALS if briefly else TRIALS
         steps = self._descend([], self.row.error)
         last = {entry.target: step for step in steps for entry in step.entries}
         return [step for step in steps if step in last.values()]  # others were overwritten
@@ -68,7 +70,7 @@ class Search:
             alternative = alternative._replace(cause=cause, entries=changed)
             if time.monotonic() > self.deadline:
                 return []
-            if len(tried) == TRIALS[len(chosen)]:
+            if len(tried) == self._trials[len(chosen)]:
                 break
             if not changed or key in tried or not draft.fits_shapes(alternative):
                 continue
