@@ -7,12 +7,14 @@ import re
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import ckpt_inspect as ci
+from ckpt_inspect.frameworks import adapter_for
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from notebooks.networks import gpt2_torch
@@ -40,7 +42,14 @@ def models(framework):
     return source, target
 
 
-def measure(framework):
+def plain_pass(source, target, ids):
+    for model in (source, target):
+        adapter = adapter_for(model)
+        with adapter.running():
+            adapter.to_array(model(adapter.to_tensor(ids)))
+
+
+def measure(framework, work):
     torch.manual_seed(0)
     source, target = models(framework)
     mapping = ci.propose(source, target)
@@ -49,16 +58,20 @@ def measure(framework):
         ci.record(model, (ids[:, :4],))
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, began, cpu = megabytes("VmRSS"), time.perf_counter(), time.process_time()
-    result = ci.verify(source, target, (ids,), mapping, progress=False, repair_seconds=600)
-    assert result.ok and not result.unexercised, result
+    if work == "verify":
+        result = ci.verify(source, target, (ids,), mapping, progress=False, repair_seconds=600)
+        assert result.ok and not result.unexercised, result
+    else:
+        plain_pass(source, target, ids)
     seconds = f"{time.perf_counter() - began:.0f} s | {time.process_time() - cpu:.0f} s"
-    print(f"| torch to {framework} | {megabytes('VmHWM') - before:.0f} MB | {seconds} |")
+    print(f"| torch to {framework} | {work} | {megabytes('VmHWM') - before:.0f} MB | {seconds} |")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        measure(sys.argv[1])
+        measure(*sys.argv[1:])
     else:
-        print("| port | beyond the models | time | CPU time |\n|---|---|---|---|", flush=True)
-        for name in ("torch", "MindSpore"):
-            subprocess.run([sys.executable, __file__, name], check=True)
+        print("| port | work | beyond the models | time | CPU time |")
+        print("|---|---|---|---|---|", flush=True)
+        for case in product(("torch", "MindSpore"), ("a plain pass of each", "verify")):
+            subprocess.run([sys.executable, __file__, *case], check=True)

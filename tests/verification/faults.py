@@ -227,8 +227,8 @@ FAULTS = [
             ("unloaded norm", "layers.2.norm2", "unloaded", unloaded("layers.2.norm2.scale")),
             ("norm epsilon", "layers.1.norm2", "epsilon"),
             ("gate GELU", "layers.1.down", "SiLU"),
-            ("rotary base", "layers.1.wo", "unknown"),
-            ("head groups", "layers.1.wo", "unknown"),
+            ("rotary base", "layers.1.wo", "rotary base"),
+            ("head groups", "layers.1.wo", "grouping of heads"),
         ],
     ),
     *_family(

@@ -8,8 +8,8 @@ import ckpt_inspect as ci
 from tests.verification.faults import FAULTS, TRIPLES, changed
 from tests.verification.ports import FAMILIES, port
 
-# These try every alternative in vain, or nearly; benchmarks/verify.py runs them.
-SLOW = {"head groups", "rotary base", "no mask", "LSTM bias"}
+# This tries every alternative in vain; benchmarks/verify.py runs it.
+SLOW = {"LSTM bias"}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

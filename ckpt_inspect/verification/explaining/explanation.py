@@ -255,16 +255,12 @@ class Explanation:
             return self.divergence(
                 f"A scaling differs {where}: multiply the target's values by {1 + factor:.5g}."
             )
-        for point, value in self.gap.earlier():
+        earlier = list(self.gap.earlier())
+        for point, value in earlier:
             if factor := signatures.multiple(lack, value, slack):
                 what = f"the {point.side} of {named(point.call.path)}"
-                who = "source" if factor > 0 else "target"
-                cause = (
-                    f"A scaling differs {where}: the {who} weighs {what} by {1 + abs(factor):.5g}"
-                )
-                if abs(abs(factor) - 1) < 0.02:
-                    cause = f"A residual differs {where}: only the {who} adds {what}"
-                return self.divergence(f"{cause}.")
+                have = signatures.weight_in_sum(found, value, [v for _, v in earlier], row.allowed)
+                return self.divergence(_wrong_term(where, what, have, factor))
         return None
 
     def _unloaded(self) -> Divergence | None:
@@ -315,6 +311,17 @@ def first_fault(comparison: Comparison) -> tuple[Row | None, Divergence | None]:
         if found:
             return row, found
     return first, None
+
+
+def _wrong_term(where: str, what: str, have: float | None, lack: float) -> str:
+    """A sum holds `what` with the weight `have`, if that is known, and the source `lack` more."""
+    if have is not None and min(abs(have), abs(have + lack)) > 0.02:
+        weights = f"by {have:.5g} where the source weighs it by {have + lack:.5g}"
+        return f"A scaling differs {where}: the target weighs {what} {weights}."
+    who = "source" if lack > 0 else "target"
+    if abs(abs(lack) - 1) < 0.02:
+        return f"A residual differs {where}: only the {who} adds {what}."
+    return f"A scaling differs {where}: the {who} has {abs(lack):.5g} times {what} more."
 
 
 def _is_identity(call: Call) -> bool:

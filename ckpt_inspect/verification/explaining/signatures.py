@@ -97,6 +97,20 @@ def multiple(value: Array, of: Array, within: float) -> float | None:
     return factor if factor and error(base * factor, wanted) <= within else None
 
 
+def weight_in_sum(
+    total: Array, term: Array, others: Sequence[Array], within: float
+) -> float | None:
+    """The factor of `term`, if `total` is a weighted sum of it and one of the others."""
+    wanted, first = _sample(total), _sample(term)
+    for other in (other for other in others if other.shape == total.shape and other is not term):
+        terms = np.stack([first, _sample(other)], 1)
+        if np.isfinite(terms).all() and np.isfinite(wanted).all():
+            weights = np.linalg.lstsq(terms, wanted, rcond=None)[0]
+            if error(terms @ weights, wanted) <= within:
+                return float(weights[0])
+    return None
+
+
 def is_offset(found: Array, expected: Array) -> bool:
     """Whether they differ by one number for each channel."""
     difference = as_floats(found) - as_floats(expected)

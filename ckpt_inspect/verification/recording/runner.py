@@ -29,7 +29,7 @@ from .monitor import Monitor
 from .patches import Patcher, Spot
 from .pytrees import leaves, map_leaves, snapshot
 from .recorder import Breakpoint, Reached, Recorder, SavedTensor
-from .spill import release
+from .spill import release, trim_heap
 from .trace import Trace
 
 FROZEN_ELEMENTS = 1 << 20  # a larger tensor that is not trained is a frozen weight, not state
@@ -143,6 +143,7 @@ class Runner:
             if call is not scope and scope in call.lineage()
         }
         with adapter.running(), ExitStack() as undo:
+            undo.callback(trim_heap)
             undo.callback(release)
             arguments = self._restored(run.arguments[scope])
             if not patched:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import mmap
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -25,7 +27,7 @@ class Store:
     """Makes copies in C order: in memory at first, then mapped from a file."""
 
     def __init__(self) -> None:
-        self._room = IN_MEMORY
+        self._room, self._untrimmed = IN_MEMORY, 0
         self._map: mmap.mmap | None = None
 
     def copy(self, array: Array) -> Array:
@@ -53,6 +55,10 @@ class Store:
         for block in blocks(array.shape):
             self._file.write(np.ascontiguousarray(array[block]).reshape(-1).view(np.uint8).data)
         self._file.flush()
+        self._untrimmed += array.nbytes
+        if self._untrimmed > IN_MEMORY:
+            self._untrimmed = 0
+            trim_heap()
         self._used += -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         return np.frombuffer(self._map, array.dtype, array.size, start).reshape(array.shape)
 
@@ -62,6 +68,12 @@ def release() -> None:
     if _maps and hasattr(mmap, "MADV_DONTNEED"):
         for mapped in list(_maps):
             mapped.madvise(mmap.MADV_DONTNEED)
+
+
+def trim_heap() -> None:
+    """glibc keeps the freed activations of a large run, since small objects lie between them."""
+    if _maps and sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def blocks(shape: Shape) -> Iterator[tuple[slice, ...]]:

@@ -48,7 +48,7 @@ class Influence:
         self._floor = comparison.reference.precision.floor
         self._compared = {row.place for row in comparison.all_rows() if not row.point.call.parent}
         self._known: dict[tuple[Call, str], bool] = {}
-        self._is_repeatable: dict[Call, bool] = {}
+        self._is_repeatable = {self._trace.root: True}  # it has just agreed with the source
         self._takers: dict[int, list[Call]] = {}
         for call in filter(self._is_step, self._trace.calls[1:]):
             self._takers.setdefault(id(call.first("input")), []).append(call)
