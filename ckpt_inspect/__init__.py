@@ -7,6 +7,7 @@ from .version import __version__ as __version__
 
 # Each name is imported on first use, so the command line starts without pandas or widgets.
 _HOMES = {
+    "CancelledError": "errors",
     "Checkpoint": "checkpoint",
     "CheckpointError": "errors",
     "Mapping": "mapping",
@@ -33,6 +34,7 @@ __all__ = sorted(_HOMES)
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint as Checkpoint
     from .conversion import convert as convert
+    from .errors import CancelledError as CancelledError
     from .errors import CheckpointError as CheckpointError
     from .inspection import diff as diff
     from .inspection import drift as drift

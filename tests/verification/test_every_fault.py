@@ -3,6 +3,7 @@
 import linecache
 from dataclasses import replace
 
+import mindspore as ms
 import pytest
 import torch
 from torch import nn
@@ -61,7 +62,7 @@ def test_traces_alone_give_the_attention_scale_and_an_unusual_base(qkv):
 def test_a_mindspore_target_goes_on_too():
     source, _, inputs, mapping = port("Gpt")
     target = mindspore_networks.Gpt("no residual")
-    target.blocks[2].norm2.epsilon = 0.1
+    target.blocks[2].norm2.layer_norm = ms.ops.LayerNorm(-1, -1, 0.1)
     mapping = added("blocks.2.attn.v.weight", TRANSPOSE)(mapping)
     found = [d.target for d in ci.verify(source, target, inputs, mapping).divergences]
     assert found == ["blocks.1.norm2", "blocks.2.attn.v", "blocks.2.norm2"]

@@ -102,8 +102,9 @@ def weight_in_sum(
 ) -> float | None:
     """The factor of `term`, if `total` is a weighted sum of it and one of the others."""
     wanted, first = _sample(total), _sample(term)
-    for other in (other for other in others if other.shape == total.shape and other is not term):
-        terms = np.stack([first, _sample(other)], 1)
+    shapes = total.shape, total.shape[1:], (1, *total.shape[1:])  # positions have no batch
+    for other in (other for other in others if other.shape in shapes and other is not term):
+        terms = np.stack([first, _sample(np.broadcast_to(other, total.shape))], 1)
         if np.isfinite(terms).all() and np.isfinite(wanted).all():
             weights = np.linalg.lstsq(terms, wanted, rcond=None)[0]
             if error(terms @ weights, wanted) <= within:
