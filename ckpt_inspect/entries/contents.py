@@ -107,6 +107,11 @@ class Contents(Mapping[str, Entry]):
         }
 
     @property
+    def reasons(self) -> Mapping[str, str]:
+        """Why a source is not needed, for those that have a reason, whether unused now or not."""
+        return MappingProxyType(self._reasons)
+
+    @property
     def warnings(self) -> list[str]:
         """What no entry shows, and every summary says first."""
         return unused_blocks(self.unused, self.stored_tensors)

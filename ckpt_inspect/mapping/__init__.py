@@ -2,6 +2,7 @@
 
 from ..entries import OPEN_STATUSES, STATUSES, Candidate, Derived, Doubt, Entry, Status
 from .mapping import Advisor, Mapping, MappingLike, as_mapping
+from .questions import Question
 
 __all__ = [
     "OPEN_STATUSES",
@@ -13,6 +14,7 @@ __all__ = [
     "Entry",
     "Mapping",
     "MappingLike",
+    "Question",
     "Status",
     "as_mapping",
 ]

@@ -17,18 +17,30 @@ from ..entries import Candidate, Contents, Derived, Entry
 from ..entries.derived import beside, renamed
 from ..errors import CheckpointError, MappingError, nearest
 from ..naming.families import Family, families, family_of
-from ..naming.patterns import Pattern, matching
+from ..naming.parts import classify
+from ..naming.patterns import matching
 from ..opening import open_argument
 from ..ops import OpError, Ops, OpsLike, describe, parse_ops
 from ..ops.fitting import fits, plain_fits
 from ..render.mapping_view import mapping_html, warning_lines
 from ..tensor import Tensor
+from . import edits
 from .checking import entry_problems
+from .edits import Reach
 from .inversion import inverted
+from .questions import Choice, Question, answered, open_questions
 from .siblings import repeat, with_ops_of
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Siblings = bool | Sequence[str]
+DROPPED = "dropped by hand"
+_ON_PURPOSE = (DROPPED, "left out by include or exclude", "a plain model does not need it")
+NO_ADVICE = (
+    "Only a proposed mapping has candidates and questions. "
+    "Use ci.propose(source, target, start=mapping)."
+)
 
 
 class Advisor(Protocol):
@@ -37,6 +49,8 @@ class Advisor(Protocol):
     def candidates(self, entry: Entry) -> list[Candidate]: ...
 
     def ops_for(self, entry: Entry, sources: tuple[str, ...]) -> Ops | None: ...
+
+    def choice(self, entry: Entry) -> Choice | None: ...
 
 
 class Mapping(Contents):
@@ -52,7 +66,7 @@ class Mapping(Contents):
         # The checkpoint that it was proposed for or last given, with its values. Not saved.
         given = contents.get("source_tensors")
         self.made_for = given if isinstance(given, Checkpoint) and given.format != "live" else None
-        self._index = _FamilyIndex(list(self._entries), list(self._sources))
+        self._index = _FamilyIndex(list(self._entries), self._sources)
 
     # Reading
 
@@ -78,12 +92,26 @@ class Mapping(Contents):
     def candidates(self, target: str) -> list[Candidate]:
         """Ways to fill a target, best first, each with its ops and evidence."""
         entry = self[target]
+        return self._need_advisor().candidates(entry)
+
+    def questions(self) -> list[Question]:
+        """The open doubts that have a list of answers, each once. `answer` settles one."""
+        return open_questions(self._entries.values(), self._need_advisor().choice)
+
+    @property
+    def to_be_dropped(self) -> dict[str, str]:
+        """The learned tensors among `unused`, until they are taken or `drop` accepts their loss."""
+        unused = {n: why for n, why in self.unused.items() if not why.startswith(_ON_PURPOSE)}
+        return {name: why for name, why in unused.items() if name in self._index.learned}
+
+    @property
+    def dropped(self) -> frozenset[str]:
+        return frozenset(name for name, why in self._reasons.items() if why == DROPPED)
+
+    def _need_advisor(self) -> Advisor:
         if self._advisor is None:
-            raise MappingError(
-                "Only a proposed mapping ranks candidates. "
-                "Use ci.propose(source, target, start=mapping)."
-            )
-        return self._advisor.candidates(entry)
+            raise MappingError(NO_ADVICE)
+        return self._advisor
 
     def changes(self, earlier: MappingLike) -> list[str]:
         """The targets whose sources, ops, derivation or status differ from an earlier mapping's."""
@@ -95,6 +123,23 @@ class Mapping(Contents):
             if ((old := earlier.get(name)) is not new and (not old or old.decision != new.decision))
             or (is_redefined and self.derivation(new.sources) != earlier.derivation(new.sources))
         ]
+
+    def differing(self, other: Mapping) -> list[str]:
+        """As `changes`, for a mapping of the same targets, but every field of an entry counts."""
+        if self._derived is not other._derived and self._derived != other._derived:
+            return [name for name in self if not self.is_like(other, name)]
+        theirs = other._entries
+        return [n for n, e in self._entries.items() if e is not theirs[n] and e != theirs[n]]
+
+    def is_like(self, other: Mapping, target: str) -> bool:
+        return self[target] == other[target] and self.has_values_of(other, target)
+
+    def has_values_of(self, other: Mapping, target: str) -> bool:
+        """Whether both mappings write the same values for a target."""
+        ours, theirs = self[target], other[target]
+        return (ours.recipe, ours.dtype) == (theirs.recipe, theirs.dtype) and (
+            self.derivation(ours.sources) == other.derivation(theirs.sources)
+        )
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -143,9 +188,26 @@ class Mapping(Contents):
 
     def with_entries(self, entries: Iterable[Entry]) -> Mapping:
         """Replace entries, matched by their target."""
-        edited = copy.copy(self)
-        edited._advisor, edited.made_for = self._advisor, self.made_for
+        edited = self.with_advisor(self._advisor)
         edited._entries = self._entries | {self[entry.target].target: entry for entry in entries}
+        return edited
+
+    def with_reasons(self, reasons: abc.Mapping[str, str]) -> Mapping:
+        """Replace the reasons why these sources are unused."""
+        edited = self.with_advisor(self._advisor)
+        edited._reasons = {**self._reasons, **reasons}
+        return edited
+
+    def with_dropped(self, sources: Iterable[str]) -> Mapping:
+        return self.with_reasons(dict.fromkeys(sources, DROPPED))
+
+    @property
+    def advisor(self) -> Advisor | None:
+        return self._advisor
+
+    def with_advisor(self, advisor: Advisor | None) -> Mapping:
+        edited = copy.copy(self)
+        edited._advisor, edited.made_for = advisor, self.made_for
         return edited
 
     def with_entries_of(self, other: Contents, targets: Iterable[str]) -> Mapping:
@@ -218,34 +280,21 @@ class Mapping(Contents):
         ops: OpsLike | None = None,
         *,
         siblings: bool = False,
+        overwrite: bool = False,
     ) -> Mapping:
         """Fill a target from a source, or from several, and confirm it.
 
         Without `ops`, they are worked out from the shapes and the two frameworks' layouts.
-        With `siblings`, every repeated block gets the same edit.
+        With `siblings`, every repeated block gets the same edit. One that was confirmed or kept
+        otherwise gets it only with `overwrite`.
         """
-        entry = self[target]
-        names = (sources,) if isinstance(sources, str) else tuple(sources)
-        try:
-            chosen = self._ops_for(entry, names) if ops is None else parse_ops(ops)
-        except OpError as error:
-            raise MappingError(f"{target}: {error}.") from None
-        edited = replace(entry, sources=names, ops=chosen).confirmed("user")
-        if self._sources and (problem := edited.problem(self._sources)):
-            raise MappingError(f"{target}: {problem}")
-        return self.with_entries(self._repeated(edited) if siblings else [edited])
+        return self._applied(self.plan_source(target, sources, ops, siblings), overwrite)
 
-    def set_ops(self, target: str, ops: OpsLike, *, siblings: bool = False) -> Mapping:
+    def set_ops(
+        self, target: str, ops: OpsLike, *, siblings: bool = False, overwrite: bool = False
+    ) -> Mapping:
         """Change a target's ops, and confirm it. Siblings keep their own sources."""
-        edited = self.set_source(target, self[target].sources, ops)
-        if not siblings:
-            return edited
-        example = edited[target]
-        return edited.with_entries(
-            entry
-            for name in self.siblings(target)
-            for entry in with_ops_of(example, self._entries[name], self._sources)
-        )
+        return self._applied(self.plan_ops(target, ops, siblings), overwrite)
 
     def confirm(self, *targets: str, siblings: bool = False) -> Mapping:
         """Settle entries as they stand. A pattern passes over those without a source."""
@@ -255,25 +304,99 @@ class Mapping(Contents):
         chosen = self._chosen(targets, siblings)
         return self.with_entries(e.confirmed("user", e.why) for e in chosen if e.is_filled)
 
-    def keep(self, *targets: str, siblings: bool = False) -> Mapping:
+    def keep(self, *targets: str, siblings: bool = False, overwrite: bool = False) -> Mapping:
         """Leave targets without a source on purpose. Takes names, or patterns such as `head.*`."""
-        return self.with_entries(
-            e.kept("user", "Kept by hand.") for e in self._chosen(targets, siblings)
-        )
+        return self._applied(self.plan_keep(targets, siblings), overwrite)
 
-    def rename(self, source_pattern: str, target_pattern: str) -> Mapping:
-        """Fill targets by pattern: `rename("layers.{i}.attn.*", "h.{i}.self_attn.*")`."""
-        old, new = Pattern(source_pattern), Pattern(target_pattern)
-        pairs = [(old.rewrite(name, new), name) for name in self._sources]
-        found = [(target, name) for target, name in pairs if target and target in self]
-        if not found:
-            raise MappingError(f"No source {source_pattern!r} has a target {target_pattern!r}.")
-        edited = []
-        for target, name in found:
-            ops = self._ops_for(self[target], (name,))
-            why = f"Renamed by hand from {source_pattern}."
-            edited.append(replace(self[target], sources=(name,), ops=ops).confirmed("user", why))
-        return self.with_entries(edited)
+    def rename(
+        self, source_pattern: str, target_pattern: str, *, overwrite: bool = False
+    ) -> Mapping:
+        """Fill targets by pattern: `rename("layers.{i}.attn.*", "h.{i}.self_attn.*")`.
+
+        Confirmed and kept targets are passed over, unless `overwrite` is set.
+        """
+        return self._applied(self.plan_rename(source_pattern, target_pattern), overwrite)
+
+    def answer(self, question: Question | str, answer: str) -> Mapping:
+        """Give one of a question's answers to all its targets. Takes a question or its topic."""
+        topic = question if isinstance(question, str) else question.topic
+        asked = {each.topic: each for each in self.questions()}
+        if topic not in asked:
+            raise MappingError(f"No open question has the topic {topic!r}. See questions().")
+        if answer not in (answers := asked[topic].answers):
+            raise MappingError(f"{answer!r} is not one of the answers: {list(answers)}.")
+        entries = map(self.__getitem__, asked[topic].targets)
+        made = list(answered(entries, topic, answer, self._need_advisor().choice))
+        return self.with_entries([*(e for one in made for e in self._followers(one)), *made])
+
+    def drop(self, *sources: str) -> Mapping:
+        """Leave source tensors unused on purpose. Takes names or patterns."""
+        unused, names = self.unused, []
+        for source in sources:
+            if not (found := [source] if source in unused else matching(unused, source)):
+                raise MappingError(f"No unused source is {source!r}.{nearest(source, unused)}")
+            names += found
+        return self.with_dropped(names)
+
+    # What an edit of several entries would do, for a preview. `siblings` can name some of them.
+
+    def plan_source(
+        self, target: str, sources: str | Sequence[str], ops: OpsLike | None, siblings: Siblings
+    ) -> Reach:
+        edited = self._with_recipe(target, sources, ops)
+        if siblings and not self._sources:
+            raise MappingError(
+                "Editing siblings needs the source: use mapping.with_source(source)."
+            )
+        made = self.repeated(edited) if siblings else [edited]
+        reach = edits.to_siblings(self[target], self._reached(target, siblings), made)
+        own = {entry.target for entry in reach.entries}
+        reach.entries += [entry for entry in self._followers(edited) if entry.target not in own]
+        return reach
+
+    def plan_ops(self, target: str, ops: OpsLike, siblings: Siblings) -> Reach:
+        edited = self._with_recipe(target, self[target].sources, ops)
+        reached = self._reached(target, siblings)
+        others = (entry for entry in reached if entry.target != target)
+        made = [new for entry in others for new in with_ops_of(edited, entry, self._sources)]
+        return edits.to_siblings(self[target], reached, [edited, *made])
+
+    def plan_keep(self, targets: Sequence[str], siblings: bool) -> Reach:
+        named, reach = {e.target: e for e in self._chosen(targets, False)}, Reach()
+        is_meant = any(entry.status == "confirmed" for entry in named.values())
+        for entry in self._chosen(targets, True) if siblings else named.values():
+            is_spared = entry.status == "confirmed" and not is_meant
+            (reach.spared if is_spared else reach.entries).append(
+                entry.kept("user", "Kept by hand.")
+            )
+        return reach
+
+    def plan_rename(self, source_pattern: str, target_pattern: str) -> Reach:
+        return edits.by_pattern(self, source_pattern, target_pattern, self._ops_for)
+
+    def _applied(self, reach: Reach, overwrite: bool) -> Mapping:
+        reach = reach.overwriting() if overwrite else reach
+        reach.warn(stacklevel=4)
+        return self.with_entries(reach.entries)
+
+    def _with_recipe(self, target: str, sources: str | Sequence[str], ops: OpsLike | None) -> Entry:
+        entry = self[target]
+        names = (sources,) if isinstance(sources, str) else tuple(sources)
+        try:
+            chosen = self._ops_for(entry, names) if ops is None else parse_ops(ops)
+        except OpError as error:
+            raise MappingError(f"{target}: {error}.") from None
+        edited = replace(entry, sources=names, ops=chosen).confirmed("user")
+        if self._sources and (problem := edited.problem(self._sources)):
+            raise MappingError(f"{target}: {problem}")
+        return edited
+
+    def _followers(self, edited: Entry) -> Iterator[Entry]:
+        return iter(())
+
+    def _reached(self, target: str, siblings: Siblings) -> list[Entry]:
+        names = self.siblings(target) if siblings is True else [target, *(siblings or ())]
+        return [self[name] for name in names]
 
     def invert(self) -> Mapping:
         """The way back. What cannot be restored is `unmapped`, and its `why` says what was lost."""
@@ -301,13 +424,6 @@ class Mapping(Contents):
             kinds = dict.fromkeys(map(family_of, names))
             names = [name for kind in kinds for name in self._index.targets[kind]]
         return [self._entries[name] for name in names]
-
-    def _repeated(self, example: Entry) -> Iterator[Entry]:
-        if not self._sources:
-            raise MappingError(
-                "Editing siblings needs the source: use mapping.with_source(source)."
-            )
-        return self.repeated(example)
 
     def repeated(self, example: Entry) -> Iterator[Entry]:
         """An entry's answer in each repeated block that it fits, its own included."""
@@ -372,9 +488,9 @@ def as_mapping(given: object, argument: str = "mapping") -> Mapping:
 
 
 class _FamilyIndex:
-    """Names by family, worked out once and shared by all edits of a mapping."""
+    """Names by family and by kind, worked out once and shared by all edits of a mapping."""
 
-    def __init__(self, targets: list[str], sources: list[str]) -> None:
+    def __init__(self, targets: list[str], sources: dict[str, Tensor]) -> None:
         self._targets, self._sources = targets, sources
 
     @cached_property
@@ -384,3 +500,9 @@ class _FamilyIndex:
     @cached_property
     def sources(self) -> dict[Family, list[str]]:
         return families(self._sources)
+
+    @cached_property
+    def learned(self) -> set[str]:
+        parts = classify(self._sources)
+        kinds = ("weights", "adapter")
+        return {name for name, t in self._sources.items() if t.size and parts[name].kind in kinds}

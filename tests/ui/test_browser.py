@@ -44,6 +44,8 @@ def test_a_port_is_settled_exported_and_converted_by_clicks(lab):
         page.get_by_label("Transpose").select_option(label="transpose")
         notebook.click("Apply")
         notebook.notice.get_by_role("button", name="Apply to 3 siblings").click()
+        expect(page.locator(".ci-preview li")).to_have_count(3)
+        notebook.click("Change 3 targets")
         expect(notebook.rows).to_have_count(1)
         notebook.click("Keep")
         expect(page.locator(".ci-empty")).to_contain_text("Nothing needs you")

@@ -61,6 +61,9 @@ def test_a_fix_to_one_block_is_offered_to_its_siblings(bench, screen):
     screen.do("apply")
     assert statuses(bench, OUTPUTS).count("confirmed") == 1
     screen.accept("Apply to 3 siblings")
+    assert screen.board.detail["spread"]["count"] == 3
+    assert statuses(bench, OUTPUTS).count("confirmed") == 1
+    screen.do("apply_preview")
     assert statuses(bench, OUTPUTS) == ["confirmed"] * 4
     made = [(bench.mapping[name].sources, bench.mapping[name].ops) for name in OUTPUTS]
     assert made == [((f"layers.{i}.attn.out.weight",), (TRANSPOSE,)) for i in range(4)]
@@ -148,7 +151,7 @@ def test_rename_is_previewed_before_it_is_made(bench, screen):
     screen.do("toggle_rename")
     assert screen.board.detail["rename"]["source"] == "layers.{i}.attn.out.weight"
     screen.do("type_rename", source="nothing.*", target="h.*")
-    assert "No source" in screen.board.detail["rename"]["problem"]
+    assert "No source" in screen.board.detail["rename"]["problem"][0]
     patterns = {"source": "layers.{i}.norm.weight", "target": "h.{i+1}.norm.gamma"}
     screen.do("type_rename", **patterns)
     preview = screen.board.detail["rename"]
@@ -255,6 +258,7 @@ def test_any_run_of_actions_keeps_the_view_true_and_can_be_undone(seed):
     actions = [
         lambda: screen.do("key", key=random.choice("ckazymfFr")),
         lambda: screen.do("move", by=random.randint(-4, 4), extend=random.random() < 0.2),
+        lambda: screen.do("close_preview"),
         lambda: screen.do("fold", open=random.random() < 0.7),
         lambda: screen.do("search", query=random.choice(["", "", "", "norm", ".3.", "zz"])),
         lambda: screen.do("find_source", query=random.choice(["", "h.2", "w"])),
@@ -264,8 +268,10 @@ def test_any_run_of_actions_keeps_the_view_true_and_can_be_undone(seed):
             screen.rows and screen.do("select", id=random.choice(screen.rows)["id"], toggle=True)
         ),
     ]
+    was_edited = False
     for step in range(250):
         random.choice(actions)()
+        was_edited |= bench._session.mapping is not first
         if step % 25 == 0:
             mapping = bench.mapping
             assert not mapping.problems(bench.source)
@@ -274,7 +280,7 @@ def test_any_run_of_actions_keeps_the_view_true_and_can_be_undone(seed):
             for row in screen.rows:
                 if not row["module"] and "badge" in row:
                     assert row["badge"] == mapping[row["id"][1:]].status
-    assert bench.mapping != first
+    assert was_edited
     for _ in range(100):
         screen.do("undo")
     assert bench.mapping is first

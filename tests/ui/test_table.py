@@ -18,7 +18,7 @@ def identity(names):
 
 def test_opens_on_what_needs_a_person(screen):
     assert screen.labels == ["places.table", "h.{0..3}.attn.o.weight", "head.weight"]
-    counts = {"open": 6, "review": 4, "unmapped": 2, "sure": 17, "all": 23, "unused": 1}
+    counts = {"open": 7, "review": 4, "unmapped": 2, "sure": 17, "all": 23, "unused": 1}
     assert screen.chips == counts
     assert screen.board.detail["title"] == "places.table"
     assert screen.board.head["meter"]["text"] == "94.4% of 1.83k parameters covered"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...entries import Candidate, Entry
+from ...mapping.questions import Choice
 from ...ops import TRANSPOSE, Op, Ops, resizes
 from ...ops.fitting import fits
 from ...tensor import Tensor
@@ -14,6 +15,7 @@ from .. import settings, vocabulary
 from ..assign import similarity
 from ..layer import Layer, Pair, Side
 from .ambiguities import Ambiguities, answered, interleaved, without_rule
+from .choices import choice_for
 from .layer_ops import way_between
 from .unpaired import overlap
 
@@ -81,6 +83,12 @@ class CandidateFinder:
             pairs.append(Pair(piece, max(fitting, key=lambda other: overlap(piece, other))))
         way = way_between(pairs, param)
         return way.ops if way and way.sources == sources else None
+
+    def choice(self, entry: Entry) -> Choice | None:
+        """The first of the entry's doubts that has a list of answers."""
+        layers = self._layers[0].get(entry.target)
+        pairs = self._pairs.get(layers[0].origin, ()) if layers else ()
+        return choice_for(entry, pairs, self._ambiguities, self._source.averages)
 
     def _variants(self, layer: Layer, param: str, entry: Entry) -> Iterator[Candidate]:
         """The same sources in another layout, and their moving average."""

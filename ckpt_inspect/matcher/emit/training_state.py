@@ -22,7 +22,7 @@ REASONS = {
     "adapter": "an adapter, which is not merged into the weights",
     "training": "training state",
 }
-_ASK_FOR_COPY = (
+ASK_FOR_COPY = (
     "The source also holds a moving average of it, often the better weights. "
     "Confirm one entry and propose again: the others then take the same copy."
 )
@@ -45,7 +45,7 @@ def choose_raw_or_average(
         if wants_average:
             entries[name] = replace(entry, sources=tuple(averages.get(s, s) for s in entry.sources))
         else:
-            entries[name] = entry.doubted(Doubt("average", _ASK_FOR_COPY))
+            entries[name] = entry.doubted(Doubt("average", ASK_FOR_COPY))
 
 
 def state_entries(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator[Entry]:

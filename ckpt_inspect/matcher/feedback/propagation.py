@@ -46,13 +46,21 @@ def _learned(
         if not sibling.is_filled or _source_kinds(sibling) != _source_kinds(example):
             if entry := moved.get(sibling.target):
                 overrules = sibling.status == "sure"
-                yield entry.doubted(Doubt("conflict", entry.why)) if overrules else entry
+                entry = entry.doubted(Doubt("conflict", entry.why)) if overrules else entry
+                yield _asking_for_values(entry, sibling, example)
         elif sibling.decided_by != "answer" or sibling.doubts:
             for learned in with_ops_of(example, sibling, source):
                 if "pairing" in sibling.doubts:  # the ops do not show which layer it is
                     yield replace(sibling, ops=learned.ops)
                 elif sibling.decision != learned.decision:
-                    yield learned
+                    yield _asking_for_values(learned, sibling, example)
+
+
+def _asking_for_values(learned: Entry, sibling: Entry, example: Entry) -> Entry:
+    """A layout holds for all blocks alike. A scale or a fill may be meant for one alone."""
+    new, old = ([op for op in e.ops if op.changes_values] for e in (learned, sibling))
+    text = f"Its values are changed as those of {example.target} are. Confirm if that is meant."
+    return learned if new == old else learned.doubted(Doubt("conflict", text))
 
 
 def _source_kinds(entry: Entry) -> Hashable:

@@ -6,25 +6,26 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...errors import MappingError
-from ...mapping import Entry
-from ...ops import Ops
 from ...render.units import plural
 from ..frontend.board import Board, Offer
 from ..frontend.jobs import Debouncer
+from ..panes.editor import Draft
 from ..panes.mapping import MappingPane
-from ..state.session import Session, Siblings
+from ..panes.preview import Preview
+from ..state.session import Plan, Session
 
-Edit = Callable[[Siblings], None]
 # Proposing again holds the GIL, so it waits until the edit has been drawn.
 PROPOSAL_DELAY = 0.25
 
 
 class MappingEditor(MappingPane):
+    """While `proposes` is off, an edit leaves proposing again to its caller."""
+
     def __init__(self, board: Board, session: Session) -> None:
         super().__init__(board, session)
         self.on_settled: Callable[[], None] = lambda: None
         self.proposer = Debouncer(board.guard, PROPOSAL_DELAY)
-        self._remark = ""
+        self.proposes = True
         self._offers: list[Offer] = []
         self._told: object = None
         session.on_change = self._changed_by
@@ -33,10 +34,12 @@ class MappingEditor(MappingPane):
         with self.board.hold_sync():
             self.catch_up(targets, hold_selection=event == "proposal")
             if event != "proposal":
-                self._remark, self._offers, self.diverging = "", [], {}
-                self.proposer.request(self._settle)
+                self._offers, self.diverging = [], {}
+                self.on_pointed()
+                if self.proposes:
+                    self.proposer.request(self._settle)
             if event == "undo" and (undone := self.session.next_step):
-                self.board.say("info", f"Undone: {undone.label} {_named(undone.subject)}.")
+                self.board.say("info", f"Undone: {_named(undone.label, undone.subject)}.")
             elif event != "proposal" or self.board.notice is self._told:
                 self._tell()
             self.board.publish()
@@ -44,11 +47,17 @@ class MappingEditor(MappingPane):
     def _settle(self) -> None:
         self.session.settle()
         self.on_settled()
+        if not self.session.is_large:
+            self.session.advise(afresh=True)
+            self.board.publish()
 
     def _tell(self) -> None:
         step, offers = self.session.step, list(self._offers)
-        text = f"{step.label} {_named(step.subject)}.{self._remark}"
-        if step.pending:
+        text = " ".join([f"{_named(step.label, step.subject)}.", *step.left_out])
+        if step.pending and not self.proposes and self.session.is_large:
+            text += " The rest is proposed again when the mapping is next used."
+            offers.append(Offer("Propose now", self._propose_now))
+        elif step.pending:
             text += " Proposing the rest again…"
         elif step.failure:
             text += f" The rest could not be proposed again: {step.failure}"
@@ -57,43 +66,32 @@ class MappingEditor(MappingPane):
         if not step.pending and not self.open_count:
             text += " Every target is settled."
         if step.followed or len(step.subject) > 1:
-            offers.append(Offer("Show changes", self._show_changes))
+            offers.append(Offer("Show changes", partial(self.on_filter, "changed")))
         self.board.say("done", text, *offers)
         self._told = self.board.notice
 
-    def _show_changes(self) -> None:
-        self.on_filter("changed")
-
-    def _apply(self, edit: Edit) -> None:
-        """Make an edit on the selected row, and offer it to the siblings outside that row."""
-        names, step = self.selected_names, self.session.step
-        edit(names[1:] or False)
-        if self.session.step is step:
-            self.board.say("info", "That is how it is set already.")
-            return
-        untouched = set(names).difference(self.session.step.edited)
-        if misfits := sum(self.mapping[name].status != "confirmed" for name in untouched):
-            self._remark = f" It does not fit {plural(misfits, 'sibling')}, left as before."
-        if others := len(self.outline.siblings(names[0])) - len(names):
-            label = f"Apply to {plural(others, 'sibling')}"
-            self._offers = [Offer(label, partial(self._spread, edit), "a")]
+    def _propose_now(self) -> None:
         self._tell()
+        self.proposer.request(self._settle)
 
-    def _spread(self, edit: Edit) -> None:
-        step = self.session.step
-        edit(True)
-        if self.session.step is step:
-            self.board.say("info", "Nothing changed: the siblings are set so, or it fits none.")
+    # The selected rows
 
     def on_confirm(self) -> None:
+        """Confirm what is shown, which is the editor's draft if that was changed."""
         names = self.selected_names
-        filled = [name for name in names if self.mapping[name].status != "unmapped"]
-        if names:
+        if (draft := self.draft) and draft.is_changed:
+            self.on_apply()
+        elif waiting := sorted(set(self.unapplied).intersection(names)):
+            text = f"Not confirmed: {waiting[0]} has an edit that is not applied."
+            self.board.say("error", text, Offer("Show it", partial(self.single_out, waiting[0])))
+        elif names:
+            filled = [name for name in names if self.mapping[name].status != "unmapped"]
             self.session.confirm(filled or names[:1])
 
     def on_keep(self) -> None:
         if names := self.selected_names:
             self.session.keep(names)
+            self.forget_drafts(names)
 
     def on_zeros(self) -> None:
         self.session.fill(self.selected_names, 0)
@@ -101,15 +99,43 @@ class MappingEditor(MappingPane):
     def on_ones(self) -> None:
         self.session.fill(self.selected_names, 1)
 
+    # Edits that are previewed
+
     def on_spread(self) -> None:
-        if draft := self.draft:
-            entry = draft.entry
-            if self.mapping[entry.target].status == "keep":
-                self.session.keep([entry.target], siblings=True)
-            else:
-                self._spread(
-                    partial(self.session.set_source, entry.target, entry.sources, entry.ops)
-                )
+        if (draft := self.draft) is None:
+            return
+        entry = self.mapping[draft.entry.target]
+        if draft.is_changed:
+            self._offer(draft.plan(True))
+        elif entry.status == "keep":
+            self.preview = Preview("Kept", lambda m: m.plan_keep([entry.target], True))
+        else:
+            self._offer(lambda m: m.plan_source(entry.target, entry.sources, entry.ops, True))
+
+    def _offer(self, plan: Plan) -> None:
+        self.renaming, self.preview = None, Preview("Changed", plan)
+        self.board.show(self)
+
+    def on_apply_preview(self, overwrite: bool = False) -> None:
+        if preview := self.preview:
+            step = self.session.step
+            reach = self.session.apply(preview.label, preview.plan, overwrite)
+            self.on_close_preview()
+            if self.session.step is step:
+                self.board.say("info", " ".join(["Nothing changed.", *reach.left_out()]))
+
+    def on_rename(self, source: str, target: str, overwrite: bool = False) -> None:
+        self.renaming = source, target
+        self.on_type_rename(source, target)
+        self.on_apply_preview(overwrite)
+
+    # The whole mapping
+
+    def on_answer(self, topic: str, answer: str) -> None:
+        self.session.answer(topic, answer)
+
+    def on_drop(self, id: str | None = None) -> None:
+        self.session.drop(self.needs.sources_of(id))
 
     def on_undo(self) -> None:
         self.session.undo()
@@ -123,12 +149,11 @@ class MappingEditor(MappingPane):
         self.session.restore()
 
     def on_discard(self) -> None:
-        if self.session.journal:
-            self.session.journal.discard_earlier()
-
-    def on_rename(self, source: str, target: str) -> None:
-        self.session.rename(source.strip(), target.strip())
-        self.renaming = None
+        step = self.session.step
+        self.session.discard()
+        if self.session.step is not step:
+            self._offers = [Offer("Undo", self.session.undo)]
+            self._tell()
 
     # The editor
 
@@ -139,17 +164,20 @@ class MappingEditor(MappingPane):
         if not option.sources and not option.ops:
             self.on_keep()
             return
+        was = draft.sources, draft.text
+        draft.take(option)
+        is_staged = was == (draft.sources, draft.text)
+        if len(self.selected_names) > 1 and draft.sources != draft.entry.sources and not is_staged:
+            self.board.say("info", "Check what each block gets, then Apply or Confirm.")
+            return
         try:
-            self._apply(
-                self._setting(draft.entry, option.sources, None if draft.query else option.ops)
-            )
+            self._apply(draft)
         except MappingError as error:
-            draft.set_sources(option.sources)
-            self.board.say("info", str(error))
+            self.board.say("info", f"{error} Choose ops, such as a split or a resize.")
 
     def on_add_source(self, index: int) -> None:
         if (draft := self.draft) and index < len(draft.options):
-            draft.set_sources((*draft.sources, *draft.options[index].sources))
+            draft.add_sources(draft.options[index].sources)
 
     def on_drop_source(self, index: int) -> None:
         if draft := self.draft:
@@ -168,19 +196,28 @@ class MappingEditor(MappingPane):
             draft.choose(menu, label)
 
     def on_reset(self) -> None:
-        self._draft = None
+        self.forget_drafts(self.selected_names[:1])
 
     def on_apply(self) -> None:
         if draft := self.draft:
-            self._apply(self._setting(draft.entry, draft.sources, draft.ops()))
-            self._draft = None
+            self._apply(draft)
 
-    def _setting(self, entry: Entry, sources: tuple[str, ...], ops: Ops | None) -> Edit:
-        """When only the ops change, siblings keep their own sources."""
-        if sources == entry.sources and ops is not None:
-            return partial(self.session.set_ops, entry.target, ops)
-        return partial(self.session.set_source, entry.target, sources, ops)
+    def _apply(self, draft: Draft) -> None:
+        """Make the edit on the selected row, and offer it to the siblings outside that row."""
+        names, step = self.selected_names, self.session.step
+        label = "Set the ops of" if draft.sources == draft.entry.sources else "Set the source of"
+        everywhere = draft.plan(True)
+        self.session.apply(label, draft.plan(names[1:]), overwrite=True)
+        self.forget_drafts(names[:1])
+        if self.session.step is step:
+            self.board.say("info", "That is how it is set already.")
+        elif others := len(self.outline.siblings(names[0])) - len(names):
+            label = f"Apply to {plural(others, 'sibling')}"
+            self._offers = [Offer(label, partial(self._offer, everywhere), "a")]
+            self._tell()
 
 
-def _named(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else plural(len(names), "target")
+def _named(label: str, names: Sequence[str]) -> str:
+    if not names:
+        return label
+    return f"{label} {names[0] if len(names) == 1 else plural(len(names), 'target')}"

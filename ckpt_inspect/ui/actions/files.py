@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -11,26 +12,26 @@ from typing import Any
 import ipywidgets as widgets
 
 from ... import exports
-from ...conversion import Report, convert
-from ...errors import CheckpointError
+from ...errors import CheckpointError, unreadable
 from ...formats import registry
-from ...mapping import OPEN_STATUSES, Mapping, as_mapping
+from ...mapping import Mapping, as_mapping
 from ...overwriting import MAPPING, refuse_to_replace
-from ...render.units import plural
 from ...text import decode
 from ..frontend.board import Offer
+from .converting import Converter
 from .editing import MappingEditor
 
 
 class Files(widgets.HBox):
     def __init__(self, pane: MappingEditor, verify: Callable[[], None] | None) -> None:
         self._pane, self._board, self._session = pane, pane.board, pane.session
-        self._own: set[Path] = set()
+        self._seen: dict[Path, bytes] = {}  # each file as it was last written or read
         source, target = self._session.source, self._session.target
         stem = source.files[0].name.split(".")[0] if source.files else "model"
         suffix = registry.output_suffix_for(target.framework)
         self.mapping_path = _field("Mapping file", f"{stem}.mapping.json")
         self.output_path = _field("Output file", f"{stem}-converted{suffix}")
+        self.converter = Converter(pane, partial(_path, self.output_path))
         self.upload = widgets.FileUpload(accept=".json,.csv", description="Upload", icon="")
         self.upload.observe(lambda change: self._board.perform(self._uploaded), "value")
         control = partial(_button, self._board.perform)
@@ -46,19 +47,26 @@ class Files(widgets.HBox):
         output_controls = [self.output_path]
         if verify:
             output_controls.append(control("Verify", verify, "Run both models and compare them"))
-        convert = control("Convert", self._ask_convert, "Write the target checkpoint")
+        convert = control("Convert", self.converter.start, "Write the target checkpoint")
         output_controls.append(convert.add_class("ci-primary"))
         super().__init__([widgets.HBox(mapping_controls), widgets.HBox(output_controls)])
         self.add_class("ci-files")
 
-    def export(self, path: Any) -> Path:
+    def export(self, path: Any, force: bool = False) -> Path:
         self._session.settle()
-        session = self._session
         if isinstance(path, str | os.PathLike):  # `save` refuses anything else
-            self._guard(Path(path).expanduser())
-        written = session.mapping.save(path)
-        self._own.add(written.absolute())
-        self._board.say("done", f"Exported the mapping to {written}.")
+            self._guard(file := Path(path).expanduser())
+            if not force and self._is_edited(file):
+                raise CheckpointError(
+                    f"{file} was edited since the workbench last wrote or read it. "
+                    "Load it, choose another name, or pass force=True to replace it."
+                )
+        written = self._session.mapping.save(path)
+        self._seen[written.resolve()] = _digest(written)
+        text = f"Exported the mapping to {written}."
+        if unapplied := self._pane.unapplied:
+            text += f" An edit of {unapplied[0]} is not applied, and is not in it."
+        self._board.say("done", text)
         return written
 
     def load(self, given: Any) -> None:
@@ -66,25 +74,27 @@ class Files(widgets.HBox):
         path = None if mapping is given else Path(given).expanduser()
         self._session.adopt(mapping, f"Imported {path.name if path else 'it'}, which changed")
         if path:
-            self._own.add(path.absolute())
-
-    def convert(self, out: Any, **options: Any) -> Report:
-        session = self._session
-        session.settle()
-        report = convert(session.source, session.mapping, out, target=session.target, **options)
-        self._board.say("done", str(report))
-        return report
+            self._seen[path.resolve()] = _digest(path)
 
     def _guard(self, path: Path) -> None:
         refuse_to_replace(path, MAPPING, (*self._session.source.files, *self._session.target.files))
 
-    def _ask_export(self) -> None:
+    def _is_edited(self, path: Path) -> bool:
+        seen = self._seen.get(path.resolve())
+        return seen is not None and path.exists() and seen != _digest(path)
+
+    def _ask_export(self, to_replace: Path | None = None) -> None:
         self._guard(path := _path(self.mapping_path))
-        start = partial(self._board.jobs.start, "Exporting", partial(self.export, path))
-        if path.exists() and path.absolute() not in self._own:
-            self._board.say("info", f"{path} exists already.", Offer("Replace it", start))
+        is_edited = self._is_edited(path)
+        is_theirs = path.exists() and path.resolve() not in self._seen
+        if path != to_replace and (is_edited or is_theirs):
+            state = "was edited since it was last exported or imported"
+            offers = [Offer("Replace it", partial(self._ask_export, path))]
+            if path.suffix.lower() in (".json", ".csv"):
+                offers.insert(0, Offer("Import it", self._import))
+            self._board.say("info", f"{path} {state if is_edited else 'exists already'}.", *offers)
         else:
-            start()
+            self._board.jobs.start("Exporting", partial(self.export, path, force=True))
 
     def _import(self) -> None:
         self.load(_path(self.mapping_path))
@@ -100,33 +110,12 @@ class Files(widgets.HBox):
             mapping = Mapping.loads(decode(bytes(file.content), file.name), file.name)
             self._session.adopt(mapping, f"Imported {file.name}, which changed")
 
-    def _ask_convert(self, **allowed: bool) -> None:
-        """Ask before converting with open entries or over an existing file."""
-        path, counts = _path(self.output_path), self._session.mapping.counts()
-        waiting = ", ".join(f"{n:,} {s}" for s, n in counts.items() if n and s in OPEN_STATUSES)
-        if waiting and "accept_review" not in allowed:
-            total = plural(self._pane.open_count, "target")
-            self._board.say(
-                "error",
-                f"Not converted: {total} still open ({waiting}). "
-                "Converting anyway takes the guesses and leaves the unmapped out.",
-                Offer("Show them", partial(self._pane.on_filter, "open")),
-                Offer(
-                    "Convert anyway",
-                    partial(self._ask_convert, accept_review=True, allow_unmapped=True),
-                ),
-            )
-        elif path.exists() and "force" not in allowed:
-            replace = partial(self._start_convert, path, force=True, **allowed)
-            self._board.say("info", f"{path} exists already.", Offer("Replace it", replace))
-        else:
-            self._start_convert(path, **allowed)
 
-    def _start_convert(self, path: Path, **allowed: bool) -> None:
-        jobs = self._board.jobs
-        work = partial(self.convert, path, progress=jobs.progress, cancel=jobs.cancelled, **allowed)
-        self._board.on_dismiss()
-        jobs.start("Converting", work)
+def _digest(path: Path) -> bytes:
+    try:
+        return hashlib.sha256(path.read_bytes()).digest()
+    except OSError as error:
+        raise unreadable(path, error) from error
 
 
 def _field(label: str, value: str) -> widgets.Text:

@@ -30,6 +30,7 @@ class Verifier:
         tested = self._session.mapping
         result = verify(*self._models, self._inputs, tested, **watching)
         with self._board.lock:
+            self._session.record_run(tested, "" if result.ok else repr(result).partition("\n")[0])
             if self._session.mapping is tested:
                 self._show(result, tested)
             else:

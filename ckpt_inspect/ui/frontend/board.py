@@ -19,8 +19,10 @@ from .jobs import Jobs, Work
 
 Data = dict[str, Any]
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom.js", "table.js", "details.js", "keys.js", "board.js")
+_SCRIPTS = ("dom.js", "table.js", "details.js", "keys.js", "needs.js", "saved.js", "board.js")
 _LOCAL_IMPORT = re.compile(r'^import .* from "\./.*";$', re.MULTILINE)
+# No other action goes to a tab's own pane while another is shown there: its rows are hidden.
+_OF_THE_TAB = ("on_undo", "on_redo", "on_restore", "on_discard")
 _log = logging.getLogger(__name__)
 
 
@@ -58,12 +60,13 @@ class Board(anywidget.AnyWidget):
     """A message `{"action": "fold", ...}` calls `on_fold(...)` of the pane or the board."""
 
     _esm = _asset(*_SCRIPTS)
-    _css = _asset("board.css", "table.css", "controls.css", "details.css")
+    _css = _asset("board.css", "table.css", "controls.css", "details.css", "needs.css")
     head = traitlets.Dict().tag(sync=True)
     table = traitlets.Dict().tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)
     values = traitlets.Dict().tag(sync=True)
     notice = traitlets.Dict().tag(sync=True)
+    saved = traitlets.Dict().tag(sync=True)
 
     def __init__(self, title: list[dict[str, str]], lock: Any = None) -> None:
         super().__init__()
@@ -80,7 +83,8 @@ class Board(anywidget.AnyWidget):
         self.perform(lambda: self._handler(name)(**arguments))
 
     def _handler(self, name: str) -> Callable[..., object]:
-        owner = next((o for o in (self.pane, self.pane.tab, self) if hasattr(o, name)), None)
+        owners = (self.pane.tab if name in _OF_THE_TAB else self.pane, self)
+        owner = next((owner for owner in owners if hasattr(owner, name)), None)
         # A key can be pressed just as another tab comes into view.
         return getattr(owner, name) if owner else lambda **arguments: None
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import abc
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...dtypes import Shape
 from ...errors import CheckpointError
 from ...mapping import Candidate, Entry
+from ...mapping.mapping import Siblings
+from ...naming.families import split_indices
 from ...ops import Choice, Ops, describe, result_shape
 from ...ops.menus import menus
 from ...render.mapping_view import formulas
@@ -17,11 +20,13 @@ from ...tensor import Tensor
 from ..frontend.board import Data
 from ..state.ops_text import read_ops, write_ops
 from ..state.outline import searcher
-from ..state.session import Session
+from ..state.session import Plan, Session
 from .mapping_rows import joined
 from .pane import form_of
+from .preview import Preview
 
 OPTIONS_SHOWN = 30
+_PREVIEWED = 1000  # targets of one row; the preview is made again on each key
 _serials = itertools.count()
 
 
@@ -32,6 +37,8 @@ class Draft:
         self.candidates: list[Candidate] | None = None
         self.options: list[Candidate] = []
         self._serial = next(_serials)
+        self._is_composed = False
+        self._preview: tuple[object, Preview] | None = None
         self._menus: tuple[object, dict[str, list[Choice]]] = None, {}
         self._write(entry.ops)
 
@@ -42,7 +49,10 @@ class Draft:
 
     @property
     def is_changed(self) -> bool:
-        return self.sources != self.entry.sources or self.text.strip() != write_ops(self.entry.ops)
+        try:
+            return (self.sources, self.ops()) != self.entry.recipe
+        except CheckpointError:
+            return True
 
     def set_sources(self, sources: tuple[str, ...]) -> None:
         """Take other sources, with the ops that the mapping works out for them, if it can."""
@@ -52,6 +62,31 @@ class Draft:
         except CheckpointError:
             self._write(())
 
+    def add_sources(self, names: tuple[str, ...]) -> None:
+        """The first one starts a new list, unless the old list was edited."""
+        kept = self.sources if self._is_composed or self.sources != self.entry.sources else ()
+        self._is_composed = True
+        self.set_sources(tuple(dict.fromkeys((*kept, *names))))
+
+    def take(self, option: Candidate) -> None:
+        self.set_sources(option.sources)
+        if not self.query:  # a search result has no ops
+            self._write(option.ops)
+
+    def follow(self, entry: Entry) -> None:
+        """The entry has changed. What was typed stays."""
+        if not self.is_changed:
+            self.sources, self._is_composed = entry.sources, False
+            self._write(entry.ops)
+        self.entry, self.candidates = entry, None
+
+    def plan(self, siblings: Siblings) -> Plan:
+        """When only the ops change, siblings keep their own sources."""
+        target, sources, ops = self.entry.target, self.sources, self.ops()
+        if sources == self.entry.sources:
+            return lambda mapping: mapping.plan_ops(target, ops, siblings)
+        return lambda mapping: mapping.plan_source(target, sources, ops, siblings)
+
     def choose(self, menu: str, label: str) -> None:
         ops = next(each.ops for each in self._current_menus()[menu] if each.label == label)
         self.sources = () if ops and ops[0].takes == "none" else self.sources
@@ -60,7 +95,8 @@ class Draft:
     def ops(self) -> Ops:
         return read_ops(self.text)
 
-    def describe(self, unused: dict[str, str]) -> Data:
+    def describe(self, unused: dict[str, str], others: Sequence[str]) -> Data:
+        """`others` are the further targets of its row."""
         candidates, mapping = self.candidates, self._session.choosable
         if not all(name in mapping.source_tensors for name in self.sources):  # undone meanwhile
             self.set_sources(self.entry.sources)
@@ -69,6 +105,8 @@ class Draft:
         problem, result = self._outcome()
         return {
             "key": self._serial,
+            "query": self.query,
+            "preview": self._reach(others) if others and self.is_changed and not problem else None,
             "text_key": self._text_serial,
             "lines": self.text.split("\n"),
             "sources": [{"name": n, "form": form_of([self._source[n]])} for n in self.sources],
@@ -83,6 +121,13 @@ class Draft:
             "waiting": candidates is None,
             "options": [self._option(option, free) for option in self.options],
         }
+
+    def _reach(self, others: Sequence[str]) -> Data:
+        key = self.sources, self.text, others
+        if self._preview is None or self._preview[0] != key:
+            self._preview = key, Preview("", self.plan(others[:_PREVIEWED]), overwrite=True)
+        reach = self._preview[1].describe(self._session.choosable)
+        return reach | {"more": reach["more"] + len(others[_PREVIEWED:])}
 
     def _write(self, ops: Ops) -> None:
         self.text, self._text_serial = write_ops(ops), next(_serials)
@@ -111,13 +156,18 @@ class Draft:
         return drafted.problem(self._source) or "", str(list(shape))
 
     def _found(self, unused: set[str]) -> list[Candidate]:
-        """Sources that match the search: those of the target's size first, then unused ones."""
-        size, source = self.entry.size, self._source
-        best = heapq.nsmallest(
-            OPTIONS_SHOWN,
-            filter(searcher(self.query), source),
-            key=lambda name: (source[name].size != size, name not in unused),
-        )
+        """Sources that match the search: of the target's block, then of its size, then unused."""
+        entry, source = self.entry, self._source
+        block = split_indices(entry.sources[0] if entry.sources else entry.target)[1]
+
+        def rank(name: str) -> tuple[object, ...]:
+            indices = split_indices(name)[1]
+            distance = [abs(a - b) for a, b in zip(indices, block, strict=False)]
+            is_elsewhere = any(distance) or bool(indices) != bool(block)
+            is_misfit = source[name].size != entry.size
+            return name != self.query, is_elsewhere, is_misfit, distance, name not in unused
+
+        best = heapq.nsmallest(OPTIONS_SHOWN, filter(searcher(self.query), source), key=rank)
         return [Candidate((name,)) for name in best]
 
     def _option(self, option: Candidate, unused: set[str]) -> Data:

@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ...errors import CheckpointError
 from ...inspection import plot_tensor
 from ...mapping import OPEN_STATUSES, STATUSES, Entry
-from ...naming.families import split_indices
 from ...render.units import count_text, plural
 from ..frontend.board import Board, Data
 from ..frontend.jobs import Debouncer
 from ..state.outline import Outline, Row, searcher
 from ..state.session import Session
 from .editor import Draft
-from .mapping_rows import alike, describe_row, in_words, searchable, tally
+from .mapping_rows import Grouping, describe_row, in_words, searchable, tally
+from .needs import Needs
 from .pane import Pane, Reading, button, form_of, picture
+from .preview import NOTHING, Preview, rename_patterns
 from .unused import UnusedPane
 
-_RENAMES_SHOWN = 50
 _RANKED_AT_ONCE = 3000  # targets; with more, the row is drawn first and its candidates follow
 
 
@@ -34,10 +33,15 @@ class MappingPane(Pane):
         self.session, self.mapping = session, session.mapping
         super().__init__(board)
         self.renaming: tuple[str, str] | None = None
+        self.preview: Preview | None = None  # of the rename, or else of an edit of the siblings
+        self.needs = Needs(board, session)
         self.diverging: dict[str, str] = {}
         self._changed: set[str] = set()
         self._held: set[str] = set()
-        self._draft: Draft | None = None
+        self._drafts: dict[str, Draft] = {}
+        self._ranking: Draft | None = None
+        self._grouping = Grouping()
+        self._grouping.note(self.mapping, self.mapping)
         self._shows_values = False
         self._ranker = Debouncer(board.guard, delay=0.1)
         self._counts: Counter[str] = Counter()
@@ -46,7 +50,7 @@ class MappingPane(Pane):
             self._count(entry, 1)
         self.unused, self._warnings = self.mapping.unused, self.mapping.warnings
         self.unused_pane = UnusedPane(self, session.source, lambda: self.unused)
-        self.filter = "open" if self.open_count else "all"
+        self.filter = "open" if self.open_count or self.needs.to_be_dropped else "all"
         self._place(0)
 
     @property
@@ -57,13 +61,19 @@ class MappingPane(Pane):
         """Refresh these targets. `hold_selection` keeps selected rows listed despite the filter."""
         self._held = set(self.selected_names) if hold_selection else set()
         earlier, self.mapping = self.mapping, self.session.mapping
+        self._grouping.note(self.mapping, targets)
         self.outline.refresh(targets)
+        for name, draft in self._drafts.items():
+            if draft.entry.recipe != self.mapping[name].recipe:
+                draft.follow(self.mapping[name])
         for name in set(targets):
             self._count(earlier[name], -1)
             self._count(self.mapping[name], 1)
         moved = any(earlier[name].sources != self.mapping[name].sources for name in targets)
-        if moved or earlier.all_derived != self.mapping.all_derived:
+        kept = (earlier.all_derived, earlier.reasons)
+        if moved or kept != (self.mapping.all_derived, self.mapping.reasons):
             self.unused, self._warnings = self.mapping.unused, self.mapping.warnings
+            self.needs.find_unused()
         step = self.session.step
         self._changed = {*step.subject, *step.followed}
         self.invalidate()
@@ -78,7 +88,7 @@ class MappingPane(Pane):
     def make_outline(self) -> Outline:
         return Outline(
             self.mapping,
-            lambda names: alike(self.mapping, names),
+            self._grouping.split,
             lambda usual, other: self.mapping[usual].shape == self.mapping[other].shape,
         )
 
@@ -103,10 +113,13 @@ class MappingPane(Pane):
 
     def flags(self, row: Row) -> list[str]:
         marks = {"diverges": self.diverging.keys(), "changed": self._changed}
+        marks["not applied"] = set(self.unapplied)
         found = [flag for flag, names in marks.items() if names and not names.isdisjoint(row.names)]
         return found + super().flags(row)
 
     def empty_text(self) -> str:
+        if self.filter == "open" and not self.query and self.needs.to_be_dropped:
+            return "Every target is settled."
         if self.filter == "open" and not self.query:
             left = f", with {plural(len(self.unused), 'source tensor')} unused" * bool(self.unused)
             return f"Nothing needs you. The mapping is ready to convert{left}."
@@ -114,7 +127,7 @@ class MappingPane(Pane):
         return super().empty_text() + hint
 
     def summary(self) -> Data:
-        chips = [self.chip("open", "Needs you", self.open_count)]
+        chips = [self.chip("open", "Needs you", self.open_count + len(self.needs.to_be_dropped))]
         for status in (*OPEN_STATUSES, "sure", "confirmed", "keep"):
             if self._counts[status] or status == self.filter or status not in ("confirmed", "keep"):
                 chips.append(self.chip(status, status.capitalize(), self._counts[status]))
@@ -131,7 +144,11 @@ class MappingPane(Pane):
             "parts": [[status, values[status]] for status in STATUSES if values[status]],
         }
         saving = {"restorable": len(self.session.restorable()), "unsaved": self.session.unsaved}
-        return {"chips": chips, "meter": meter, "warnings": self._warnings, **saving}
+        warnings = [*self._warnings, *filter(None, [self.session.failed_run()])]
+        return {"chips": chips, "meter": meter, "warnings": warnings, **saving}
+
+    def head(self) -> Data:
+        return super().head() | (self.needs.describe() if self.filter == "open" else {})
 
     def tools(self) -> list[Data]:
         return [
@@ -144,41 +161,60 @@ class MappingPane(Pane):
     # The detail
 
     @property
+    def unapplied(self) -> list[str]:
+        """The targets whose editor holds something that the mapping does not."""
+        return [name for name, draft in self._drafts.items() if draft.is_changed]
+
+    @property
     def draft(self) -> Draft | None:
-        """The draft for the one selected row. A folded row is edited through its first tensor."""
+        """The draft in view. A folded row is edited through its first tensor."""
         rows = self.selection
-        if len(rows) != 1 or rows[0].module is not None:
+        if len(rows) != 1 or rows[0].module is not None or self.renaming or self.preview:
             return None
-        entry = self.mapping[rows[0].names[0]]
-        draft = self._draft
-        if draft is None or (draft.entry.target, draft.entry.recipe) != (
-            entry.target,
-            entry.recipe,
-        ):
-            draft = self._draft = Draft(entry, self.session)
-            if len(self.mapping) <= _RANKED_AT_ONCE:
-                draft.candidates = self.session.candidates(entry.target, wait=False)
-            if draft.candidates is None:
+        name = rows[0].names[0]
+        if name not in self._drafts:
+            self._drafts = {n: draft for n, draft in self._drafts.items() if draft.is_changed}
+            self._drafts[name] = Draft(self.mapping[name], self.session)
+        draft = self._drafts[name]
+        if draft.candidates is None:
+            if len(self.mapping) <= _RANKED_AT_ONCE and self.session.proposer.latest:
+                draft.candidates = self.mapping.candidates(name)
+            elif self._ranking is not draft:
+                self._ranking = draft
                 self._ranker.request(self.board.then_publish(lambda: self._rank(draft)))
-        return self._draft
+        return draft
+
+    def forget_drafts(self, targets: Sequence[str]) -> None:
+        for name in self._drafts.keys() & targets:
+            del self._drafts[name]
 
     def _rank(self, draft: Draft) -> None:
         try:
-            draft.candidates = self.session.candidates(draft.entry.target, wait=True)
+            self.session.advise()
+            draft.candidates = self.session.mapping.candidates(draft.entry.target)
         finally:
             draft.candidates = draft.candidates or []
+            self._ranking = None if self._ranking is draft else self._ranking
 
     def detail(self) -> Data:
+        reach = self.preview.describe(self.session.choosable) if self.preview else NOTHING
         if self.renaming is not None:
-            return self._rename_detail(*self.renaming)
+            source, target = self.renaming
+            return {"rename": reach | {"source": source, "target": target}}
+        if self.preview:
+            label = f"Change {plural(reach['count'], 'target')}"
+            apply = button(label, "apply_preview", "a", bool(reach["count"]), primary=True)
+            return {"spread": reach, "actions": [apply]}
         entries = [self.mapping[name] for name in self.selected_names]
         if not entries:
             return {}
+        draft = self.draft
+        can_confirm = bool(draft and draft.is_changed) or any(map(_can_confirm, entries))
         actions = [
-            button("Confirm", "confirm", "c", any(map(_can_confirm, entries)), primary=True),
+            button("Confirm", "confirm", "c", can_confirm, primary=True),
             button("Keep", "keep", "k", any(entry.status != "keep" for entry in entries)),
         ]
-        if (draft := self.draft) is None:
+        if draft is None:
             if not any(entry.sources for entry in entries):
                 actions += [button("Fill with 0", "zeros"), button("Fill with 1", "ones")]
             title = plural(len(self.selection), "row") + " selected"
@@ -192,7 +228,7 @@ class MappingPane(Pane):
     def _entry_detail(self, entries: list[Entry], draft: Draft, actions: list[Data]) -> Data:
         entry = entries[0]
         others = len(self.outline.siblings(entry.target)) - len(entries)
-        if others and entry.status != "unmapped":
+        if others and (entry.status != "unmapped" or draft.is_changed):
             taken = any(offer["key"] for offer in self.board.notice.get("offers", ()))
             label = f"Apply to {plural(others, 'sibling')}"
             actions.append(button(label, "spread", "" if taken else "a"))
@@ -209,23 +245,8 @@ class MappingPane(Pane):
             "badge": entry.status,
             "lines": [line for line in lines if line],
             "actions": actions,
-            "editor": draft.describe(self.unused),
+            "editor": draft.describe(self.unused, self.selection[0].names[1:]),
         }
-
-    def _rename_detail(self, source_pattern: str, target_pattern: str) -> Data:
-        form: Data = {"source": source_pattern, "target": target_pattern, "pairs": [], "count": 0}
-        if source_pattern and target_pattern:
-            try:
-                renamed = self.mapping.rename(source_pattern, target_pattern)
-            except CheckpointError as error:
-                return {"rename": form | {"problem": str(error)}}
-            names = renamed.changes(self.mapping)
-            form["count"] = len(names)
-            form["pairs"] = [
-                [name, in_words(renamed[name], status=False), in_words(self.mapping[name])]
-                for name in names[:_RENAMES_SHOWN]
-            ]
-        return {"rename": form}
 
     def reading(self) -> Reading | None:
         if not self._shows_values or (draft := self.draft) is None:
@@ -252,21 +273,31 @@ class MappingPane(Pane):
         self._shows_values = not self._shows_values
 
     def on_toggle_rename(self) -> None:
-        entry = self.draft.entry if self.draft else None
-        example = (entry.sources[0] if entry.sources else "", entry.target) if entry else ("", "")
-        self.renaming = None if self.renaming else (_pattern(example[0]), _pattern(example[1]))
+        if self.renaming:
+            self.on_close_preview()
+            return
+        self.preview = None
+        entries = [self.mapping[name] for name in self.selected_names] if self.draft else []
+        self.renaming = "", ""
+        self.on_type_rename(*(rename_patterns(entries) if entries else self.renaming))
 
     def on_type_rename(self, source: str, target: str) -> None:
         if self.renaming is not None:
-            self.renaming = source.strip(), target.strip()
+            patterns = self.renaming = source.strip(), target.strip()
+            preview = Preview("Renamed", lambda mapping: mapping.plan_rename(*patterns))
+            self.preview = preview if all(patterns) else None
+
+    def on_close_preview(self) -> None:
+        self.renaming = self.preview = None
+
+    def on_pointed(self) -> None:
+        self.preview = self.preview if self.renaming else None
+
+    def on_show_question(self, topic: str) -> None:
+        for question in self.mapping.questions():
+            if question.topic == topic:
+                self.select_names(question.targets)
 
 
 def _can_confirm(entry: Entry) -> bool:
     return entry.status in ("sure", "review")
-
-
-def _pattern(name: str) -> str:
-    texts, _ = split_indices(name)
-    return texts[0] + "".join(
-        f"{{{i}}}{text}" for i, text in zip("ijklmn", texts[1:], strict=False)
-    )

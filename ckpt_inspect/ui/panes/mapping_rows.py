@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import takewhile
 
 from ...mapping import STATUSES, Entry, Mapping
-from ...naming.families import family_of, folded, split_indices
+from ...naming.families import folded, split_indices
 from ...ops import describe
 from ...render.mapping_view import derivation_form
 from ..frontend.board import Data
@@ -18,20 +18,31 @@ _MOST_URGENT_FIRST = ("unmapped", "review", "sure", "confirmed", "keep")
 _SOURCES_NAMED = 4
 
 
-def alike(mapping: Mapping, names: list[str]) -> list[list[str]]:
+class Grouping:
     """Siblings share a row when they are made the same way, from sources in the same order."""
 
-    def signature(name: str) -> Hashable:
-        entry = mapping[name]
-        made = entry.ops, derivation_form(mapping, entry)
-        return entry.status, entry.dtype, made, *map(family_of, entry.sources)
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._forms: dict[str, int] = {}
+        self._indices: dict[str, tuple[tuple[int, ...], ...]] = {}
 
-    return [part for group in split_by(signature)(names) for part in _in_order(mapping, group)]
+    def note(self, mapping: Mapping, targets: Iterable[str]) -> None:
+        """Take in these targets' entries, so that an edit need not look at its siblings again."""
+        for name in targets:
+            entry = mapping[name]
+            sources = [split_indices(source) for source in entry.sources]
+            made = entry.ops, derivation_form(mapping, entry), *(family for family, _ in sources)
+            form = entry.status, entry.doubts, entry.dtype, made
+            self._forms[name] = self._numbers.setdefault(form, len(self._numbers))
+            self._indices[name] = tuple(indices for _, indices in sources)
+
+    def split(self, names: list[str]) -> list[list[str]]:
+        groups = split_by(self._forms.__getitem__)(names)
+        return [p for g in groups for p in _in_order(g, list(map(self._indices.__getitem__, g)))]
 
 
-def _in_order(mapping: Mapping, names: list[str]) -> list[list[str]]:
+def _in_order(names: list[str], indices: list[tuple[tuple[int, ...], ...]]) -> list[list[str]]:
     """Split off entries whose source indices are out of order, which `{0..11}` would hide."""
-    indices = [[split_indices(source)[1] for source in mapping[name].sources] for name in names]
     rising = sorted(indices)
     if indices in (rising, rising[::-1]):
         return [names]
@@ -62,7 +73,10 @@ def describe_row(mapping: Mapping, row: Row) -> Data:
         if 1 < len(columns) <= _SOURCES_NAMED and len({entry.shape for entry in entries}) == 1:
             shapes = " + ".join(str(list(known[name].shape)) for name in first.sources)
             form = f"{shapes} {', '.join(dict.fromkeys(known[n].dtype for n in first.sources))}"
-        source = {"name": joined([folded(column) for column in columns]), "note": form}
+        source = {
+            "name": joined([folded(column, in_order=True) for column in columns]),
+            "note": form,
+        }
     steps = dict.fromkeys(op for one in mapping.derivation(first.sources)[::-1] for op in one.ops)
     return {
         "badge": first.status,

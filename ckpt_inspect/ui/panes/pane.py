@@ -76,6 +76,9 @@ class Pane:
     def on_shown(self) -> None:
         """Called when the user opens this tab."""
 
+    def on_pointed(self) -> None:
+        """Called when the user selects a row."""
+
     # Rows and the selection
 
     @cached_property
@@ -104,7 +107,10 @@ class Pane:
 
     @property
     def selected_names(self) -> list[str]:
-        return list(dict.fromkeys(name for row in self.selection for name in row.names))
+        rows = self.selection
+        if len(rows) == 1:
+            return list(rows[0].names)
+        return list(dict.fromkeys(name for row in rows for name in row.names))
 
     def invalidate(self) -> None:
         self._stale = True
@@ -124,10 +130,8 @@ class Pane:
     def go_to(self, name: str) -> None:
         """Select the row that holds a name, clearing any filter, search or fold that hides it."""
         if self._index_of(name) is None:
-            self.filter, self.query = "all", ""
-            self._query_resets += 1
-            self.outline.toggled = {key for key in self.outline.toggled if key[0] != "/"}
-            self.invalidate()
+            self._show_all()
+        self.on_pointed()
         self._place(self._index_of(name) or 0)
 
     def single_out(self, name: str) -> None:
@@ -135,6 +139,28 @@ class Pane:
         if self.current and self.current.folds:
             self.on_fold(open=True)
             self.go_to(name)
+
+    def select_names(self, names: Sequence[str]) -> None:
+        """Select the rows that hold these names and no others, unfolding where that takes it."""
+        wanted = set(names)
+        if not wanted <= {name for row in self.rows if row.module is None for name in row.names}:
+            self._show_all()
+        for row in self.rows:
+            is_mixed = not wanted.isdisjoint(row.names) and not wanted.issuperset(row.names)
+            if is_mixed and row.module is None:
+                self.outline.toggled.add(row.id)
+                self.invalidate()
+        rows = enumerate(self.rows)
+        if found := [i for i, r in rows if r.module is None and wanted.issuperset(r.names)]:
+            self.on_pointed()
+            self._place(found[0])
+            self._selected = {self.rows[index].id for index in found}
+
+    def _show_all(self) -> None:
+        self.filter, self.query = "all", ""
+        self._query_resets += 1
+        self.outline.toggled = {key for key in self.outline.toggled if key[0] != "/"}
+        self.invalidate()
 
     def _index_of(self, name: str) -> int | None:
         rows = enumerate(self.rows)
@@ -170,6 +196,7 @@ class Pane:
     def on_select(self, id: str, extend: bool = False, toggle: bool = False) -> None:
         index = next((i for i, row in enumerate(self.rows) if printable(row.id) == id), None)
         if index is not None:
+            self.on_pointed()
             others = self._selected ^ {self.rows[index].id}
             self._place(index, extend=extend)
             if toggle and others:
@@ -178,6 +205,7 @@ class Pane:
                     self.cursor = next(i for i, row in enumerate(self.rows) if row.id in others)
 
     def on_move(self, by: int, extend: bool = False) -> None:
+        self.on_pointed()
         self._place(by + (-1 if self.current is None else self.cursor or 0), extend=extend)
 
     def on_select_all(self) -> None:

@@ -1,4 +1,4 @@
-"""Autosave: each edit is appended to a file, so that a kernel restart loses none."""
+"""Autosave: each change is appended to a file, so that a kernel restart loses none."""
 
 from __future__ import annotations
 
@@ -6,116 +6,124 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ...checkpoint import Checkpoint
-from ...entries.derived import with_described
-from ...errors import CheckpointError
-from ...exports import json_file
-from ...mapping import Entry, Mapping
+from ...mapping import Mapping
+from . import journal_file
+from .journal_file import Saved
 
 # Jupyter's own folder for recovery files, which projects already keep out of version control.
 DEFAULT_FOLDER = Path(".ipynb_checkpoints")
 
 
 class Journal:
-    """One file for each workbench, one line for each edit; a target's last entry applies.
+    """One file for each workbench, with what differs from the mapping that it began with.
 
-    A line is a list of entries, or an object that also holds the derived tensors that they need.
     Files are keyed by the pair's tensor names and shapes, so moving a checkpoint loses nothing.
     """
 
     def __init__(self, folder: Path, source: Checkpoint, target: Checkpoint) -> None:
         prefix = f"workbench-{_fingerprint(source, target)}"
-        folder = folder.expanduser().absolute()
-        self._path = folder / f"{prefix}-{time.time_ns()}-{uuid.uuid4().hex[:6]}.jsonl"
-        self._written: set[str] = set()
-        self._is_behind = False
-        self._earlier_files = sorted(folder.glob(f"{prefix}-*.jsonl"))
-        self._earlier: dict[str, tuple[Entry, Mapping]] = {}  # each with the edit that made it
-        for edit in (edit for path in self._earlier_files for edit in _read(path)):
-            stored = {n: source[n] for n in _stored_sources(edit) if n in source}
-            tensors = with_described(stored, edit.all_derived.values())
-            fitting = [
-                replace(entry, dtype=target[name].dtype)
-                for name, entry in edit.items()
-                if name in target and not entry.problem(tensors, suggest=False)
-            ]
-            edit = edit.with_entries(fitting)
-            self._earlier |= {entry.target: (entry, edit) for entry in fitting}
+        self._target = target
+        self._folder = folder.expanduser().absolute()
+        self._path = self._folder / f"{prefix}-{time.time_ns()}-{uuid.uuid4().hex[:6]}.jsonl"
+        self._own: dict[str, bool] = {}  # each changed target, and whether the user changed it
+        self._state: tuple[Collection[str], bool] = frozenset(), False
+        self._is_behind = self._are_earlier_removed = False
+        self._earlier_files: dict[Path, bytes] = {}
+        for path in sorted(self._folder.glob(f"{prefix}-*.jsonl")):
+            with suppress(OSError):
+                self._earlier_files[path] = path.read_bytes()
+        read = (journal_file.read(text, source, target) for text in self._earlier_files.values())
+        self._earlier = [saved for saved in read if saved.edited or saved.dropped]
 
-    def record(self, mapping: Mapping, targets: Sequence[str]) -> str:
-        """Append these targets' entries. A failed write returns a warning instead of raising."""
-        self._written.update(targets)
+    def record(
+        self,
+        mapping: Mapping,
+        first: Mapping,
+        touched: Iterable[str],
+        *,
+        edited: Collection[str],
+        dropped: Collection[str],
+        pending: bool,
+        offers_earlier: bool,
+    ) -> str:
+        """Append the `touched` targets. A failed write returns a warning instead of raising."""
+        names, reverted = [], []
+        for name in touched:
+            if not mapping.is_like(first, name):
+                self._own[name] = name in edited
+                names.append(name)
+            elif self._own.pop(name, None) is not None:
+                reverted.append(name)
         is_behind, self._is_behind = self._is_behind, True
         try:
             # Another workbench on the same pair may have taken this file over and removed it.
-            names = sorted(self._written) if is_behind or not self._path.exists() else targets
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            rows = [json_file.entry_fields(mapping[name], mapping) for name in names]
-            needed = mapping.derivation(source for n in names for source in mapping[n].sources)
-            derived = [json_file.derived_fields(one, mapping) for one in needed]
-            line = {"derived": derived, "entries": rows} if derived else rows
-            with self._path.open("a", encoding="ascii") as handle:
-                handle.write(f"\n{json.dumps(line)}")
+            exists = self._path.exists()
+            if is_behind or not exists:
+                names, reverted = list(self._own), [n for n in first if is_behind and exists]
+            is_news = (dropped, pending) != self._state or is_behind or not exists
+            if names or reverted or (is_news and (exists or dropped)):
+                followed = [name for name in names if not self._own[name]]
+                line = journal_file.line(
+                    mapping, self._target, names, followed, reverted, dropped, pending
+                )
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with self._path.open("a", encoding="ascii") as handle:
+                    handle.write(f"\n{line}")
         except OSError as error:
             return (
-                f"Edits cannot be saved in {self._path.parent}: {error.strerror}. "
+                f"Edits cannot be saved in {self._folder}: {error.strerror}. "
                 "Export the mapping, or give the workbench another folder with autosave=."
             )
-        self._is_behind = False
-        if not self.restorable(mapping):
-            self.discard_earlier()
+        self._is_behind, self._state = False, (dropped, pending)
+        is_needed = any(
+            not all(map(self._own.get, saved.edited)) or saved.dropped.difference(dropped)
+            for saved in self._earlier
+        )
+        self._keep_earlier(offers_earlier and is_needed)
         return ""
 
-    def restorable(self, mapping: Mapping) -> list[Entry]:
-        """Edits from earlier workbenches that the mapping lacks."""
-        return [
-            entry
-            for name, (entry, edit) in self._earlier.items()
-            if name not in self._written
-            if entry.decision != mapping[name].decision
-            or edit.derivation(entry.sources) != mapping.derivation(entry.sources)
+    def restorable(self, mapping: Mapping) -> list[str]:
+        """The targets that were edited earlier, and the sources that were dropped, if not here."""
+        edits = {name: saved.mapping for saved in self._earlier for name in saved.edited}
+        targets = [
+            name
+            for name, saved in edits.items()
+            if not self._own.get(name) and not mapping.is_like(saved, name)
         ]
+        dropped = {name for saved in self._earlier for name in saved.dropped}
+        return [*targets, *(sorted(dropped - mapping.dropped) if dropped else ())]
 
-    def restored(self, mapping: Mapping) -> Mapping:
-        by_edit: dict[int, list[str]] = {}
-        for entry in self.restorable(mapping):
-            by_edit.setdefault(id(self._earlier[entry.target][1]), []).append(entry.target)
-        for targets in by_edit.values():
-            mapping = mapping.with_entries_of(self._earlier[targets[0]][1], targets)
-        return mapping
+    def restored(self, mapping: Mapping) -> Saved:
+        """The mapping with the earlier changes. An edit wins over what followed another."""
+        edited = frozenset(name for saved in self._earlier for name in saved.edited)
+        for saved in self._earlier:
+            names = (n for n in saved.mapping if n in saved.edited or n not in edited)
+            mapping = mapping.with_entries_of(
+                saved.mapping, (name for name in names if not self._own.get(name))
+            )
+        dropped = frozenset(name for saved in self._earlier for name in saved.dropped)
+        is_mixed = bool(self._own) or len(self._earlier) > 1
+        pending = is_mixed or any(saved.pending for saved in self._earlier)
+        return Saved(mapping.with_dropped(dropped), edited, dropped, pending)
 
-    def discard_earlier(self) -> None:
-        for path in self._earlier_files:
+    def _keep_earlier(self, is_needed: bool) -> None:
+        """Remove the earlier files, or put them back. One that has grown since is in use."""
+        if is_needed != self._are_earlier_removed:
+            return
+        self._are_earlier_removed = not is_needed
+        for path, text in self._earlier_files.items():
             with suppress(OSError):
-                path.unlink()
-        self._earlier_files, self._earlier = [], {}
+                if is_needed and not path.exists():
+                    path.write_bytes(text)
+                elif not is_needed and path.stat().st_size == len(text):
+                    path.unlink()
 
 
 def _fingerprint(*checkpoints: Checkpoint) -> str:
     described = [sorted((t.name, t.shape) for t in side.values()) for side in checkpoints]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
-
-
-def _stored_sources(edit: Mapping) -> list[str]:
-    return edit.stored_sources(name for entry in edit.entries for name in entry.sources)
-
-
-def _read(path: Path) -> list[Mapping]:
-    """Each edit as a mapping of the targets that it changed."""
-    try:
-        lines = path.read_bytes().splitlines()
-    except OSError:
-        return []
-    edits: list[Mapping] = []
-    for line in lines:
-        with suppress(ValueError, TypeError, KeyError, CheckpointError):  # truncated by a crash
-            saved = json.loads(line)
-            parts = saved if isinstance(saved, dict) else {"entries": saved, "derived": []}
-            rows, derived = ([(row, None) for row in parts[key]] for key in ("entries", "derived"))
-            edits.append(Mapping(**json_file.from_rows(rows, "", derived)))
-    return edits

@@ -11,7 +11,7 @@ from itertools import chain
 from ...naming.families import Family, families, family_of, folded
 
 # The dots of a range such as {0..11} do not start a new module.
-_AFTER_SEPARATOR = re.compile(r"(?<=[./])(?!\.?[0-9]+\})")
+_AFTER_SEPARATOR = re.compile(r"(?<=[./])(?![0-9n.,]*\})")
 Split = Callable[[list[str]], list[list[str]]]
 
 

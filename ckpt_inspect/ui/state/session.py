@@ -4,43 +4,23 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...checkpoint import Checkpoint
-from ...errors import CheckpointError, MappingError
-from ...mapping import Candidate, Entry, Mapping
-from ...matcher import propose
+from ...errors import MappingError
+from ...mapping import Entry, Mapping, Question
+from ...mapping.edits import Reach
 from ...ops import OpsLike, parse_ops
+from ...render.units import plural
+from .history import History, Step
 from .journal import Journal
+from .proposer import Proposer
 
-UNDO_STEPS = 100
-Siblings = bool | Iterable[str]
+LARGE = 5_000  # targets; with more, a proposal takes seconds
+Plan = Callable[[Mapping], Reach]
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Step:
-    """The mapping after an edit.
-
-    `edited` are the targets that the edit changed, `followed` those that proposing again changed,
-    and `highlighted` those to report, if not all of `edited`. `given` is the user's own mapping.
-    """
-
-    mapping: Mapping
-    label: str = ""
-    edited: Sequence[str] = ()
-    followed: Sequence[str] = ()
-    pending: bool = False
-    failure: str = ""
-    given: Mapping | None = field(default=None, repr=False)
-    highlighted: Sequence[str] = ()
-
-    @property
-    def subject(self) -> Sequence[str]:
-        """The targets to report: for a repair, those repaired and not all that it confirmed."""
-        return self.highlighted or self.edited
 
 
 class Session:
@@ -59,17 +39,18 @@ class Session:
         self.lock = threading.RLock()
         self.on_change: Callable[[str, Sequence[str]], None] = lambda event, targets: None
         self.unsaved = ""
-        self._hints = hints or {}
+        self.is_large = len(target) > LARGE
+        self.proposer = Proposer(source, target, hints or {})
         self._proposing = threading.Lock()
-        self._baseline: tuple[Mapping, Mapping] | None = None
-        self._choosable: tuple[Mapping, Mapping] | None = None
-        given = None if mapping is None else self._fitted(mapping)
-        self._done = [Step(self._propose(None) if given is None else given, given=given)]
-        self._undone: list[Step] = []
+        self._choosable: tuple[object, object, Mapping] | None = None
+        self._failed: tuple[Mapping, str] | None = None
+        basis, given = object(), None if mapping is None else self._fitted(mapping)
+        self._first = self.proposer.propose(None, basis) if given is None else given
+        self._history = History(Step(self._first, given=given, basis=basis))
 
     @property
     def step(self) -> Step:
-        return self._done[-1]
+        return self._history.done[-1]
 
     @property
     def mapping(self) -> Mapping:
@@ -77,79 +58,53 @@ class Session:
 
     @property
     def previous(self) -> Mapping | None:
-        return self._done[-2].mapping if len(self._done) > 1 else None
+        done = self._history.done
+        return done[-2].mapping if len(done) > 1 else None
 
     @property
     def next_step(self) -> Step | None:
-        return self._undone[-1] if self._undone else None
+        return next(reversed(self._history.undone), None)
 
     @property
     def choosable(self) -> Mapping:
-        """The mapping, with the derived tensors that its candidates name: a file saves none."""
-        step, baseline = self.step, self._baseline
-        if baseline is None or baseline[0] is not step.given:
-            return step.mapping
-        if self._choosable is None or self._choosable[0] is not step.mapping:
-            self._choosable = step.mapping, _with_spare_derived(step.mapping, baseline[1])
-        return self._choosable[1]
-
-    def candidates(self, target: str, *, wait: bool) -> list[Candidate] | None:
-        """Ranked candidates. A loaded mapping has None until a proposal has been made.
-
-        `wait` makes that proposal; the caller must not hold `lock`.
-        """
-        step = self.step
-        try:
-            return step.mapping.candidates(target)
-        except MappingError:
-            if step.given is None:
-                raise
-        if wait:
-            with self._proposing:
-                self._baseline_of(step.given)
-        known = self._baseline
-        if known is None or known[0] is not step.given:
-            return None
-        return known[1].with_entries([step.mapping[target]]).candidates(target)
+        """The mapping, with the derived tensors that its candidates name."""
+        mapping, latest, known = self.mapping, self.proposer.basis, self._choosable
+        if known is None or known[0] is not mapping or known[1] is not latest:
+            known = self._choosable = mapping, latest, self.proposer.with_spare_derived(mapping)
+        return known[2]
 
     # Edits
 
-    def set_source(
-        self, target: str, sources: str | Sequence[str], ops: OpsLike | None, siblings: Siblings
-    ) -> None:
-        self._edit(
-            "Set the source of",
-            lambda mapping: mapping.set_source(target, sources, ops, siblings=bool(siblings)),
-            _scope(target, siblings),
-        )
-
-    def set_ops(self, target: str, ops: OpsLike, siblings: Siblings) -> None:
-        self._edit(
-            "Set the ops of",
-            lambda mapping: mapping.set_ops(target, ops, siblings=bool(siblings)),
-            _scope(target, siblings),
-        )
+    def apply(self, label: str, plan: Plan, overwrite: bool = False) -> Reach:
+        """Make an edit that can reach several entries, and return how far it did."""
+        with self.lock:
+            reach = plan(self.choosable)
+            reach = reach.overwriting() if overwrite else reach
+            self._edit(label, lambda m: m.with_entries(reach.entries), reach.left_out())
+            return reach
 
     def confirm(self, targets: Sequence[str], siblings: bool = False) -> None:
         self._edit("Confirmed", lambda mapping: mapping.confirm(*targets, siblings=siblings))
 
-    def keep(self, targets: Sequence[str], siblings: bool = False) -> None:
-        self._edit("Kept", lambda mapping: mapping.keep(*targets, siblings=siblings))
+    def keep(self, targets: Sequence[str]) -> None:
+        self._edit("Kept", lambda mapping: mapping.keep(*targets))
 
     def fill(self, targets: Sequence[str], value: float) -> None:
         def change(mapping: Mapping) -> Mapping:
-            # Keeping finds the targets by name or pattern, and clears their sources.
-            cleared = mapping.keep(*targets)
-            return mapping.with_entries(
-                _filled(entry, value)
-                for name, entry in cleared.items()
-                if entry is not mapping[name]
-            )
+            cleared = mapping.plan_keep(targets, False).overwriting().entries
+            return mapping.with_entries(_filled(entry, value) for entry in cleared)
 
         self._edit("Filled", change)
 
-    def rename(self, source_pattern: str, target_pattern: str) -> None:
-        self._edit("Renamed", lambda mapping: mapping.rename(source_pattern, target_pattern))
+    def answer(self, question: Question | str, answer: str) -> None:
+        self._edit(f"Answered “{answer}” for", lambda mapping: mapping.answer(question, answer))
+
+    def drop(self, sources: Sequence[str]) -> None:
+        with self.lock:
+            after = self.mapping.drop(*sources)
+            if names := after.dropped - self.mapping.dropped:
+                named = plural(len(names), "source") if len(names) > 1 else min(names)
+                self._push(after, f"Dropped {named}")
 
     def derive(self, name: str, sources: str | Sequence[str], ops: OpsLike) -> None:
         with self.lock:
@@ -157,62 +112,106 @@ class Session:
             after.check(self.source)
             edited = after.changes(self.mapping)
             after = after.with_entries(after[target].confirmed("user") for target in edited)
-            label = f"Derived {name}, which changed"
-            self._push(Step(after, label, edited, pending=bool(edited), given=self.step.given))
+            label = f"Derived {name}" + ", which changed" * bool(edited)
+            self._push(after, label, edited=edited, pending=self.step.pending or bool(edited))
+
+    def restorable(self) -> list[str]:
+        journal = self.journal
+        return journal.restorable(self.mapping) if journal and self.step.offers_earlier else []
 
     def restore(self) -> None:
-        if journal := self.journal:
-            self._edit("Restored", journal.restored)
+        with self.lock:
+            if not (self.journal and self.restorable()):
+                return
+            saved, step = self.journal.restored(self.mapping), self.step
+            touched = saved.mapping.differing(self.mapping)
+            edited = [name for name in touched if name in saved.edited]
+            self._push(
+                saved.mapping,
+                "Restored" if edited else "Restored the dropped sources",
+                edited=edited,
+                pinned=step.pinned.union(n for n in edited if not saved.mapping[n].is_settled),
+                pending=saved.pending or step.pending,
+                has_new_recipes=saved.pending or step.has_new_recipes,
+                offers_earlier=False,
+                basis=object(),
+            )
 
-    def restorable(self) -> list[Entry]:
-        return self.journal.restorable(self.mapping) if self.journal else []
+    def discard(self) -> None:
+        with self.lock:
+            if self.restorable():
+                self._push(self.mapping, "Discarded the earlier edits", offers_earlier=False)
 
     def adopt(self, mapping: Mapping, label: str, highlighted: Sequence[str] = ()) -> None:
         """Replace the whole mapping, without proposing again."""
         with self.lock:
-            fitted = self._fitted(mapping)
-            retyped = [e.target for e in fitted.entries if e.dtype != self.mapping[e.target].dtype]
-            edited = list(dict.fromkeys([*fitted.changes(self.mapping), *retyped]))
-            self._push(Step(fitted, label, edited, given=fitted, highlighted=highlighted))
+            fitted, before = self._fitted(mapping), self.mapping
+            edited, changed = fitted.differing(before), set(fitted.changes(before))
+            shown = [n for n in edited if n in changed or fitted[n].dtype != before[n].dtype]
+            if not (shown := list(highlighted or shown)) and not edited:
+                label += " nothing"
+            step = Step(fitted, label, edited, highlighted=shown, given=fitted)
+            self._history.push(replace(step, offers_earlier=self.step.offers_earlier))
+            self._announce("edit", before)
 
     def undo(self) -> None:
         with self.lock:
-            if len(self._done) == 1:
-                raise CheckpointError("There is nothing to undo.")
-            self._undone.append(self._done.pop())
-            self._announce("undo", self._undone[-1])
+            before = self.mapping
+            self._history.undo()
+            self._announce("undo", before)
 
     def redo(self) -> None:
         with self.lock:
-            if not self._undone:
-                raise CheckpointError("There is nothing to redo.")
-            self._done.append(self._undone.pop())
-            self._announce("redo", self.step)
+            before = self.mapping
+            self._history.redo()
+            self._announce("redo", before)
 
     def _edit(
-        self, label: str, change: Callable[[Mapping], Mapping], only: set[str] | None = None
+        self, label: str, change: Callable[[Mapping], Mapping], left_out: Sequence[str] = ()
     ) -> None:
         with self.lock:
-            before = self.choosable
+            step, before = self.step, self.choosable
             after = change(before)
-            edited = after.changes(before)
-            if only is not None and not only.issuperset(edited):
-                edited = [name for name in edited if name in only]
-                after = before.with_entries(after[name] for name in edited)
-            if edited:
-                self._push(Step(after, label, edited, pending=True, given=self.step.given))
+            touched = [(before[name], after[name]) for name in after.differing(before)]
+            changed = [(old, new) for old, new in touched if _is_changed(old, new)]
+            if not changed:
+                return
+            is_rewired = any(new.is_filled and old.recipe != new.recipe for old, new in changed)
+            # To confirm what was sure tells the matcher nothing.
+            teaches = any(o.status != "sure" or o.recipe != n.recipe for o, n in changed)
+            # These stay in doubt for another reason, so a proposal would not see the edit.
+            answered = [n.target for _, n in changed if n.doubts and n.decided_by == "answer"]
+            self._push(
+                after,
+                label,
+                edited=[new.target for _, new in changed],
+                left_out=left_out,
+                pending=step.pending or teaches,
+                has_new_recipes=step.has_new_recipes or is_rewired,
+                pinned=step.pinned.union(answered) if answered else step.pinned,
+            )
 
-    def _push(self, step: Step) -> None:
-        self._done = [*self._done[-UNDO_STEPS:], step]
-        self._undone.clear()
-        self._announce("edit", step)
+    def _push(self, mapping: Mapping, label: str, **changes: Any) -> None:
+        before = self.mapping
+        cleared = dict.fromkeys(("edited", "followed", "highlighted", "left_out"), ())
+        fields = {**cleared, "failure": "", "mapping": mapping, "label": label, **changes}
+        self._history.push(replace(self.step, **fields))
+        self._announce("edit", before)
 
-    def _announce(self, event: str, step: Step) -> None:
-        try:
-            self.on_change(event, [*step.edited, *step.followed])
-        finally:
-            if self.journal and step.edited:
-                self.unsaved = self.journal.record(self.mapping, step.edited)
+    def _announce(self, event: str, before: Mapping) -> None:
+        step = self.step
+        touched = step.mapping.differing(before)
+        if self.journal:
+            self.unsaved = self.journal.record(
+                step.mapping,
+                self._first,
+                touched,
+                edited=self._history.edited,
+                dropped=step.mapping.dropped - self._first.dropped,
+                pending=step.pending,
+                offers_earlier=step.offers_earlier,
+            )
+        self.on_change(event, touched)
 
     def _fitted(self, mapping: Mapping) -> Mapping:
         """The mapping checked against both sides, with an entry for each target."""
@@ -232,57 +231,70 @@ class Session:
                     for t in self.target.values()
                 ),
                 derived=mapping.all_derived.values(),
+                reasons=mapping.reasons,
                 target_framework=self.target.framework,
             )
-        return mapping.with_source(self.source)
+        return mapping.with_source(self.source).with_advisor(self.proposer)
+
+    # Runs
+
+    def record_run(self, tested: Mapping, failure: str) -> None:
+        """Remember why the models differed with this mapping. No `failure` means a pass."""
+        self._failed = (tested, failure) if failure else None
+
+    def failed_run(self) -> str:
+        """A warning that stands until a run passes."""
+        if self._failed is None:
+            return ""
+        (tested, failure), mapping = self._failed, self.mapping
+        if all(mapping.has_values_of(tested, name) for name in mapping.differing(tested)):
+            return f"The last run failed with this mapping. {failure}"
+        return f"The last run failed, and the edits since are not verified. {failure}"
 
     # Proposing again
 
     def settle(self) -> None:
         """Propose the unsettled entries again, if an edit is pending. Call it without `lock`."""
+        if not self.step.pending:
+            return
         with self._proposing:
             while (step := self.step).pending:
                 try:
-                    mapping = self._proposed_after(step)
-                    result = replace(step, mapping=mapping, followed=mapping.changes(step.mapping))
+                    result = self._proposed_after(step)
                 except Exception as error:  # keep the edit, and report the failure
                     _log.exception("Proposing again failed")
                     result = replace(step, failure=str(error))
                 with self.lock:
                     if self.step is step:
-                        self._done[-1] = replace(result, pending=False)
-                        self.on_change("proposal", result.followed)
+                        result = replace(result, pending=False, has_new_recipes=False)
+                        self._history.done[-1] = result
+                        self._announce("proposal", step.mapping)
 
-    def _proposed_after(self, step: Step) -> Mapping:
-        settled = (entry.target for entry in step.mapping.entries if entry.is_settled)
-        proposed = _with_spare_derived(self._propose(step.mapping), step.mapping)
-        proposed = proposed.with_entries_of(step.mapping, settled)
-        if step.given is None:
-            return proposed
-        # Keep the given mapping's entries where they differ from the matcher's own proposal.
-        differing = step.given.changes(self._baseline_of(step.given))
-        pinned = (name for name in differing if step.mapping[name].status != "unmapped")
-        return proposed.with_entries_of(step.mapping, pinned)
+    def advise(self, *, afresh: bool = False) -> None:
+        """Make a proposal to rank candidates by, if there is none. Call it without `lock`.
 
-    def _baseline_of(self, given: Mapping) -> Mapping:
-        if self._baseline is None or self._baseline[0] is not given:
-            self._baseline = given, self._propose(given)
-        return self._baseline[1]
+        `afresh` also replaces one that was made for another step of the history.
+        """
+        if self.proposer.latest and not afresh:
+            return
+        with self._proposing:
+            step = self.step
+            if step.given is not None and step.given is step.mapping:
+                self.proposer.own_entries(step.given, step.basis)
+            if not self.proposer.latest or (afresh and self.proposer.basis is not step.basis):
+                self.proposer.propose(step.mapping, step.basis)
 
-    def _propose(self, start: Mapping | None) -> Mapping:
-        return propose(self.source, self.target, start=start, **self._hints)
+    def _proposed_after(self, step: Step) -> Step:
+        own = () if step.given is None else self.proposer.own_entries(step.given, None)
+        basis = object()
+        mapping = self.proposer.updated(step.mapping, step.pinned.union(own), basis)
+        return replace(step, mapping=mapping, followed=mapping.changes(step.mapping), basis=basis)
 
 
-def _with_spare_derived(mapping: Mapping, other: Mapping) -> Mapping:
-    known = mapping.all_derived
-    spare = [one for name, one in other.all_derived.items() if name not in known]
-    return mapping.with_derived(spare) if spare else mapping
+def _is_changed(old: Entry, new: Entry) -> bool:
+    return (old.decision, old.doubts, old.is_settled) != (new.decision, new.doubts, new.is_settled)
 
 
 def _filled(entry: Entry, value: float) -> Entry:
     ops = parse_ops({"op": "fill", "value": value, "shape": entry.shape})
     return replace(entry, ops=ops).confirmed("user", "Filled by hand.")
-
-
-def _scope(target: str, siblings: Siblings) -> set[str] | None:
-    return None if isinstance(siblings, bool) else {target, *siblings}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,9 @@ class StaticSummary:
 
     def __init__(self, html: Callable[[], str]) -> None:
         self.html = html
+        self.on_update: Callable[[dict[str, str]], None] = lambda saved: None
         self._handles: list[Any] = []
+        self._key = uuid.uuid4().hex
 
     def display_after(self, widget: Any) -> None:
         from IPython.display import display
@@ -31,15 +34,20 @@ class StaticSummary:
             self._handles.append(handle)
 
     def hand_over(self, successor: StaticSummary) -> None:
-        successor._handles = self._handles
+        successor._handles, successor._key = self._handles, self._key
         self.html = successor.html
         successor.update()
 
     def update(self) -> None:
-        bundle = self._bundle() if self._handles else None
+        if not self._handles:
+            return
+        bundle = self._bundle()
         for handle in self._handles:
             handle.update(bundle, raw=True)
+        # A reloaded page has forgotten the handles, so the widget's script finds the output.
+        self.on_update({"key": self._key, "html": bundle["text/html"]})
 
     def _bundle(self) -> dict[str, str]:
         html = self.html()
-        return {"text/html": f'<div class="ci-saved">{html and _CAPTION + html}</div>'}
+        start = f'<div class="ci-saved" data-summary="{self._key}">'
+        return {"text/html": f"{start}{html and _CAPTION + html}</div>"}

@@ -14,17 +14,18 @@ import ipywidgets as widgets
 from ...checkpoint import Checkpoint
 from ...conversion import Report
 from ...errors import CheckpointError
-from ...mapping import Mapping, MappingLike, as_mapping
+from ...mapping import Mapping, MappingLike, Question, as_mapping
 from ...ops import OpsLike
 from ...verification import Result
 from ..actions.editing import MappingEditor
 from ..actions.files import Files
 from ..actions.verifying import Verifier
 from ..frontend.board import Board
+from ..frontend.jobs import Debouncer
 from ..panes.analysis import DiffPane, DriftPane
 from ..panes.checkpoint import CheckpointPane
 from ..panes.pane import Pane, short_label
-from ..state.session import Session
+from ..state.session import Plan, Session
 from .static_summary import StaticSummary
 
 PathLike = str | os.PathLike[str]
@@ -51,6 +52,7 @@ class Inspector(widgets.VBox):
         self.add_class("ci-workbench")
         self.source, self._board = source, board
         self._summary = StaticSummary(lambda: self.source._repr_html_())
+        self._summary.on_update = lambda saved: setattr(board, "saved", saved)
         board.tabs = list(panes)
         board.perform(lambda: board.on_tab(0))
 
@@ -104,7 +106,10 @@ class Workbench(Inspector):
         super().__init__(board, panes, session.source, files)
         self.target = session.target
         self._summary.html = lambda: session.mapping._repr_html_()
+        self._summariser = Debouncer(board.guard, delay=1.0)
         pane.on_settled = self._summary.update
+        if session.is_large:  # it takes a second or more, so it waits for a pause
+            pane.on_settled = lambda: self._summariser.request(self._summary.update)
 
     def __repr__(self) -> str:
         return f"<Workbench of {self._session.mapping!r}>"
@@ -112,7 +117,9 @@ class Workbench(Inspector):
     @property
     def mapping(self) -> Mapping:
         """The mapping with every edit so far. Assigning one shows it, and can be undone."""
-        self._session.settle()
+        if self._session.step.pending:
+            self._session.settle()
+            self._pane.on_settled()
         return self._session.mapping
 
     @mapping.setter
@@ -127,15 +134,20 @@ class Workbench(Inspector):
         ops: OpsLike | None = None,
         *,
         siblings: bool = False,
+        overwrite: bool = False,
     ) -> None:
         """Fill a target from a source, or from several, and confirm it."""
-        with self._editing():
-            self._session.set_source(target, sources, ops, siblings)
+        if ops is None:
+            self._session.advise()
+        self._apply(
+            "Set the source of", lambda m: m.plan_source(target, sources, ops, siblings), overwrite
+        )
 
-    def set_ops(self, target: str, ops: OpsLike, *, siblings: bool = False) -> None:
+    def set_ops(
+        self, target: str, ops: OpsLike, *, siblings: bool = False, overwrite: bool = False
+    ) -> None:
         """Change a target's ops, and confirm it."""
-        with self._editing():
-            self._session.set_ops(target, ops, siblings)
+        self._apply("Set the ops of", lambda m: m.plan_ops(target, ops, siblings), overwrite)
 
     def derive(self, name: str, sources: str | Sequence[str], ops: OpsLike) -> None:
         """Name a tensor that is computed from others, or redefine one. Targets can then take it."""
@@ -144,23 +156,39 @@ class Workbench(Inspector):
 
     def confirm(self, *targets: str, siblings: bool = False) -> None:
         """Confirm targets, by name or pattern, with their current sources and ops."""
-        with self._editing():
+        with self._editing(takes_proposed=True):
             self._session.confirm(targets, siblings)
 
-    def keep(self, *targets: str, siblings: bool = False) -> None:
+    def keep(self, *targets: str, siblings: bool = False, overwrite: bool = False) -> None:
         """Leave targets, by name or pattern, without a source on purpose."""
-        with self._editing():
-            self._session.keep(targets, siblings)
+        self._apply("Kept", lambda m: m.plan_keep(targets, siblings), overwrite)
 
     def fill(self, *targets: str, value: float = 0) -> None:
         """Give targets, by name or pattern, a constant: 0 for a bias that the source lacks."""
         with self._editing():
             self._session.fill(targets, value)
 
-    def rename(self, source_pattern: str, target_pattern: str) -> None:
+    def rename(self, source_pattern: str, target_pattern: str, *, overwrite: bool = False) -> None:
         """Fill targets by pattern: `rename("layers.{i}.attn.*", "h.{i}.self_attn.*")`."""
-        with self._editing():
-            self._session.rename(source_pattern, target_pattern)
+        self._session.advise()
+        self._apply("Renamed", lambda m: m.plan_rename(source_pattern, target_pattern), overwrite)
+
+    def questions(self) -> list[Question]:
+        """The open doubts that have a list of answers, each once."""
+        mapping = self.mapping
+        self._session.advise()
+        return mapping.questions()
+
+    def answer(self, question: Question | str, answer: str) -> None:
+        """Give one of a question's answers to all its targets."""
+        self._session.advise()
+        with self._editing(takes_proposed=True):
+            self._session.answer(question, answer)
+
+    def drop(self, *sources: str) -> None:
+        """Leave source tensors, by name or pattern, unused on purpose."""
+        with self._editing(takes_proposed=True):
+            self._session.drop(sources)
 
     def undo(self) -> None:
         with self._editing():
@@ -175,6 +203,11 @@ class Workbench(Inspector):
         with self._editing():
             self._session.restore()
 
+    def discard(self) -> None:
+        """Decline the autosaved edits. This can be undone."""
+        with self._editing():
+            self._session.discard()
+
     def select(self, target: str) -> None:
         """Scroll to a target and show its detail."""
         with self._board.lock:
@@ -182,9 +215,9 @@ class Workbench(Inspector):
             self._board.show(self._pane)
             self._board.publish()
 
-    def export(self, path: PathLike) -> Path:
-        """Write the mapping as .json, .csv, .html or .py."""
-        return self._files.export(path)
+    def export(self, path: PathLike, *, force: bool = False) -> Path:
+        """Write the mapping as .json, .csv, .html or .py. `force` replaces a hand-edited export."""
+        return self._files.export(path, force)
 
     def load(self, path: MappingLike) -> None:
         """Import a mapping from its .json or .csv file."""
@@ -193,7 +226,10 @@ class Workbench(Inspector):
 
     def convert(self, out: PathLike, **options: Any) -> Report:
         """`ci.convert` with this source, mapping and target. Returns its report."""
-        return self._files.convert(out, **options)
+        mapping = self.mapping
+        if failure := self._session.failed_run():
+            warnings.warn(failure, stacklevel=2)
+        return self._files.converter.convert(out, self.source, mapping, **options)
 
     def verify(self) -> Result:
         """`ci.verify` on the current mapping. Selects the first diverging entry, if any."""
@@ -211,14 +247,29 @@ class Workbench(Inspector):
             )
         return self._verifier
 
+    def _apply(self, label: str, plan: Plan, overwrite: bool) -> None:
+        with self._editing():
+            self._session.apply(label, plan, overwrite).warn(stacklevel=4)
+
     @contextmanager
-    def _editing(self) -> Iterator[None]:
-        """Wait for the proposal after an edit from Python, so that a notebook is reproducible."""
-        self._session.settle()
-        yield
-        self._pane.proposer.cancel()
-        self._session.settle()
-        self._summary.update()
-        if self._session.unsaved:
-            self._board.publish()
-            warnings.warn(self._session.unsaved, stacklevel=4)
+    def _editing(self, *, takes_proposed: bool = False) -> Iterator[None]:
+        """Propose again at fixed points, so that a notebook gives the same mapping on each run.
+
+        That is after each edit. A large pair waits until the proposed entries are needed.
+        """
+        session, pane = self._session, self._pane
+        if not session.is_large or (takes_proposed and session.step.has_new_recipes):
+            session.settle()
+        pane.proposer.cancel()
+        pane.proposes = False
+        try:
+            yield
+        finally:
+            pane.proposes = True
+        if session.is_large:
+            self._summariser.request(self._summary.update)
+        else:
+            session.settle()
+            self._summary.update()
+        if session.unsaved:
+            warnings.warn(session.unsaved, stacklevel=4)

@@ -1,8 +1,10 @@
 // The widget: renders the state that the kernel publishes, and sends it the user's actions.
 
 import { detailPanel, valuesPanel } from "./details.js";
-import { button, field, h, number, patch, sign } from "./dom.js";
+import { button, field, h, number, once, patch, sign } from "./dom.js";
 import { claimKey, helpPanel, onKey } from "./keys.js";
+import { needsPanel } from "./needs.js";
+import { updateSaved } from "./saved.js";
 import { Table } from "./table.js";
 
 const PARTS = ["head", "table", "detail", "values", "notice"];
@@ -39,6 +41,7 @@ class View {
       this.summary(head),
       this.toolbar(head),
       this.showsHelp ? helpPanel() : "",
+      needsPanel(head, this.send),
       h("div.ci-work", {}, this.table.describe(table), detailPanel(detail, this.send)),
       valuesPanel(values) || "",
       this.noticeBar(notice),
@@ -83,8 +86,8 @@ class View {
       "div.ci-notice.ci-restore",
       { "data-kind": "info" },
       h("div.ci-message", {}, `Your earlier edits to ${edits} of this pair were saved.`),
-      button({ label: "Restore", primary: true }, () => this.send("restore")),
-      button({ label: "Discard" }, () => this.send("discard")),
+      button({ label: "Restore", primary: true }, once(() => this.send("restore"))),
+      button({ label: "Discard" }, once(() => this.send("discard"))),
     );
   }
 
@@ -132,7 +135,7 @@ class View {
 
   noticeBar({ kind, lines = [], offers = [] }) {
     const buttons = offers.map(({ label, key }, index) =>
-      button({ label, key, primary: !index }, () => this.send("offer", { label })),
+      button({ label, key, primary: !index }, once(() => this.send("offer", { label }))),
     );
     const close = { type: "button", "aria-label": "Dismiss", onclick: () => this.send("dismiss") };
     return h(
@@ -157,6 +160,7 @@ function download({ download: filename }, [content]) {
 export default {
   initialize({ model }) {
     model.on("msg:custom", download);
+    model.on("change:saved", () => updateSaved(model));
   },
 
   render({ model, el }) {
@@ -166,11 +170,19 @@ export default {
     const claim = (event) => claimKey(event, root);
     window.addEventListener("keydown", claim, true);
     root.addEventListener("keydown", (event) => onKey(event, view));
+    // The rows move after an edit, so a double click on its button could end on one of them.
+    let pressed = null;
+    const guard = (event) => {
+      if (event.detail === 1) pressed = event.target.closest("button");
+      else if (event.detail > 1 && pressed && !event.target.closest("button")) event.stopPropagation();
+    };
+    for (const type of ["click", "dblclick"]) root.addEventListener(type, guard, true);
     // Shift-click in a notebook would select cells.
     root.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation());
     for (const part of PARTS) model.on(`change:${part}`, view.redraw);
     const resizing = new ResizeObserver(view.redraw);
     view.draw();
+    updateSaved(model);
     resizing.observe(view.table.element);
     return () => {
       resizing.disconnect();

@@ -1,11 +1,12 @@
 // What is shown about the selection: its reasons, the editor, a rename's preview, its values.
 
-import { badge, button, field, h, name, number } from "./dom.js";
+import { badge, button, field, h, name, number, once } from "./dom.js";
 
 export function detailPanel(detail, send) {
   if (detail.rename) return renamePanel(detail.rename, send);
+  if (detail.spread) return spreadPanel(detail, send);
   if (!Object.keys(detail).length) return "";
-  const actions = (detail.actions ?? []).map((tool) => button(tool, () => send(tool.action)));
+  const actions = (detail.actions ?? []).map((tool) => button(tool, once(() => send(tool.action))));
   const heading = h(
     "div.ci-heading",
     {},
@@ -27,6 +28,7 @@ export function detailPanel(detail, send) {
     detail.facts && h("div.ci-halves", {}, Object.entries(detail.facts).map(facts)),
     detail.editor &&
       h("div.ci-halves", {}, sourcePicker(detail.editor, send), opsEditor(detail.editor, send)),
+    detail.editor?.preview && previewList(detail.editor.preview),
   );
 }
 
@@ -51,7 +53,7 @@ function sourcePicker(editor, send) {
       h("h4", {}, editor.searching ? "Sources" : "Candidates"),
       field("ci-find", "Search all sources", {
         key: editor.key,
-        value: "",
+        value: editor.query,
         placeholder: "Search all sources  (s)",
         oninput: (event) => send("find_source", { query: event.target.value }),
       }),
@@ -64,16 +66,16 @@ function optionRow(option, index, editor, send) {
   const about = [option.why, option.ops, option.form].filter(Boolean);
   const add = {
     type: "button",
-    title: "Join with the other sources",
+    title: "Join: press it beside each source, in order",
     "aria-label": `Add ${option.name} to the sources`,
-    onclick: () => send("add_source", { index }),
+    onclick: once(() => send("add_source", { index })),
   };
   return h(
     "li.ci-option",
     { "aria-current": option.current },
     h(
       "button.ci-pick",
-      { type: "button", title: about.join("\n"), onclick: () => send("pick", { index }) },
+      { type: "button", title: about.join("\n"), onclick: once(() => send("pick", { index })) },
       h("kbd", { "aria-hidden": true }, index < 9 ? index + 1 : "·"),
       h(
         "span.ci-lines",
@@ -98,7 +100,7 @@ function opsEditor(editor, send) {
     const remove = {
       type: "button",
       "aria-label": `Remove ${source.name}`,
-      onclick: () => send("drop_source", { index }),
+      onclick: once(() => send("drop_source", { index })),
     };
     const form = h("span.ci-note", {}, source.form);
     return h("li.ci-line", {}, name(source.name), form, h("button.ci-add", remove, "×"));
@@ -138,9 +140,7 @@ function opsEditor(editor, send) {
       {},
       h("output.ci-verdict", { "data-fits": String(!editor.problem) }, verdict),
       button({ label: "Reset", enabled: editor.changed }, () => send("reset")),
-      button({ label: "Apply", primary: true, enabled: editor.changed && !editor.problem }, () =>
-        send("apply"),
-      ),
+      button({ label: "Apply", primary: true, enabled: editor.changed && !editor.problem }, once(() => send("apply"))),
     ),
   );
 }
@@ -162,9 +162,6 @@ function renamePanel(form, send) {
         oninput: (event) => send("type_rename", patterns(event)),
       }),
     );
-  const pairs = form.pairs.map(([target, made, was]) =>
-    h("li", {}, name(target), name(`← ${made}`), h("span.ci-note", { title: was }, `was ${was}`)),
-  );
   const count = `${number(form.count)} target${form.count === 1 ? "" : "s"}`;
   return h(
     "section.ci-detail.ci-rename",
@@ -177,10 +174,9 @@ function renamePanel(form, send) {
       h(
         "span.ci-actions",
         {},
-        button({ label: "Close" }, () => send("toggle_rename")),
-        button({ label: `Rename ${count}`, primary: true, enabled: form.count > 0 }, (event) =>
-          send("rename", patterns(event)),
-        ),
+        button({ label: "Close" }, () => send("close_preview")),
+        button({ label: `Rename ${count}`, primary: true, enabled: form.count > 0 }, once((event) => send("rename", patterns(event)))),
+        overwriteButton(form, (event) => send("rename", { ...patterns(event), overwrite: true })),
       ),
     ),
     h(
@@ -189,8 +185,52 @@ function renamePanel(form, send) {
       input("source", "Source pattern", "layers.{i}.attn.*"),
       input("target", "Target pattern", "h.{i}.self_attn.*"),
     ),
-    h("output.ci-verdict", { "data-fits": "false" }, form.problem && `✕ ${form.problem}`),
-    h("ul.ci-preview", {}, pairs),
+    previewList(form),
+  );
+}
+
+function spreadPanel({ spread, actions: [apply] }, send) {
+  return h(
+    "section.ci-detail.ci-rename",
+    { "aria-label": "Apply to siblings" },
+    h(
+      "div.ci-heading",
+      {},
+      h("h3.ci-prose", {}, "Apply to siblings"),
+      h("span.ci-note", {}, spread.count ? "Nothing is changed yet." : "No open sibling would change."),
+      h(
+        "span.ci-actions",
+        {},
+        button({ label: "Close" }, () => send("close_preview")),
+        button(apply, once(() => send(apply.action))),
+        overwriteButton(spread, () => send(apply.action, { overwrite: true })),
+      ),
+    ),
+    previewList(spread),
+  );
+}
+
+function overwriteButton({ spared }, act) {
+  return spared > 0 && button({ label: `Overwrite ${number(spared)} decided too` }, once(act));
+}
+
+// What each target would get, and what would be skipped.
+function previewList({ pairs, more, problem, left_out: leftOut }) {
+  const rows = pairs.map(([target, made, was, flag]) =>
+    h(
+      "li",
+      { class: flag && "ci-spared" },
+      name(target),
+      h("span.ci-text", { title: made }, `← ${made}`),
+      h("span.ci-note", { title: was }, `${flag ? "stays" : "was"} ${was}`),
+    ),
+  );
+  return h(
+    "div.ci-reach",
+    {},
+    h("output.ci-verdict", { "data-fits": "false" }, problem.length > 0 && `✕ ${problem.join("\n")}`),
+    h("ul.ci-preview", { "aria-label": "Preview" }, rows, more > 0 && h("li.ci-note", {}, `and ${number(more)} more`)),
+    leftOut.map((line) => h("p.ci-skipped", {}, line)),
   );
 }
 

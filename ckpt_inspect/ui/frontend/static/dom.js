@@ -78,13 +78,17 @@ export function name(text, title = text) {
   return h("span.ci-name", { title }, h("bdi", { dir: "ltr" }, marked));
 }
 
-export function button({ label, key, enabled = true, pressed, primary }, onclick) {
+// An edit moves the selection on, so the second click of a double click would act on another row.
+export const once = (act) => (event) => event.detail > 1 || act(event);
+
+export function button({ label, key, enabled = true, pressed, primary, title }, onclick) {
   return h(
     "button.ci-button",
     {
       type: "button",
       class: primary && "ci-primary",
       disabled: !enabled,
+      title,
       "aria-pressed": pressed,
       "aria-keyshortcuts": key || null,
       onclick,

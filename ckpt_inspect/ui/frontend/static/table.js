@@ -8,6 +8,7 @@ const PATIENCE_MS = 500;
 const FLAG_TITLES = {
   differs: "Not like most of its siblings",
   changed: "Changed by the last edit",
+  "not applied": "The editor holds an edit of this row",
   diverges: "The models first differ here",
 };
 
