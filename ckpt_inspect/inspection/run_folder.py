@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -109,6 +110,12 @@ def run_in(folder: Path, key: bytes | None = None) -> Run:
         names.sort(key=partial(_time, folder, found))
         run.series[title] = {name: found[name] for name in names}
     return run
+
+
+def holds_numbered(names: Iterable[str]) -> bool:
+    """Whether these names of files and folders look like the steps of a run."""
+    patterns = Counter(name.pattern for name in map(_parsed, names) if name.counts)
+    return max(patterns.values(), default=0) > 1
 
 
 def _parsed(name: str) -> _Name:

@@ -141,6 +141,10 @@ class Mapping(Contents):
             self.derivation(ours.sources) == other.derivation(theirs.sources)
         )
 
+    def writes_like(self, other: Mapping) -> bool:
+        """The same for every target. A status changes no value."""
+        return self is other or all(self.has_values_of(other, n) for n in self.differing(other))
+
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 

@@ -7,7 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from ..entries import OPEN_STATUSES, Contents, Derived, Entry
 from ..naming.families import families, family_of, folded, split_indices
 from ..ops import describe
+from .blocks import Blocks
 from .markup import COLOURS, bar, section, table, text, view
+from .overview import overview_html
 from .units import plural, printable, shape_text
 
 ROWS = 200
@@ -22,7 +24,8 @@ _HEADINGS = ("status", "target", "source", "ops", "why")
 
 
 def mapping_html(mapping: Contents, limit: int | None = ROWS) -> str:
-    """`limit` is the most rows that each table shows."""
+    """`limit` is the most rows that each table shows. Without one, an overview comes first."""
+    blocks = Blocks(mapping) if limit is None else None
     groups = _folded(mapping)
     waiting = [group for group in groups if group[0].status in OPEN_STATUSES]
     settled = [group for group in groups if group[0].status not in OPEN_STATUSES]
@@ -32,8 +35,9 @@ def mapping_html(mapping: Contents, limit: int | None = ROWS) -> str:
         bar(
             (f"{n:,} {status}", n, _LOOKS[status][1]) for status, n in mapping.counts().items() if n
         ),
-        _entries("Needs a person", waiting, mapping, limit, opened=True),
-        _entries("Settled", settled, mapping, limit, opened=not waiting or limit is None),
+        _overview(mapping, blocks) if blocks else "",
+        _entries("Needs a person", waiting, mapping, limit, blocks, opened=True),
+        _entries("Settled", settled, mapping, limit, blocks, opened=not waiting or limit is None),
         _derived(mapping, limit),
         _unused(mapping, limit),
     )
@@ -46,6 +50,18 @@ def warning_lines(mapping: Contents) -> list[str]:
 
 def warnings_html(mapping: Contents) -> str:
     return "".join(f'<div class="ci-warning">⚠ {text(line)}</div>' for line in mapping.warnings)
+
+
+def _overview(mapping: Contents, blocks: Blocks) -> str:
+    """A block is a link to itself, and a style rule then hides the rows of the other blocks."""
+    rules = "".join(
+        f".ci-view:has(#ci-{key}:target) .ci-entries tbody tr:not(:has(.ci-{key})){{display:none}}"
+        for key in blocks.keys
+    )
+    hint = '<div class="ci-dim">Click a block to list only its rows. <a href="#">List all</a></div>'
+    return section(
+        "Overview", f"<style>{rules}</style>{overview_html(mapping, blocks)}{hint}", opened=True
+    )
 
 
 def _headline(mapping: Contents) -> str:
@@ -108,16 +124,26 @@ def _named(names: Sequence[str], form: str) -> str:
 
 
 def _entries(
-    title: str, groups: list[list[Entry]], mapping: Contents, limit: int | None, *, opened: bool
+    title: str,
+    groups: list[list[Entry]],
+    mapping: Contents,
+    limit: int | None,
+    blocks: Blocks | None,
+    *,
+    opened: bool,
 ) -> str:
     if not groups:
         return ""
-    rows = [_row(group, mapping) for group in groups[:limit]]
+    rows = [_row(group, mapping, blocks) for group in groups[:limit]]
     grid = table(_HEADINGS, rows, len(groups) - len(rows))
-    return section(f"{title} ({sum(map(len, groups)):,})", grid, opened=opened)
+    return section(
+        f"{title} ({sum(map(len, groups)):,})",
+        f'<div class="ci-entries">{grid}</div>',
+        opened=opened,
+    )
 
 
-def _row(group: list[Entry], mapping: Contents) -> Sequence[str]:
+def _row(group: list[Entry], mapping: Contents, blocks: Blocks | None) -> Sequence[str]:
     entry = group[0]
     sign, colour = _LOOKS[entry.status]
     times = f", {len(group):,} times" if len(group) > 1 else ""
@@ -126,8 +152,9 @@ def _row(group: list[Entry], mapping: Contents) -> Sequence[str]:
     joined: dict[object, list[str]] = {}
     for names in columns:
         joined.setdefault((family_of(names[0]), _form(mapping, names[0])), []).extend(names)
+    keys = "".join(f" ci-{key}" for key in blocks.keys_of(mapping, group)) if blocks else ""
     return (
-        f'<span class="ci-whole"><b style="color:{colour}">{sign}</b> {entry.status}</span>',
+        f'<span class="ci-whole{keys}"><b style="color:{colour}">{sign}</b> {entry.status}</span>',
         _named([e.target for e in group], f"{shape_text(entry.shape)} {entry.dtype}{times}"),
         "".join(_named(names, _form(mapping, names[0])) for names in joined.values()),
         text(describe(entry.ops)),

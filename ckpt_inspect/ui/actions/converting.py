@@ -16,17 +16,8 @@ from ...opening import open as open_checkpoint
 from ...render.units import plural
 from ..frontend.board import Offer
 from .editing import MappingEditor
+from .overrides import LABELS, advised
 
-# The keywords that an error can advise, with their buttons.
-OVERRIDES = {
-    "force": "Replace it",
-    "allow_overflow": "Allow overflow",
-    "accept_review": "Take the guesses",
-    "allow_unmapped": "Leave them out",
-    "dequantize": "Dequantize",
-    "partial": "Write it as it is",
-}
-_ADVISED = re.compile(rf"\b({'|'.join(OVERRIDES)})=True")
 _FORCE_ADVICE = re.compile(r" Pass force=True .*")
 
 
@@ -67,13 +58,10 @@ class Converter:
             watching = {"progress": board.jobs.progress, "cancel": board.jobs.cancelled}
             self.convert(path, source, mapping, **watching, **options)
         except CheckpointError as error:
-            advised = [k for k in dict.fromkeys(_ADVISED.findall(str(error))) if k not in allowed]
-            if not advised:
+            if not (keys := advised(error, allowed)):
                 raise
-            offers = (
-                Offer(OVERRIDES[k], partial(self.start, path, (*allowed, k))) for k in advised
-            )
-            kind = "info" if advised == ["force"] else "error"
+            offers = (Offer(LABELS[k], partial(self.start, path, (*allowed, k))) for k in keys)
+            kind = "info" if keys == ["force"] else "error"
             board.say(kind, _FORCE_ADVICE.sub("", str(error)), *offers)
 
     def _source(self, dequantize: bool, in_part: bool) -> Checkpoint:

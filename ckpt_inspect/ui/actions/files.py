@@ -1,4 +1,4 @@
-"""The bar under the table: export and import the mapping, convert, verify."""
+"""The bar under the table: export and import the mapping, convert, verify, port."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ from ...text import decode
 from ..frontend.board import Offer
 from .converting import Converter
 from .editing import MappingEditor
+from .porting import Porter
+from .verifying import Verifier
 
 
 class Files(widgets.HBox):
-    def __init__(self, pane: MappingEditor, verify: Callable[[], None] | None) -> None:
+    def __init__(self, pane: MappingEditor, verifier: Verifier | None) -> None:
         self._pane, self._board, self._session = pane, pane.board, pane.session
         self._seen: dict[Path, bytes] = {}  # each file as it was last written or read
         source, target = self._session.source, self._session.target
@@ -31,7 +33,9 @@ class Files(widgets.HBox):
         suffix = registry.output_suffix_for(target.framework)
         self.mapping_path = _field("Mapping file", f"{stem}.mapping.json")
         self.output_path = _field("Output file", f"{stem}-converted{suffix}")
-        self.converter = Converter(pane, partial(_path, self.output_path))
+        typed_output = partial(_path, self.output_path)
+        self.converter = Converter(pane, typed_output)
+        self.porter = Porter(pane, verifier, typed_output) if verifier else None
         self.upload = widgets.FileUpload(accept=".json,.csv", description="Upload", icon="")
         self.upload.observe(lambda change: self._board.perform(self._uploaded), "value")
         control = partial(_button, self._board.perform)
@@ -45,8 +49,11 @@ class Files(widgets.HBox):
             self.upload,
         ]
         output_controls = [self.output_path]
-        if verify:
-            output_controls.append(control("Verify", verify, "Run both models and compare them"))
+        if verifier and self.porter:
+            output_controls += [
+                control("Verify", verifier.start, "Run both models and compare them"),
+                control("Port", self.porter.start, "Find the mapping by running, write, and prove"),
+            ]
         convert = control("Convert", self.converter.start, "Write the target checkpoint")
         output_controls.append(convert.add_class("ci-primary"))
         super().__init__([widgets.HBox(mapping_controls), widgets.HBox(output_controls)])
@@ -77,7 +84,7 @@ class Files(widgets.HBox):
             self._seen[path.resolve()] = _digest(path)
 
     def _guard(self, path: Path) -> None:
-        refuse_to_replace(path, MAPPING, (*self._session.source.files, *self._session.target.files))
+        refuse_to_replace(path, MAPPING, self._session.input_files)
 
     def _is_edited(self, path: Path) -> bool:
         seen = self._seen.get(path.resolve())

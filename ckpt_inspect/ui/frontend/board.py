@@ -19,7 +19,8 @@ from .jobs import Jobs, Work
 
 Data = dict[str, Any]
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom.js", "table.js", "details.js", "keys.js", "needs.js", "saved.js", "board.js")
+_SCRIPTS = ("dom", "table", "details", "keys", "needs", "overview", "saved", "board")
+_STYLES = ("board", "table", "controls", "details", "needs", "overview")
 _LOCAL_IMPORT = re.compile(r'^import .* from "\./.*";$', re.MULTILINE)
 # No other action goes to a tab's own pane while another is shown there: its rows are hidden.
 _OF_THE_TAB = ("on_undo", "on_redo", "on_restore", "on_discard")
@@ -59,8 +60,8 @@ def _asset(*names: str) -> str:
 class Board(anywidget.AnyWidget):
     """A message `{"action": "fold", ...}` calls `on_fold(...)` of the pane or the board."""
 
-    _esm = _asset(*_SCRIPTS)
-    _css = _asset("board.css", "table.css", "controls.css", "details.css", "needs.css")
+    _esm = _asset(*(f"{name}.js" for name in _SCRIPTS))
+    _css = _asset(*(f"{name}.css" for name in _STYLES))
     head = traitlets.Dict().tag(sync=True)
     table = traitlets.Dict().tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)

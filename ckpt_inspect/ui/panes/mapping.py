@@ -15,6 +15,7 @@ from ..state.session import Session
 from .editor import Draft
 from .mapping_rows import Grouping, describe_row, in_words, searchable, tally
 from .needs import Needs
+from .overview import Overview
 from .pane import Pane, Reading, button, form_of, picture
 from .preview import NOTHING, Preview, rename_patterns
 from .unused import UnusedPane
@@ -35,6 +36,7 @@ class MappingPane(Pane):
         self.renaming: tuple[str, str] | None = None
         self.preview: Preview | None = None  # of the rename, or else of an edit of the siblings
         self.needs = Needs(board, session)
+        self.overview = Overview(lambda: self.mapping)
         self.diverging: dict[str, str] = {}
         self._changed: set[str] = set()
         self._held: set[str] = set()
@@ -94,11 +96,12 @@ class MappingPane(Pane):
 
     def list_rows(self) -> list[Row]:
         mapping, among = self.mapping, self._changed if self.filter == "changed" else None
+        among = self.overview.picked if self.filter == "picked" else among
         if self.query:
             matches = searcher(self.query)
             entries = mapping.entries if among is None else map(mapping.__getitem__, among)
             among = {e.target for e in entries if matches(searchable(mapping, e))}
-        if self.filter in ("all", "changed"):
+        if self.filter in ("all", "changed", "picked"):
             return self.outline.rows(among=among, tree=self.tree)
         wanted = OPEN_STATUSES if self.filter == "open" else (self.filter,)
 
@@ -134,6 +137,8 @@ class MappingPane(Pane):
         chips.append(self.chip("all", "All", len(self.mapping)))
         if self._changed or self.filter == "changed":
             chips.append(self.chip("changed", "Just changed", len(self._changed)))
+        if self.filter == "picked":
+            chips.append(self.chip("picked", self.overview.picked_label, len(self.overview.picked)))
         chips.append(self.chip("unused", "Unused sources", len(self.unused)))
         values = self._values_by_status
         total = sum(values.values())
@@ -148,10 +153,13 @@ class MappingPane(Pane):
         return {"chips": chips, "meter": meter, "warnings": warnings, **saving}
 
     def head(self) -> Data:
-        return super().head() | (self.needs.describe() if self.filter == "open" else {})
+        needs = self.needs.describe() if self.filter == "open" else {}
+        overview = self.overview.describe(is_picking=self.filter == "picked")
+        return super().head() | needs | {"overview": overview}
 
     def tools(self) -> list[Data]:
         return [
+            button("Overview", "toggle_overview", "g", pressed=self.overview.is_open),
             self.tree_tool(),
             button("Rename", "toggle_rename", "r", pressed=self.renaming is not None),
             button("Undo", "undo", "z", self.session.previous is not None),
@@ -268,6 +276,19 @@ class MappingPane(Pane):
             super().on_filter(name)
             self._place(0)
             self.board.show(self)
+
+    def on_toggle_overview(self) -> None:
+        self.overview.is_open = not self.overview.is_open
+
+    def on_toggle_colours(self) -> None:
+        self.overview.toggle_colours()
+
+    def on_pick_blocks(self, key: str) -> None:
+        self.overview.pick(key)
+        self.query, self._query_resets = "", self._query_resets + 1
+        self.on_filter("picked" if self.overview.picked else "unused")
+        if self.overview.picked:
+            self.on_select_all()
 
     def on_toggle_values(self) -> None:
         self._shows_values = not self._shows_values

@@ -38,6 +38,7 @@ class Session:
         self.source, self.target, self.journal = source, target, journal
         self.lock = threading.RLock()
         self.on_change: Callable[[str, Sequence[str]], None] = lambda event, targets: None
+        self.input_files = (*source.files, *target.files)
         self.unsaved = ""
         self.is_large = len(target) > LARGE
         self.proposer = Proposer(source, target, hints or {})
@@ -247,7 +248,7 @@ class Session:
         if self._failed is None:
             return ""
         (tested, failure), mapping = self._failed, self.mapping
-        if all(mapping.has_values_of(tested, name) for name in mapping.differing(tested)):
+        if mapping.writes_like(tested):
             return f"The last run failed with this mapping. {failure}"
         return f"The last run failed, and the edits since are not verified. {failure}"
 

@@ -13,15 +13,18 @@ from typing import Any
 import ipywidgets as widgets
 
 from ...errors import CheckpointError
-from ...formats import locating, registry
+from ...formats import locating, peft, registry, shards
 from ...formats.folders import LocalFolder
+from ...inspection.run_folder import holds_numbered
 from ...naming.families import natural_key
+from ...opening import open as open_checkpoint
 from ...render.units import printable
 from .example import example_pair
 from .static_summary import StaticSummary
 
 _FOLDERS_SEARCHED = 200
 _FILES_OFFERED = 500
+_DEPTH = 3
 
 
 class Chooser(widgets.VBox):
@@ -31,13 +34,11 @@ class Chooser(widgets.VBox):
         self._open_pair = open_pair
         self._bench: Any = None
         self._summary = StaticSummary(str)
-        found = sorted(islice(_checkpoints_here(), _FILES_OFFERED), key=natural_key)
         self._fields = [
-            widgets.Combobox(
-                description=label, placeholder=hint, options=found, layout={"width": "98%"}
-            )
+            widgets.Combobox(description=label, placeholder=hint, layout={"width": "98%"})
             for label, hint in (
                 ("Source", "The weights you have: a file, a folder, a URL or hf://org/name"),
+                ("Adapter", "A LoRA folder to merge into the source; usually empty"),
                 ("Target", "A checkpoint or listing of the new model; leave empty to inspect"),
             )
         ]
@@ -45,10 +46,17 @@ class Chooser(widgets.VBox):
         start.on_click(lambda button: self._open(self._typed))
         example = widgets.Button(description="Try the example")
         example.on_click(lambda button: self._open(example_pair))
+        self._back = widgets.Button(description="Back", layout={"display": "none"})
+        self._back.on_click(lambda button: self._show_bench())
+        self._again = widgets.Button(
+            description="Other files…", layout={"order": "-1", "margin": "0 0 4px auto"}
+        )
+        self._again.on_click(lambda button: self._show_form())
         self._message = widgets.HTML()
-        buttons = widgets.HBox([start, example], layout={"margin": "4px 0 4px 88px"})
-        self._form = widgets.VBox([*self._fields, buttons, self._message])
-        super().__init__([self._form])
+        buttons = widgets.HBox([start, example, self._back], layout={"margin": "4px 0 4px 88px"})
+        self._form = widgets.VBox([*self._fields, buttons, self._message]).add_class("ci-chooser")
+        super().__init__()
+        self._show_form()
 
     def __getattr__(self, name: str) -> Any:
         bench = self.__dict__.get("_bench")
@@ -70,11 +78,24 @@ class Chooser(widgets.VBox):
     def _ipython_display_(self) -> None:
         self._summary.display_after(self)
 
-    def _typed(self) -> tuple[str, str | None]:
-        source, target = (field.value.strip() for field in self._fields)
+    def _show_form(self) -> None:
+        """The folder is searched each time, since a conversion may have added to it."""
+        found = sorted(islice(_checkpoints_here(), _FILES_OFFERED), key=natural_key)
+        adapters = [path for path in found if _is_adapter(Path(path))]
+        for field, options in zip(self._fields, (found, adapters, found), strict=True):
+            field.options = options
+        self._message.value, self.children = "", [self._form]
+
+    def _show_bench(self) -> None:
+        self._back.layout.display = None
+        self.children = [self._bench, self._again]
+
+    def _typed(self) -> tuple[Any, str | None]:
+        # A path that was copied from a file manager comes in quotes.
+        source, adapter, target = (field.value.strip().strip("\"'") for field in self._fields)
         if not source:
             raise CheckpointError("Choose a source first, or try the example.")
-        return source, target or None
+        return open_checkpoint(source, adapter=adapter) if adapter else source, target or None
 
     def _open(self, pair: Callable[[], tuple[Any, Any]]) -> None:
         self._message.value = "Opening…"
@@ -87,19 +108,33 @@ class Chooser(widgets.VBox):
                 f'<div role="alert" class="mathjax_ignore" style="{style}">{text}</div>'
             )
         else:
-            self._bench, self.children = bench, [bench]
+            earlier, self._bench = self._bench, bench
+            self._show_bench()
             self._summary.hand_over(bench._summary)
+            if earlier is not None:
+                earlier._summary.detach()
+                earlier.close()
 
 
 def _checkpoints_here() -> Iterator[str]:
+    """Files, and the folders that are one checkpoint, one adapter or one training run."""
     suffixes = (*registry.readable_suffixes(), ".listing.json")
-    for folder, below, files in islice(os.walk("."), _FOLDERS_SEARCHED):
+    for name, below, files in islice(os.walk("."), _FOLDERS_SEARCHED):
+        folder = Path(name)
+        near = len(folder.parts) < _DEPTH
+        below[:] = [n for n in below if near and n.isprintable() and not n.startswith(".")]
         with suppress(CheckpointError):
-            if folder.isprintable() and locating.is_sharded(LocalFolder(Path(folder))):
+            if locating.is_sharded(LocalFolder(folder)):
                 below.clear()  # its files are pieces
-                yield str(Path(folder))
+                yield str(folder)
                 continue
-        near = len(Path(folder).parts) < 2
-        below[:] = [name for name in below if near and not name.startswith(".")]
-        paths = (str(Path(folder, name)) for name in files if name.endswith(suffixes))
-        yield from filter(str.isprintable, paths)
+        weights = [file for file in files if file.endswith(suffixes) and file.isprintable()]
+        whole = [file for file in weights if not shards.SERIES.fullmatch(file)]
+        if len(whole) < len(weights) or _is_adapter(folder) or holds_numbered([*whole, *below]):
+            yield str(folder)
+        adapter = peft.adapter_file(LocalFolder(folder)) if _is_adapter(folder) else None
+        yield from (str(folder / file) for file in whole if file != adapter)
+
+
+def _is_adapter(path: Path) -> bool:
+    return os.path.isfile(path / "adapter_config.json")  # noqa: PTH113 (Path's own can raise)

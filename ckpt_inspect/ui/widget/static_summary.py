@@ -38,6 +38,9 @@ class StaticSummary:
         self.html = successor.html
         successor.update()
 
+    def detach(self) -> None:
+        self._handles = []
+
     def update(self) -> None:
         if not self._handles:
             return

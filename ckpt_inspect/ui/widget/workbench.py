@@ -101,7 +101,7 @@ class Workbench(Inspector):
             DiffPane(board, session),
         ]
         verifier = Verifier(pane, models, inputs) if models else None
-        files = Files(pane, verifier.start if verifier else None)
+        files = Files(pane, verifier)
         self._session, self._pane, self._verifier, self._files = session, pane, verifier, files
         super().__init__(board, panes, session.source, files)
         self.target = session.target
@@ -240,10 +240,16 @@ class Workbench(Inspector):
         with self._editing():
             self._need_verifier().repair()
 
+    def port(self, out: PathLike | None = None, **options: Any) -> Result:
+        """`ci.port` on the live models. A proven mapping is shown, unless it overrules an edit."""
+        self._need_verifier()
+        assert self._files.porter is not None
+        return self._files.porter.port(out, **options)
+
     def _need_verifier(self) -> Verifier:
         if self._verifier is None:
             raise CheckpointError(
-                "Verifying needs models: ci.workbench(source_model, target_model, inputs=(x,))."
+                "A run needs models: ci.workbench(source_model, target_model, inputs=(x,))."
             )
         return self._verifier
 

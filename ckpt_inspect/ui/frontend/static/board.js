@@ -4,6 +4,7 @@ import { detailPanel, valuesPanel } from "./details.js";
 import { button, field, h, number, once, patch, sign } from "./dom.js";
 import { claimKey, helpPanel, onKey } from "./keys.js";
 import { needsPanel } from "./needs.js";
+import { overviewPanel } from "./overview.js";
 import { updateSaved } from "./saved.js";
 import { Table } from "./table.js";
 
@@ -41,6 +42,7 @@ class View {
       this.summary(head),
       this.toolbar(head),
       this.showsHelp ? helpPanel() : "",
+      overviewPanel(head.overview ?? {}, this.send),
       needsPanel(head, this.send),
       h("div.ci-work", {}, this.table.describe(table), detailPanel(detail, this.send)),
       valuesPanel(values) || "",

@@ -1,4 +1,5 @@
-// Describe elements with `h`, and `patch` the page to match. Text only ever becomes text nodes.
+// Describe elements with `h`, and `patch` the page to match. Text only ever becomes text nodes:
+// `html` is for markup that the kernel has escaped.
 
 export function h(tag, attributes, ...children) {
   const [name, ...classes] = tag.split(".");
@@ -32,6 +33,7 @@ function update(element, { attributes, children }) {
     const value = attributes[name] ?? null;
     if (value === (before[name] ?? null) || name === "key" || name === "value") continue;
     if (name.startsWith("on")) element[name] = value;
+    else if (name === "html") element.innerHTML = value ?? "";
     else if (name === "style") element.style.cssText = value ?? "";
     else if (value === null || (value === false && !name.startsWith("aria-"))) {
       element.removeAttribute(name);
@@ -39,7 +41,7 @@ function update(element, { attributes, children }) {
   }
   if ("value" in attributes && attributes.key !== before.key) element.value = attributes.value;
   element.described = attributes;
-  patch(element, children);
+  if (!attributes.html) patch(element, children);
 }
 
 export const number = (count) => count.toLocaleString("en-US");

@@ -10,6 +10,7 @@ const HELP = [
   ["f", "next filter; with Shift, the previous"],
   ["[ ]", "previous tab, next tab"],
   ["m", "module tree"],
+  ["g", "overview of both sides"],
   ["c", "confirm"],
   ["k", "keep: no source, on purpose"],
   ["1 … 9", "take that candidate"],
