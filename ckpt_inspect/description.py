@@ -65,15 +65,22 @@ class Description:
         """A document that came with the checkpoint. No file is looked for."""
         return self._documents.get(name, {})
 
-    def with_config(self, config: Document) -> Description:
+    def with_document(self, name: str, document: Document) -> Description:
         changed = copy.copy(self)
-        changed._documents = self._documents | {"config.json": config}
+        changed._documents = self._documents | {name: document}
         return changed
+
+    def with_config(self, config: Document) -> Description:
+        return self.with_document("config.json", config)
 
     @property
     def modules(self) -> Document:
         """For a live model, settings such as `eps`, by the prefix of a module's tensors."""
         return self.document("modules")
+
+    @property
+    def loading_advice(self) -> tuple[str, ...]:
+        return tuple(self.known(LOADING).values())
 
     @property
     def config(self) -> Document:

@@ -133,8 +133,13 @@ class Loader:
                 found[name] = f"{failed[-1].name} cannot be computed: {broken[failed[-1].name]}"
             elif name in unmade:
                 found[name] = unmade[name]
-            elif self.lacks_memory(name):
+            elif not self.slots[name].has_values:
                 found[name] = "the model has no memory for it. Build the model on a real device."
+            elif self.lacks_memory(name) and entry.is_filled:
+                found[name] = (
+                    "it is no parameter or buffer, as in a quantised layer, so it cannot be "
+                    "replaced. Keep it, or load the model before it is quantised."
+                )
         for names in self._names.values():
             filled = [mapping[n] for n in names if n in mapping and n not in found]
             filled = [entry for entry in filled if entry.is_filled]

@@ -20,6 +20,9 @@ class Kind:
     name: str
     mark: bytes
 
+    def marks(self, sample: bytes) -> bool:
+        return bool(re.search(self.mark, sample.replace(b"\0", b"")))  # also as UTF-16 or UTF-32
+
 
 _NEEDED_COLUMNS = b"".join(rb"(?=[^\n]*\b%ss?\b)" % name for name in (b"target", b"op", b"status"))
 MAPPING = Kind(
@@ -62,4 +65,4 @@ def _holds(path: Path, kind: Kind) -> bool:
             sample += handle.read(_SAMPLE)
     except OSError as error:
         raise unreadable(path, error) from error
-    return bool(re.search(kind.mark, sample.replace(b"\0", b"")))  # also as UTF-16 or UTF-32
+    return kind.marks(sample)

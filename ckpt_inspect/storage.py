@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import os
 import platform
+import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from io import FileIO
 from pathlib import Path
@@ -22,6 +23,7 @@ from .errors import CheckpointError, unreadable
 
 _HOST = platform.node()
 CHUNK_BYTES = 8 << 20
+_SAMPLE_BYTES = 1024
 _CACHED_BYTES = 1 << 20  # stays in the processor's cache between reading and summing
 
 
@@ -65,19 +67,39 @@ class _Identity(NamedTuple):
     inode: int
     changed_ns: int
     attributes: tuple[int, ...]  # setting one of these moves the change time too
+    sample: int | None
 
     @classmethod
-    def of(cls, status: os.stat_result) -> _Identity:
-        attributes = (status.st_mode, status.st_nlink, status.st_uid, status.st_gid)
-        return cls(_HOST, status.st_ino, status.st_ctime_ns, attributes)
+    def of(cls, path: Path, status: os.stat_result) -> _Identity:
+        sample = None
+        if stat.S_ISREG(status.st_mode):
+            with suppress(OSError), FileIO(path) as handle:  # the first read gives the error
+                sample = _sample(handle, status.st_size)
+        return cls(_HOST, status.st_ino, status.st_ctime_ns, _attributes(status), sample)
 
-    def is_replaced(self, status: os.stat_result) -> bool:
-        # A worker may have its own copy. Mounted stores give no change time, and no fixed inode.
-        if self.host != _HOST or status.st_ctime_ns == status.st_mtime_ns:
+    def is_replaced(self, handle: FileIO, status: os.stat_result) -> bool:
+        is_here = self.host == _HOST
+        if is_here and (status.st_ino, status.st_ctime_ns) == (self.inode, self.changed_ns):
             return False
-        return status.st_ino != self.inode or (
-            status.st_ctime_ns != self.changed_ns and self.of(status).attributes == self.attributes
-        )
+        # A worker may have its own copy. Mounted stores give no change time, and no fixed inode.
+        is_telling = is_here and status.st_ctime_ns != status.st_mtime_ns
+        if is_telling and (status.st_ino != self.inode or _attributes(status) == self.attributes):
+            return True
+        return self.sample not in (None, _sample(handle, status.st_size))
+
+
+def _attributes(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_mode, status.st_nlink, status.st_uid, status.st_gid
+
+
+def _sample(handle: FileIO, size: int) -> int:
+    """A checksum of three short stretches, the last at the end. The position is kept."""
+    position, value = handle.tell(), 0
+    for third in (1, 2, 3):
+        handle.seek(max(size * third // 3 - _SAMPLE_BYTES, 0))
+        value = crc32(handle.read(_SAMPLE_BYTES), value)
+    handle.seek(position)
+    return value
 
 
 @dataclass(frozen=True)
@@ -95,7 +117,7 @@ class LocalFile:
             status = path.stat()
         except OSError as error:
             raise unreadable(path, error) from error
-        return cls(path.absolute(), status.st_size, status.st_mtime_ns, _Identity.of(status))
+        return cls(path.absolute(), status.st_size, status.st_mtime_ns, _Identity.of(path, status))
 
     @property
     def label(self) -> str:
@@ -128,7 +150,7 @@ class LocalFile:
     def _refuse_if_changed(self, handle: FileIO) -> None:
         status = os.fstat(handle.fileno())
         looks_alike = (status.st_size, status.st_mtime_ns) == (self.size, self.modified_ns)
-        if not looks_alike or self.identity.is_replaced(status):
+        if not looks_alike or self.identity.is_replaced(handle, status):
             raise CheckpointError(f"{self.path} changed after it was opened. Open it again.")
 
 

@@ -86,10 +86,12 @@ def test_no_argument_of_a_command_is_replaced(command, capsys):
 
 
 @pytest.mark.parametrize("put", [shutil.move, shutil.copy2])
-def test_a_source_replaced_by_another_of_its_size_and_date(put):
+@pytest.mark.parametrize("mode", [0o644, 0o600])
+def test_a_source_replaced_by_another_of_its_size_and_date(put, mode):
     for name, value in (("a.safetensors", 1), ("b.safetensors", 2)):
         ci.convert({"w": np.full(8, value)}, None, name)
         os.utime(name, (0, 0))
+        Path(name).chmod(mode if value == 2 else 0o644)
     source = ci.open("a.safetensors")
     while Path("w.npz").stat().st_ctime_ns <= Path("b.safetensors").stat().st_ctime_ns:
         Path("w.npz").touch()  # until the disk's clock has moved on
@@ -103,3 +105,11 @@ def test_new_permissions_or_a_new_link_are_no_change():
     Path("w.npz").chmod(0o400)
     os.link("w.npz", "backup.npz")
     assert source["fc.weight"].read().sum() == 6
+
+
+@pytest.mark.parametrize("suffix", [".json", ".csv", ".html", ".py"])
+def test_a_mapping_given_as_the_source_is_called_one(suffix):
+    mapping = ci.propose(WEIGHTS, WEIGHTS)
+    for source in (mapping, mapping.save(f"m{suffix}")):
+        with pytest.raises(ci.CheckpointError, match=r"is a [Mm]apping, not a checkpoint"):
+            ci.convert(source, None, "out.npz")

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoint import Checkpoint
-from ..description import LOADING
 from ..dtypes import NAMES, dtype_name, is_float
 from ..errors import CheckpointError, MappingError
 from ..mapping import Entry, Mapping, MappingLike, as_mapping
@@ -19,7 +18,7 @@ from ..opening import open_argument
 from ..tensor import Tensor
 from . import pretrained
 from .metadata import Metadata, choose_metadata, with_counters_set
-from .module_states import with_module_states
+from .module_states import carry
 from .output.rank_output import RankOutput
 from .output.writing import Output
 from .plan import applied
@@ -95,8 +94,10 @@ def convert(
         side_files = True if side_files is False else side_files
     result = applied(source, mapping, target, allow_overflow)
     tensors, unfit = output.storable(result)
-    output, taken = with_module_states(output, source, mapping, with_extra=metadata is not False)
-    values, left_behind = choose_metadata(metadata, source, mapping, output.writer, taken)
+    names = {tensor.name for tensor in tensors}
+    carried = carry(output, source, mapping, target, names, with_extra=metadata is not False)
+    output = replace(output, modules=carried.states)
+    values, left_behind = choose_metadata(metadata, source, mapping, output.writer, carried)
     if isinstance(output, RankOutput):
         output.check_fit(tensors, output.strategy.names if allow_unmapped else mapping)
     plan = output.plan(tensors, values, result.framework)
@@ -117,7 +118,12 @@ def convert(
         left_out=_left_out(mapping, tensors, unfit),
         losses={t.name: written.losses[t.name] for t in tensors if t.name in written.losses},
         metadata=values,
-        notes=(*written.notes, *copies.notes, *_notes(left_behind, mapping, target)),
+        notes=(
+            *written.notes,
+            *copies.notes,
+            *carried.notes,
+            *_notes(left_behind, mapping, target),
+        ),
     )
 
 
@@ -125,7 +131,8 @@ def _resolved(mapping: MappingLike | None, source: Checkpoint) -> tuple[Mapping,
     """The mapping, and the file that it comes from."""
     if mapping is None:
         entries = (Entry(t.name, t.shape, t.dtype, (t.name,), (), "sure") for t in source.values())
-        return Mapping(entries, target_framework=source.framework), []
+        advice = source.description.loading_advice
+        return Mapping(entries, target_framework=source.framework, loading_advice=advice), []
     files = [Path(mapping).expanduser()] if isinstance(mapping, str | os.PathLike) else []
     return as_mapping(mapping), files
 
@@ -188,5 +195,5 @@ def _notes(left_behind: list[str], mapping: Mapping, target: Checkpoint | None) 
             t.name for t in wanted if t.name in mapping and mapping[t.name].shape != t.shape
         ],
     }
-    advice = [] if target is None else target.description.known(LOADING).values()
+    advice = mapping.loading_advice if target is None else target.description.loading_advice
     return [*(f"{what}: {some_of(names)}." for what, names in found.items() if names), *advice]

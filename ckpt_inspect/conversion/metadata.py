@@ -14,8 +14,10 @@ from ..checkpoint import Checkpoint
 from ..errors import CheckpointError
 from ..formats.writer import Writer
 from ..mapping import Mapping
+from ..module_states import EXTRA_STATE
 from ..ops import parse_ops
 from ..ops.arguments import NUMBER
+from .module_states import Carried
 
 Metadata = bool | abc.Mapping[str, Any] | None
 
@@ -50,13 +52,10 @@ def own_values(
 
 
 def choose_metadata(
-    asked: Metadata, source: Checkpoint, mapping: Mapping, writer: Writer, taken: tuple[str, ...]
+    asked: Metadata, source: Checkpoint, mapping: Mapping, writer: Writer, carried: Carried
 ) -> tuple[dict[str, Any], list[str]]:
-    """The values to write, and the names of the source's values that are not written.
-
-    The values at or under the names in `taken` are written in another way.
-    """
-    under = tuple(f"{name}." for name in taken)
+    """The values to write, and the names of the source's values that are not written."""
+    under = tuple(f"{name}." for name in carried.taken)
     own = own_values(source, mapping, appended=asked is True)
     own = {name: value for name, value in own.items() if not f"{name}.".startswith(under)}
     if isinstance(asked, abc.Mapping):
@@ -73,7 +72,9 @@ def choose_metadata(
                 chosen |= _plain({name: own[name]})
     else:
         raise CheckpointError('metadata is True, False or a dict such as {"epoch": 3}.')
-    return chosen, [name for name in own if name not in chosen]
+    in_parts = {name.partition(EXTRA_STATE)[0] + EXTRA_STATE for name in own}
+    lost = [name for name in carried.lost if name not in in_parts]
+    return chosen, [*(name for name in own if name not in chosen), *lost]
 
 
 def _checked(name: object, value: Any, mapping: Mapping) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,10 +15,17 @@ from ..encodings.quantisation import CONFIG_KEYS
 from ..encodings.schemes.unknown_quantisation import may_be_codes
 from ..errors import CheckpointError
 from ..formats import registry
+from ..formats.input_file import Folder
 from ..mapping import Mapping
+from ..storage import ByteSource, read_bytes
 from ..tensor import Tensor
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+_FILE_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]*")  # unlike the end of Qwen2.5-0.5B
+_OWN_CLASS = re.compile(
+    r"(\w+)\.\w+"
+)  # module.Class; with org/name-- it lies in another repository
+_RELATIVE_IMPORT = re.compile(rb"(?m)^\s*from\s+\.(\w+)\s+import")
 _MODEL_DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -26,7 +34,7 @@ def may_be_folder(out: Any) -> bool:
         return False
     is_file = str(out).lower().endswith(tuple(registry.writers()))
     is_folder = str(out).endswith(("/", os.sep)) or os.path.isdir(out)  # noqa: PTH112
-    return not is_file and (is_folder or not Path(out).suffix)
+    return not is_file and (is_folder or not _FILE_SUFFIX.fullmatch(Path(out).suffix))
 
 
 def weights_file(out: Any, source: Checkpoint, mapping: Mapping, target: Checkpoint | None) -> Path:
@@ -73,3 +81,18 @@ def config_for(model: Checkpoint, written: Sequence[Tensor]) -> tuple[dict[str, 
     if config and model.format == "live" and not config.get("architectures"):
         config["architectures"] = [model.label]
     return config, changed
+
+
+def custom_code(model: Checkpoint, folder: Folder) -> dict[str, ByteSource]:
+    """The modules that `auto_map` names for `trust_remote_code`, and those that they import."""
+    modules, found = list[str](), dict[str, ByteSource]()
+    for name in (CONFIG, "tokenizer_config.json", "preprocessor_config.json"):
+        classes = model.description.document(name).get("auto_map")
+        for named in classes.values() if isinstance(classes, dict) else ():
+            texts = map(str, named if isinstance(named, list) else [named])
+            modules += [own[1] for own in map(_OWN_CLASS.fullmatch, texts) if own]
+    while modules:
+        if (name := f"{modules.pop()}.py") not in found and (file := folder.file(name)) is not None:
+            found[name], code = file, read_bytes(file, 0, file.size)
+            modules += [module.decode() for module in _RELATIVE_IMPORT.findall(code)]
+    return found

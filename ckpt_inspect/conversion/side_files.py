@@ -20,6 +20,7 @@ from ..tensor import Tensor
 from . import pretrained
 from .output.destination import INDEX_ENDING
 from .pretrained import ADAPTER_CONFIG, CONFIG
+from .report import some_of
 
 SideFiles = bool | str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -73,14 +74,14 @@ def side_files_for(
 def _chosen(
     source: Checkpoint, target: Checkpoint | None, written: Sequence[Tensor]
 ) -> tuple[dict[str, ByteSource | bytes], Copies]:
-    theirs, ours = _beside(source), {} if target is None else _beside(target)
-    both = (*theirs.values(), *ours.values())
-    copies = Copies(originals=[file.path for file in both if isinstance(file, LocalFile)])
+    copies = Copies()
+    theirs, ours = _beside(source, copies), {} if target is None else _beside(target, copies)
     if any(_is_one_of(name, _TOKENIZER) for name in ours):  # its files only work together
         theirs = {name: file for name, file in theirs.items() if not _is_one_of(name, _TOKENIZER)}
     described = source
     if target is not None and (CONFIG in ours or target.description.known(CONFIG)):
         described = target
+        theirs = {name: file for name, file in theirs.items() if not name.endswith(".py")}
     if source.adapter or described is target:  # Transformers would look for the adapter
         theirs.pop(ADAPTER_CONFIG, None)
     files: dict[str, ByteSource | bytes] = {**theirs, **ours}
@@ -95,18 +96,27 @@ def _chosen(
         copies.notes.append(f"{CONFIG} is the {side}'s.")
     if not files:
         places = " or ".join(side.label for side in (source, target) if side is not None)
-        copies.notes.append(f"Copied nothing: no vocabulary or config lies beside {places}.")
+        copies.notes.append(f"Copied nothing: no vocabulary or config was found beside {places}.")
     return files, copies
 
 
-def _beside(checkpoint: Checkpoint) -> dict[str, ByteSource]:
+def _beside(checkpoint: Checkpoint, copies: Copies) -> dict[str, ByteSource]:
+    """The side files. `copies` learns of the local ones, and of those that a server kept back."""
     remote = checkpoint.description.remote_folder
     if remote is None and not checkpoint.files:
         return {}
     folder = remote() if remote else LocalFolder(checkpoint.files[0].parent)
     names = folder.names() or [name for name in _SIDE_FILES if "*" not in name]
-    wanted = (name for name in names if _is_one_of(name, _SIDE_FILES))
-    return {name: file for name in wanted if (file := folder.file(name)) is not None}
+    wanted = [name for name in names if _is_one_of(name, _SIDE_FILES)]
+    files = {name: file for name in wanted if (file := folder.file(name)) is not None}
+    files |= pretrained.custom_code(checkpoint, folder)
+    copies.originals += [file.path for file in files.values() if isinstance(file, LocalFile)]
+    refusals = getattr(folder, "refusals", {})
+    if refused := [name for name in wanted if f"{folder.label}/{name}" in refusals]:
+        copies.notes.append(f"Not copied, since {folder.label} refused them: {some_of(refused)}.")
+    if "" in refusals:
+        copies.notes.append(f"Side files of {folder.label} may be missing. {refusals['']}")
+    return files
 
 
 def _is_one_of(name: str, patterns: Sequence[str]) -> bool:

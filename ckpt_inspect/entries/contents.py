@@ -26,6 +26,7 @@ class Contents(Mapping[str, Entry]):
         source_framework: str = "unknown",
         target_framework: str = "unknown",
         source_adapter: str = "",
+        loading_advice: tuple[str, ...] = (),
     ) -> None:
         self._entries: dict[str, Entry] = {}
         for entry in entries:
@@ -41,6 +42,7 @@ class Contents(Mapping[str, Entry]):
         self.target_framework = target_framework
         # The bare base has the same names and shapes, so only this tells the two apart.
         self.source_adapter: str = source_adapter or getattr(source_tensors, "adapter", "")
+        self.loading_advice = loading_advice  # from a live target, for the report. Not saved.
 
     def __getitem__(self, target: str) -> Entry:
         if target not in self._entries:

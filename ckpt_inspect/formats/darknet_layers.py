@@ -163,7 +163,9 @@ def _recurrent(
             )
             for gate in _GATES[section.kind][is_original].split()
         }
-    hidden = section.number("hidden", 1)
+    # The original's [rnn] needs no `hidden`: its state is as wide as its output.
+    is_original = section.kind == "rnn" and dialect.original_gru
+    hidden = section.number("hidden", outputs if is_original else 1)
     first = size.channels if section.kind == "crnn" else inputs
     parts = {"input": (hidden, first), "self": (hidden, hidden), "output": (outputs, hidden)}
     if section.kind == "rnn":

@@ -15,6 +15,7 @@ from ..description import Description
 from ..dtypes import NAMES, Array, dtype_name
 from ..errors import CheckpointError
 from ..frameworks import incomplete, live_checkpoint, to_array
+from ..module_states import DOCUMENT, ModuleStates
 from ..naming.frameworks import guess_framework
 from ..storage import Computed, LocalFile, RawBytes
 from ..tensor import Tensor
@@ -33,7 +34,9 @@ def read(data: Any) -> Checkpoint:
     found: set[str] = set()
     files: list[Path] = []
     inner: dict[str, Checkpoint] = {}
-    tensors, metadata = flatten(_by_name(data), partial(_interpret, found, files, inner), _LABEL)
+    states = ModuleStates()
+    interpret = partial(_interpret, found, files, inner, states)
+    tensors, metadata = flatten(_by_name(data), interpret, _LABEL)
     if metadata and not tensors:
         raise CheckpointError(f"{_LABEL} holds no arrays or tensors. Wrap lists in np.array().")
     framework = found.pop() if len(found) == 1 else guess_framework(t.name for t in tensors)
@@ -45,6 +48,8 @@ def read(data: Any) -> Checkpoint:
         files=dict.fromkeys(files),
         description=Description.of_nested({n: c.description for n, c in inner.items()}, metadata),
     )
+    if states.versions or states.paths:
+        checkpoint.description = checkpoint.description.with_document(DOCUMENT, vars(states))
     checkpoint.adapter = " and ".join(one.adapter for one in inner.values() if one.adapter)
     return checkpoint
 
@@ -65,7 +70,12 @@ def _by_name(data: Any) -> Any:
 
 
 def _interpret(
-    frameworks: set[str], files: list[Path], inner: dict[str, Checkpoint], name: str, node: Any
+    frameworks: set[str],
+    files: list[Path],
+    inner: dict[str, Checkpoint],
+    states: ModuleStates,
+    name: str,
+    node: Any,
 ) -> Any:
     if isinstance(node, Checkpoint):
         frameworks.add(node.framework)
@@ -75,6 +85,12 @@ def _interpret(
         if isinstance(node.storage, RawBytes) and isinstance(node.storage.source, LocalFile):
             files.append(node.storage.source.path)
         return replace(node, name=name)
+    if isinstance(node, dict):
+        versions = getattr(node, "__dict__", {}).get("_metadata")  # some dicts invent attributes
+        prefix = "" if name == "tensor" else f"{name}."
+        states.note(prefix, node, versions if isinstance(versions, dict) else {})
+    if type(node).__name__ == "ScriptObject":  # the packed weights of a quantised torch layer
+        return node.__getstate__()[0]
     if isinstance(node, Mapping | list | tuple | str):
         return node
     if hasattr(node, "sources") and hasattr(node, "ops"):  # an entry has a shape and a dtype too
@@ -94,6 +110,8 @@ def _interpret(
     packages = {cls.__module__.partition(".")[0] for cls in type(node).__mro__}
     frameworks.update(_PACKAGES[package] for package in packages & _PACKAGES.keys())
     dtype = dtype_name(getattr(node.dtype, "name", dtype))
+    if getattr(node, "is_quantized", False):  # as a live model gives it
+        dtype = "float32"
     has_values = not getattr(node, "is_meta", False)
     storage = Computed(partial(to_array, node)) if has_values else None
     return Tensor(name, shape, dtype, storage, incomplete=incomplete(node))

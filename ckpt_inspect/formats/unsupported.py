@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ..errors import CheckpointError
+from ..overwriting import MAPPING
 from .input_file import InputFile
 
 _UNPACK = "Unpack it, and open the checkpoint inside."
@@ -38,7 +39,7 @@ def refuse_failed_download(file: InputFile) -> None:
     if not file.source.size:
         raise CheckpointError(f"{file.label} is empty (0 bytes). Download or save it again.")
     for pattern, what in _FAILED_DOWNLOADS:
-        if re.match(pattern, file.head):
+        if re.match(pattern, file.head) and not MAPPING.marks(file.head):
             raise CheckpointError(f"{file.label} is {what}")
 
 
@@ -47,7 +48,7 @@ def explain(file: InputFile) -> CheckpointError:
     for pattern, what in _OTHER_FORMATS:
         if re.match(pattern, file.head):
             return CheckpointError(f"{file.label} is {what}")
-    if isinstance(file.json, dict) and "entries" in file.json:
+    if MAPPING.marks(file.head) or (isinstance(file.json, dict) and "entries" in file.json):
         return CheckpointError(
             f"{file.label} is a mapping, not a checkpoint. Use ci.Mapping.load, or --mapping."
         )

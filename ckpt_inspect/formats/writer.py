@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..module_states import ModuleStates
 from ..tensor import Tensor
-from .module_states import ModuleStates
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from ..dtypes import NAMES, Array, Shape, dtype_name, numpy_dtype
 from ..errors import CheckpointError, require
 from ..pieces import Piece, assembled
-from ..storage import Computed, damaged
+from ..storage import Computed, LocalFile, damaged
 from ..tensor import Tensor
 from . import limits
 from .folders import LocalFolder, confine_name
@@ -77,10 +77,11 @@ class _Chunk:
     array: _Array
     offset: Shape
     shape: Shape
+    index: LocalFile  # saving again rewrites it, so it tells that the folder was replaced
 
     def __call__(self) -> Array:
         box = tuple(slice(at, at + n) for at, n in zip(self.offset, self.shape, strict=True))
-        with _reading(f"{self.array.key!r} in {self.array.location.folder}"):
+        with self.index.opened(), _reading(f"{self.array.key!r} in {self.array.location.folder}"):
             values = _opened(self.array)[box].read().result()
         return np.asarray(values).view(numpy_dtype(self.array.dtype))
 
@@ -143,13 +144,15 @@ class Store:
             )
         dtype = uint16 if dtype == "uint16" else dtype
         array = _Array(self._location, key, driver, dtype, stores_zeros)
+        index_file = MANIFEST if self._location.is_ocdbt else f"{key}/{self._indexes[key]}"
+        chunk_at = partial(_Chunk, array, index=LocalFile.at(self._folder.path / index_file))
         pieces = []
         for offset in product(*starts):
             own = tuple(min(n, w - at) for n, w, at in zip(sizes, shape, offset, strict=True))
-            chunk = Tensor(name, own, dtype, Computed(_Chunk(array, offset, own)))
+            chunk = Tensor(name, own, dtype, Computed(chunk_at(offset, own)))
             pieces.append(Piece(chunk, offset, label))
         if not pieces:
-            return Tensor(name, shape, dtype, Computed(_Chunk(array, (0,) * len(shape), shape)))
+            return Tensor(name, shape, dtype, Computed(chunk_at((0,) * len(shape), shape)))
         return assembled(name, shape, pieces, self.label) if pieces[1:] else pieces[0].tensor
 
 

@@ -92,11 +92,11 @@ class MindSpore(ModuleTreeAdapter):
     def documents(self) -> dict[str, Document]:
         ms, faults = self.library(), {}
         names = Counter(parameter.name for parameter in self.model.get_parameters())
-        if shared := [name for name, count in names.items() if count > 1]:
+        if shared := [name for name, count in names.items() if count > 1] or self._once_shared():
             faults["names"] = (
-                f"Several parameters are named {shared[0]!r}, as auto_prefix=False leaves them, "
-                "and load_param_into_net would give them all one value. Load the file with "
-                "net.load_state_dict(ms.load_checkpoint(path)), or with ci.load_into."
+                f"Until the Cell first runs, several parameters are named {shared[0]!r}, as "
+                "auto_prefix=False leaves them, and load_param_into_net fills them wrongly or not "
+                "at all. Use net.load_state_dict(ms.load_checkpoint(path)), or ci.load_into."
             )
         if buffers := [n for n, s in self.slots.items() if not isinstance(s.tensor, ms.Parameter)]:
             faults["buffers"] = (
@@ -104,6 +104,19 @@ class MindSpore(ModuleTreeAdapter):
                 "net.load_state_dict(values, strict=False) with those, or use ci.load_into."
             )
         return {**super().documents(), LOADING: faults}
+
+    def _once_shared(self) -> list[str]:
+        """The first call names parameters by their paths if they clash, which hides the clash."""
+        if any(p.name != path for path, p in self.model.parameters_and_names()):
+            return []
+        nn = self.library().nn
+        containers = (nn.SequentialCell, nn.CellList, nn.CellDict)  # these number their children
+        for cell in self.modules.values():
+            if not cell._auto_prefix and not isinstance(cell, containers):
+                inner = (path for child in cell.cells() for path, _ in child.parameters_and_names())
+                if shared := [name for name, count in Counter(inner).items() if count > 1]:
+                    return shared
+        return []
 
     def replace(self, tensor: Any, array: Array, *, borrow: bool = False) -> Undo:
         ms, assign = self.library(), tensor.assign_value

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ..description import Document
 from ..dtypes import Array, dtype_name, numpy_dtype
 from ..errors import CheckpointError
+from ..module_states import DOCUMENT, ModuleStates
 from .module_tree import ModuleTreeAdapter
 from .protocol import Observer, Slot, Undo
 
@@ -107,6 +109,8 @@ class Torch(ModuleTreeAdapter):
                         "Run the model once."
                     )
                 owners.setdefault(id(tensor), []).append(_layer_of(path))
+        state, self._states = self.model.state_dict(keep_vars=True), ModuleStates()
+        self._states.note("", state, getattr(state, "_metadata", {}))
         return {
             name: Slot(
                 tensor,
@@ -116,9 +120,13 @@ class Torch(ModuleTreeAdapter):
                 is_trainable=isinstance(tensor, nn.Parameter),
                 has_values=not tensor.is_meta,
             )
-            for key, value in self.model.state_dict(keep_vars=True).items()
+            for key, value in state.items()
             for name, tensor in self._tensors_in(key, value)
         }
+
+    def documents(self) -> dict[str, Document]:
+        found = super().documents()  # reads the slots, and the states with them
+        return {**found, DOCUMENT: vars(self._states)}
 
     def _tensors_in(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         """A quantised layer keeps its weights in a tuple or a packed object, named as in a file."""

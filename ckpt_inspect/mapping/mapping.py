@@ -274,6 +274,7 @@ class Mapping(Contents):
             source_framework=source_framework,
             target_framework=self.target_framework,
             source_adapter=self.source_adapter,
+            loading_advice=self.loading_advice,
             advisor=advisor,
         )
 

@@ -92,6 +92,7 @@ def propose(
         reasons=_reasons(whole, sides, theirs, matching.pairs),
         source_framework=whole.framework,
         target_framework=target.framework,
+        loading_advice=target.description.loading_advice,
         advisor=advisor,
     )
 

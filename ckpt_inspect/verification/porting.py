@@ -21,6 +21,7 @@ from ..dtypes import is_float, numpy_dtype
 from ..errors import CheckpointError
 from ..frameworks import TargetAdapter, adapter_for, target_adapter_for, to_array
 from ..mapping import Mapping, MappingLike, as_mapping
+from ..overwriting import CHECKPOINT, refuse_to_replace
 from .explaining.divergence import Divergence
 from .file_check import FileCheck
 from .recording.monitor import Callback, Monitor
@@ -79,8 +80,8 @@ def port(
     with monitor.working(), np.errstate(all="ignore"), ExitStack() as stack:
         monitor.reach("Running both models", 0)
         source = _source(source_model, checkpoint, inputs, kwargs, monitor, stack)
-        if path and path.exists() and any(map(path.samefile, source.weights.files)):
-            raise CheckpointError(f"{path} is the source's checkpoint. Choose another output.")
+        if path:
+            refuse_to_replace(path, CHECKPOINT, source.weights.files)
         stack.enter_context(adapter.evaluating())
         if target_inputs is not None:
             inputs, kwargs = target_inputs, None
@@ -92,6 +93,7 @@ def port(
         with monitor.part(0.6, 0.95):
             result, was_loaded = _prove(source, target, solution, staged)
         assert result.mapping is not None
+        result.notes += weights_now(adapter).description.loading_advice
         monitor.check()
         is_written = path is not None and (result.ok or allow_mismatch)
         if path and is_written:

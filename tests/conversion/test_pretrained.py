@@ -1,6 +1,8 @@
 """A conversion to a folder, loaded by the real Transformers."""
 
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,3 +89,30 @@ def test_the_format_is_one_of_transformers_and_the_framework_is_kept(framework):
     assert safe_open("m.safetensors", "np").metadata()["format"] == "pt"
     again = ci.open("m.safetensors")
     assert (again.framework, again.metadata) == (framework, {"format": "pt"})
+
+
+@pytest.mark.parametrize("name", ["Qwen2.5-0.5B", "resnet18.a1_in1k"])
+def test_a_dot_in_a_folders_name_makes_no_file_of_it(name, tmp_path):
+    source = described(tmp_path / "a")
+    assert ci.convert(source, None, name).path == Path(name, "model.safetensors")
+    with pytest.raises(ci.CheckpointError, match="Cannot tell what to write"):
+        ci.convert(source, None, "model.h5")
+
+
+def test_a_models_own_code_comes_along(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "m"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (trained := bert(1)).config.auto_map = {"AutoModelForMaskedLM": "modeling.Own"}
+    trained.save_pretrained("hf")
+    Path("hf/modeling.py").write_text("from .base import Base\n\nclass Own(Base): pass\n")
+    Path("hf/base.py").write_text("from transformers import BertForMaskedLM as Base\n")
+    Path("hf/train.py").write_text("")
+    report = ci.convert("hf", None, "out/")
+    assert {path.name for path in report.files if path.suffix == ".py"} == {
+        "modeling.py",
+        "base.py",
+    }
+    loaded = transformers.AutoModelForMaskedLM.from_pretrained("out", trust_remote_code=True)
+    tokens = torch.arange(6)[None]
+    assert type(loaded).__name__ == "Own"
+    assert torch.equal(loaded(tokens).logits, trained(tokens).logits)

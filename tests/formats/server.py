@@ -19,7 +19,8 @@ class Server(ThreadingHTTPServer):
         self.sent = self.whole_downloads = 0
         self.logins, self.asked, self.proxy_logins = [], [], []
         self.upcoming = []  # the statuses of the next answers
-        self.absent = 404
+        self.absent, self.closed = 404, set()
+        self.advice = {}  # headers that come with a status
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
@@ -36,7 +37,7 @@ class _Handler(BaseHTTPRequestHandler):
         name = unquote(urlsplit(self.path).path)[1:]
         if status := server.upcoming.pop(0) if server.upcoming else server.status:
             location = {"Location": f"http://moved.invalid/{name}"} if status == 302 else {}
-            return self._answer(status, location, b"")
+            return self._answer(status, location | server.advice, b"")
         if server.redirect:
             return self._answer(302, {"Location": server.redirect + self.path}, b"")
         if name.startswith("api/models/"):  # as the Hub, with one repository
@@ -47,6 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
                 info = [{"type": "file", "path": n, "size": s, "oid": n} for n, s in sizes.items()]
             return self._answer(200, {}, json.dumps(info).encode())
         path = server.folder / re.sub(r"org/name/resolve/\w+/", "", name)
+        if path.name in server.closed:
+            return self.send_error(403)
         if not path.is_file():
             return self.send_error(server.absent)
         data, status = path.read_bytes(), 200

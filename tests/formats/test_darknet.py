@@ -157,3 +157,9 @@ def test_a_flipped_kernel_is_stored_with_its_filters_last(tmp_path):
     checkpoint = numbered(tmp_path, "[conv]\nfilters=2\nsize=3\nflipped=1", 2 + 54, (0, 2, 0))
     expected = np.arange(2, 56).reshape(27, 2).T.reshape(2, 3, 3, 3)
     np.testing.assert_equal(checkpoint["0.weights"].read(), expected)
+
+
+def test_the_state_of_the_originals_rnn_is_as_wide_as_its_output(tmp_path):
+    path = darknet_file(tmp_path / "m", "[rnn]\noutput=2", np.ones(386 + 6 + 6, np.float32))
+    written(path, struct.pack("<3i", 0, 2, 0) + path.read_bytes()[12:])
+    assert ci.open(path)["0.self.weights"].shape == (2, 2)

@@ -78,6 +78,17 @@ def test_gguf_blocks_have_their_size_and_an_old_package_is_no_damage(tmp_path, m
         weight.read()
 
 
+def test_an_unknown_gguf_type_has_its_stored_size(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m", "llama")
+    writer.add_tensor("novel", np.ones((4, 16), "f"), raw_dtype=99)
+    writer.add_tensor("plain", np.ones(8, "f"))
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
+    writer.close()
+    checkpoint = ci.open(tmp_path / "m")
+    assert (checkpoint["novel"].dtype, checkpoint["novel"].nbytes) == ("type_99", 256)
+    assert checkpoint["plain"].read().sum() == 8
+
+
 def test_gguf_metadata(tmp_path):
     checkpoint = ci.open(gguf_file(tmp_path / "m"))
     assert checkpoint.metadata == {

@@ -4,6 +4,8 @@ import pickle
 import subprocess
 import sys
 import textwrap
+from email.utils import formatdate
+from types import SimpleNamespace
 
 import fsspec
 import numpy as np
@@ -94,6 +96,16 @@ def test_a_busy_server_is_asked_again_and_then_named(server):
         ci.open(f"{server.url}/other.ckpt")
 
 
+@pytest.mark.parametrize("as_date", [False, True])
+def test_the_wait_that_a_server_asks_for_is_kept(server, monkeypatch, as_date):
+    monkeypatch.setattr(
+        failures, "time", SimpleNamespace(time=lambda: 0, sleep=(waits := []).append)
+    )
+    server.upcoming, server.advice = [429], {"Retry-After": formatdate(20) if as_date else "20"}
+    assert_holds(ci.open(f"{server.url}/m.ckpt"), WEIGHTS)
+    assert waits == [20]
+
+
 @pytest.mark.parametrize(
     "path", ["/a%2fb%7E+(1)=@.ckpt?sig=x%2By%3d&r=[0]|{a}", "/a/b~%2B%281%29%3D%40.ckpt?a=~%7e,/"]
 )
@@ -182,24 +194,36 @@ def test_a_login_is_not_passed_on_to_another_host(server):
     assert not any(server.logins)
 
 
-def test_the_hub_from_headers_then_from_the_cache(tmp_path, monkeypatch):
-    from huggingface_hub import constants
-
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    checkpoint = ci.open("hf://timm/resnet18.a1_in1k", progress=False)
-    bias = checkpoint["fc.bias"].read()
-    assert (len(checkpoint), checkpoint.framework) == (122, "torch")
-    assert not list(tmp_path.iterdir())
-    builders.values(checkpoint)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    np.testing.assert_equal(ci.open("hf://timm/resnet18.a1_in1k")["fc.bias"].read(), bias)
-
-
 def run_with_hub(server, home, script, **more):
     """In a process of its own, since the client reads its address when it is imported."""
     hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
     script = f"import huggingface_hub, pytest, ckpt_inspect as ci\n{textwrap.dedent(script)}"
     subprocess.run([sys.executable, "-c", script], env=os.environ | hub | more, check=True)
+
+
+def test_the_hub_from_headers_then_from_the_cache(server, tmp_path):
+    written(server.folder / "model.safetensors", save(LARGE))
+    script = """
+        from pathlib import Path
+        checkpoint = ci.open("hf://org/name", progress=False)
+        assert checkpoint["layer.007"].read().max() == 7
+        assert not list(Path(huggingface_hub.constants.HF_HUB_CACHE).rglob("*.safetensors"))
+        assert sum(tensor.read().max() for tensor in checkpoint.values()) == 4950
+        huggingface_hub.constants.HF_HUB_OFFLINE = True
+        assert ci.open("hf://org/name")["layer.007"].read().max() == 7
+    """
+    run_with_hub(server, tmp_path, script)
+
+
+def test_a_hub_that_stays_busy_is_not_said_to_lack_the_model(server, tmp_path):
+    server.status = 429
+    script = """
+        from ckpt_inspect.formats.remote import failures
+        failures.WAITS = (0,)
+        with pytest.raises(ci.CheckpointError, match="HTTP 429.*Try again later"):
+            ci.open("hf://org/name")
+    """
+    run_with_hub(server, tmp_path, script)
 
 
 def test_a_hub_that_is_busy_and_then_out_of_reach(server, tmp_path):
@@ -214,6 +238,9 @@ def test_a_hub_that_is_busy_and_then_out_of_reach(server, tmp_path):
         assert ci.open("hf://org/name/m.ckpt").label == "hf://org/name/m.ckpt"
         with pytest.raises(ci.CheckpointError, match="Only the cached files were seen"):
             ci.open("hf://org/name/uncached.ckpt")
+        out = huggingface_hub.constants.HF_HOME + "/out/m.pth"
+        report = ci.convert("hf://org/name/m.ckpt", None, out, side_files=True)
+        assert "may be missing" in str(report)
     """
     run_with_hub(server, tmp_path, online)
     run_with_hub(server, tmp_path, offline, HF_HUB_OFFLINE="1")
@@ -222,9 +249,14 @@ def test_a_hub_that_is_busy_and_then_out_of_reach(server, tmp_path):
 def test_side_files_are_downloaded(server, tmp_path):
     for name in ("config.json", "vocab.txt", "README.md"):
         written(server.folder / name, "{}")
-    ci.convert(f"{server.url}/m.ckpt", None, tmp_path / "web" / "m.pth", side_files=True)
-    out = str(tmp_path / "from-hub" / "m.pth")
-    run_with_hub(server, tmp_path, f"ci.convert('hf://org/name', None, {out!r}, side_files=True)")
+    server.closed = {written(server.folder / "merges.txt", "a b").name}
+    report = ci.convert(f"{server.url}/m.ckpt", None, tmp_path / "web" / "m.pth", side_files=True)
+    assert "refused them: merges.txt." in str(report)
+    script = f"""
+        report = ci.convert("hf://org/name", None, "{tmp_path}/from-hub/m.pth", side_files=True)
+        assert "refused them: merges.txt." in str(report)
+    """
+    run_with_hub(server, tmp_path, script)
     for folder in ("web", "from-hub"):
         names = {path.name for path in (tmp_path / folder).iterdir()}
         assert names == {"m.pth", "config.json", "vocab.txt"}
@@ -259,6 +291,21 @@ def test_a_file_in_a_store_that_changes_or_is_missing(store):
         checkpoint["layer.007"].read()
     with pytest.raises(ci.CheckpointError, match=r"Did you mean 'm\.ckpt'"):
         ci.open("memory://bucket/n.ckpt")
+
+
+def test_the_cache_keeps_the_owners_of_a_store_apart(store, monkeypatch):
+    def down(*_):
+        raise ConnectionError
+
+    store.pipe("/bucket/others.ckpt", ckpt_bytes(LARGE))
+    paths = {"mine": "/bucket/m.ckpt", "theirs": "/bucket/others.ckpt"}
+    for owner, path in paths.items():
+        store.cp_file(path, f"/{owner}@host/m.ckpt")
+        ci.open(f"memory://{owner}@host/m.ckpt")
+        store.rm(f"/{owner}@host", recursive=True)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="cached copy"):
+        patch.setattr(type(store), "info", down)
+        assert_holds(ci.open("memory://mine@host/m.ckpt"), WEIGHTS)
 
 
 def test_a_missing_driver_is_named(monkeypatch):

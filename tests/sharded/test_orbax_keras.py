@@ -72,6 +72,16 @@ def test_a_lost_file_is_not_read_as_zeros(tmp_path, lost, cause):
         values_of(earlier)
 
 
+@pytest.mark.parametrize("ocdbt", [False, True])
+def test_a_folder_that_was_saved_again_is_not_mixed_with_the_old(tmp_path, ocdbt):
+    earlier = ci.open(orbax_tree(tmp_path / "tree", ocdbt=ocdbt))
+    newer = orbax_tree(tmp_path / "new", {n: a + a for n, a in ARRAYS.items()}, ocdbt)
+    (tmp_path / "tree").rename(tmp_path / "old")
+    newer.rename(tmp_path / "tree")
+    with pytest.raises(ci.CheckpointError, match="changed after it was opened"):
+        earlier["params.embed"].read()
+
+
 def test_a_manager_opens_at_its_last_finished_step(tmp_path):
     for step in ("9", "10", "11.orbax-checkpoint-tmp"):
         for item in ("params", "opt"):

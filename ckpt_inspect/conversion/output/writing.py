@@ -15,8 +15,8 @@ from ...dtypes import NAMES
 from ...errors import CheckpointError, MappingError
 from ...formats import limits, registry
 from ...formats.containers.encryption import Encryption
-from ...formats.module_states import ModuleStates
 from ...formats.writer import Contents, Part, Writer
+from ...module_states import ModuleStates
 from ...storage import LocalFile, RawBytes
 from ...tensor import Tensor
 from ..plan import DEQUANTIZE_HINT

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from ...checkpoint import Checkpoint
@@ -67,7 +68,11 @@ def _read_one(file: InputFile) -> Checkpoint:
     cursor.allow(tensor_count)
     index = [_description(cursor) for _ in range(tensor_count)]
     start = cursor.position + -cursor.position % fields.get("general.alignment", 32)
-    tensors = [_tensor(file, start + at, name, sizes, kind) for at, name, sizes, kind in index]
+    ends = dict(pairwise([*sorted({at for at, *_ in index}), file.source.size - start]))
+    tensors = [
+        _tensor(file, start + at, max(ends[at] - at, 0), name, sizes, kind)
+        for at, name, sizes, kind in index
+    ]
     return file.checkpoint(tensors, "gguf", "gguf", flatten(fields, lambda _, v: v, file.label)[1])
 
 
@@ -99,13 +104,16 @@ def _description(cursor: Cursor) -> tuple[int, str, list[int], int]:
     return offset, name, sizes[::-1], kind
 
 
-def _tensor(file: InputFile, offset: int, name: str, sizes: list[int], kind: int) -> Tensor:
+def _tensor(
+    file: InputFile, offset: int, room: int, name: str, sizes: list[int], kind: int
+) -> Tensor:
+    """`room` is the distance to the next tensor: all that is known of an unknown type's size."""
     shape = limits.checked_shape(sizes, name, file.label)
     if kind in _DTYPES:
         size = math.prod(shape) * numpy_dtype(_DTYPES[kind]).itemsize
         return raw_tensor(name, shape, _DTYPES[kind], Region(file.source, offset, size))
     if kind not in QUANTISED:
-        return unknown_tensor(name, shape, str(kind), 0, file.label)
+        return unknown_tensor(name, shape, str(kind), room, file.label)
     dtype, values, width = QUANTISED[kind]
     if not shape or shape[-1] % values:
         raise damaged(file.label, f"the rows of {name!r} are not whole {dtype} blocks")

@@ -10,11 +10,11 @@ from ...checkpoint import Checkpoint
 from ...description import Description
 from ...dtypes import numpy_dtype
 from ...errors import CheckpointError
+from ...module_states import DOCUMENT, ModuleStates
 from ...storage import damaged
 from .. import limits, unsupported
 from ..containers.cursor import Cursor, stream
 from ..input_file import InputFile
-from ..module_states import DOCUMENT, ModuleStates
 from ..pickles import machine
 from ..pickles.machine import Call, Global, Persistent
 from ..pickles.state_dicts import StateDicts
@@ -96,8 +96,7 @@ def _checkpoint(
             "and the like. Open the file that holds the model's state_dict()."
         )
     checkpoint = file.checkpoint(tensors, format, "torch", metadata)
-    document = {"versions": states.versions, "extra": states.extra}
-    checkpoint.description = Description(checkpoint.metadata, {DOCUMENT: document})
+    checkpoint.description = Description(checkpoint.metadata, {DOCUMENT: vars(states)})
     return checkpoint
 
 

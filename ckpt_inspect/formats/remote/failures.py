@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
+from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -41,11 +43,19 @@ def status_error(label: str, status: int, retry_after: str = "") -> CheckpointEr
     answer = f"{label} answered with HTTP {status} ({responses.get(status, 'unknown')})."
     if status in (408, 429) or status >= 500:
         busy = TransientError(f"{answer} Try again later.")
-        busy.retry_after = int(retry_after) if retry_after.isdecimal() else 0
+        busy.retry_after = _seconds(retry_after)
         return busy
     refused = RefusedError(f"{answer} Check the address and your access.")
     refused.status = status
     return refused
+
+
+def _seconds(retry_after: str) -> int:
+    """The header holds seconds or a date."""
+    if retry_after.isdecimal():
+        return int(retry_after)
+    date = parsedate_tz(retry_after)
+    return math.ceil(mktime_tz(date) - time.time()) if date else 0
 
 
 def changed(url: str) -> CheckpointError:

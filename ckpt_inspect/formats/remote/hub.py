@@ -90,11 +90,13 @@ def _failure(label: str, error: Exception) -> CheckpointError:
     return _closed(label, failure) if isinstance(failure, RefusedError) else failure
 
 
-def _closed(label: str, error: RefusedError) -> CheckpointError:
-    return CheckpointError(
+def _closed(label: str, error: RefusedError) -> RefusedError:
+    closed = RefusedError(
         f"{label} was not found or is closed to you (HTTP {error.status}). Check the name "
         "and revision; for a private or gated model, accept its terms and run: hf auth login"
     )
+    closed.status = error.status
+    return closed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 import fsspec
 
@@ -42,11 +43,15 @@ def locate_in_store(address: str, scheme: str, progress: bool) -> tuple[StoreFol
     if not parent.strip("/") and label.count("/") == 2:  # a bucket
         parent, name = path, ""
     label = label.removesuffix(f"/{name}")
-    return StoreFolder(label=label, progress=progress, store=store, path=parent), name
+    owner = urlsplit(address).username or ""
+    return StoreFolder(label=label, progress=progress, store=store, path=parent, owner=owner), name
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoreFolder(RemoteFolder):
+    """`owner` stood before an @: a user, or Azure's container. The label leaves it out."""
+
+    owner: str = field(repr=False)
     store: Any = field(repr=False)
     path: str
 
@@ -66,6 +71,8 @@ class StoreFolder(RemoteFolder):
 
     def _open(self, name: str) -> ByteSource | None:
         url, path = f"{self.label}/{name}", posixpath.join(self.path, name)
+        if self.owner:  # two owners can have a file of one name, and the cache goes by address
+            url = url.replace("://", f"://{self.owner}@", 1)
         return cache.opened(url, partial(StoreResource.at, url, self.store, path), self.progress)
 
 
@@ -76,7 +83,7 @@ class StoreResource(Resource):
 
     @classmethod
     def at(cls, url: str, store: Any, path: str) -> StoreResource:
-        with _translated(url):
+        with _translated(shown(url)):
             size, version = _state(store, path)
             head = store.cat_file(path, start=0, end=min(size, HEAD_BYTES)) if size else b""
         return cls(url, size, version, head, store, path)
@@ -85,7 +92,7 @@ class StoreResource(Resource):
         stop = stop or self.size
         for first in range(start, stop, _PIECE):
             end = min(first + _PIECE, stop)
-            with _translated(self.url):
+            with _translated(shown(self.url)):
                 piece = self.store.cat_file(self.path, start=first, end=end)
                 state = _state(self.store, self.path)
             if state != (self.size, self.version) or len(piece) != end - first:

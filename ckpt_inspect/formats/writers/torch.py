@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import pickle
 
+from ...module_states import EXTRA_STATE, with_tensors
 from ...tensor import Tensor
 from ..containers.zip_writing import archive
-from ..module_states import EXTRA_STATE, with_tensors
 from ..pickles.opcodes import call, items, named, pickled
 from ..writer import Contents, Part, Values, Writer
 
@@ -28,7 +28,7 @@ def _lay_out(contents: Contents) -> list[Part]:
     for path, state in contents.modules.extra.items():
         tensors[path + EXTRA_STATE] = with_tensors(state, tensors.pop)
     index = pickle.PROTO + b"\2" + _ORDERED_DICT + items({**tensors, **contents.metadata})
-    if versions := {p[:-1]: {"version": v} for p, v in contents.modules.versions.items()}:
+    if versions := {p[:-1]: facts for p, facts in contents.modules.versions.items()}:
         index += pickled({"_metadata": _ORDERED_DICT + items(versions)}) + pickle.BUILD
     return archive(
         [
