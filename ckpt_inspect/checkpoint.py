@@ -43,6 +43,7 @@ class Checkpoint(Mapping[str, Tensor]):
         self.files = tuple(files)
         self.step: str | None = None
         self.adapter = ""
+        self.former_names: dict[str, str] = {}  # from an earlier release's names to today's
         self.remark = ""  # what it is easily mistaken for
         self.description = description or Description(header=self.metadata)
         self._tensors: dict[str, Tensor] = {}
@@ -54,6 +55,7 @@ class Checkpoint(Mapping[str, Tensor]):
                 )
 
     def __getitem__(self, name: str) -> Tensor:
+        name = name if name in self._tensors else self.former_names.get(name, name)
         if name not in self._tensors:
             raise UnknownNameError(
                 f"{self.label} has no tensor {name!r}.{nearest(str(name), self._tensors)}"

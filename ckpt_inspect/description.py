@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ _KEY_HEAD_COUNT_KEYS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads")
 _EPSILON_KEYS = ("batch_norm_eps", "batch_norm_epsilon", "bn_eps", "bn_epsilon")
 LOADING = "loading"  # the document that says where a live model's own loader goes wrong
 ONNX_NODES = "ONNX nodes"  # the document that lists the nodes of a graph that take codes
+QUANTISED_ONNX_NODE = re.compile(r"^Q|[Qq]uantize|Integer|NBits|Bnb4")
 
 
 class Description:

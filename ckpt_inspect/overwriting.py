@@ -50,14 +50,14 @@ def refuse_to_replace(path: Path, kind: Kind | None, inputs: Iterable[Path] = ()
     if not path.is_file():
         what = "a folder" if path.is_dir() else "a device or a pipe"
         raise CheckpointError(f"Cannot write {path}: it is not a file but {what}. Name a file.")
-    if kind and path.stat().st_size and not _holds(path, kind):
+    if kind and path.stat().st_size and not holds(path, kind):
         raise CheckpointError(
             f"{path} exists and is not {kind.name}, so it was not replaced. "
             "Choose another name, or delete it first."
         )
 
 
-def _holds(path: Path, kind: Kind) -> bool:
+def holds(path: Path, kind: Kind) -> bool:
     try:
         with path.open("rb") as handle:
             sample = handle.read(_SAMPLE)

@@ -9,6 +9,7 @@ from ..version import __version__
 
 KEY_VARIABLE = "CKPT_INSPECT_KEY"
 _OVERVIEW = """examples:
+  ckpt-inspect port torch_net.py:pretrained mindspore_net.py:Net --inputs x.npy -o net.ckpt
   ckpt-inspect show resnet18.pth
   ckpt-inspect propose resnet18.pth untrained.ckpt -o resnet18.mapping.json
   ckpt-inspect convert resnet18.pth --mapping resnet18.mapping.json -o resnet18.ckpt
@@ -17,6 +18,11 @@ _OVERVIEW = """examples:
 A checkpoint is a file, a folder, a shard index, a URL or hf://org/name. Where only names and
 shapes matter, as for a TARGET, a listing from `show --json` will do.
 Each command has its own --help."""
+_CODE = (
+    "A MODEL is file.py:NAME or package.module:NAME, where NAME is a model, or a class or function "
+    "that makes one."
+)
+_MODEL = f"{_CODE} A source can also be an .onnx or .keras file. Models run in eval mode."
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -28,7 +34,19 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-    for add in (_show, _propose, _convert, _diff, _lab, _export, _extract, _health, _drift):
+    running = (_port, _verify, _record)
+    for add in (
+        *running,
+        _show,
+        _propose,
+        _convert,
+        _diff,
+        _lab,
+        _export,
+        _extract,
+        _health,
+        _drift,
+    ):
         add(commands)
     if not argv or argv[0] not in commands.choices:
         parser.parse_args(argv)
@@ -40,12 +58,22 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if any(word.partition("=")[0] == "--key" for word in argv):  # argparse would repeat the key
         command.error(f"other users can see arguments. Use --key-file or ${KEY_VARIABLE}")
     if argv[0] != "lab":
-        options: argparse.Namespace = command.parse_intermixed_args(argv[1:])
+        options: argparse.Namespace = command.parse_intermixed_args(_with_inputs_apart(argv[1:]))
     else:
         options, rest = command.parse_known_intermixed_args(argv[1:])
         options.jupyter = rest
     options.command = argv[0]
     return options
+
+
+def _with_inputs_apart(words: list[str]) -> list[str]:
+    """`--inputs a.npy b.npy` is `--inputs a.npy --inputs b.npy`, so that a MODEL may follow it."""
+    found: list[str] = []
+    for word in words:
+        if word.endswith(".npy") and found[-2:-1] in (["--inputs"], ["--target-inputs"]):
+            found.append(found[-2])
+        found.append(word)
+    return found
 
 
 def _command(commands: Any, name: str, module: str, summary: str, details: str = "") -> Any:
@@ -74,8 +102,8 @@ def _keys(parser: Any) -> None:
     group.add_argument("--key-env", metavar="NAME", help="read the key from this variable")
 
 
-def _reading(parser: Any) -> None:
-    group = parser.add_argument_group("reading", "These concern the first checkpoint named.")
+def _reading(parser: Any, subject: str = "the first checkpoint named") -> None:
+    group = parser.add_argument_group("reading", f"These concern {subject}.")
     group.add_argument("--framework", help="whose layouts it follows, if the file does not say")
     group.add_argument("--cfg", help="the .cfg of Darknet weights, if it is not beside them")
     _flag(group, "--partial", "accept one rank's share, or Darknet weights of other layers")
@@ -125,6 +153,58 @@ def _writing(parser: Any) -> None:
     _reading(parser)
 
 
+def _running(parser: Any, *, needs_inputs: bool = False) -> None:
+    meaning = "an .npy for each input, in order; or an .npz of keyword inputs"
+    parser.add_argument(
+        "--inputs", metavar="FILE", action="append", required=needs_inputs, help=meaning
+    )
+    meaning = "the source's weights: those of a trace, or to be loaded into a model made by code"
+    parser.add_argument("--checkpoint", metavar="FILE", help=meaning)
+    _flag(parser, "--json", "print the result as JSON")
+    _reading(parser, "--checkpoint")
+
+
+def _two_models(parser: Any) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a MODEL, or a trace (.npz)")
+    parser.add_argument("target", metavar="TARGET", help="a MODEL made by code")
+    _running(parser)
+    add = parser.add_argument
+    add("--target-inputs", metavar="FILE", action="append", help="if they differ from the source's")
+    add("--seconds", type=float, help="the time allowed for the search")
+    add("--save-mapping", metavar="MAPPING", help="keep the mapping, as far as it is proven")
+    add("-q", "--quiet", action="store_true", help="print nothing if the models agree")
+    _plot(parser)
+
+
+def _port(commands: Any) -> None:
+    summary = "give a model another's weights, whatever their names, and prove the file"
+    details = f"Exits with 1, and writes nothing, unless the loaded file agrees. {_MODEL}"
+    parser = _command(commands, "port", "verifying", summary, details)
+    _output(parser, "OUT", "a checkpoint that the target's framework loads, such as net.ckpt")
+    parser.add_argument("-m", "--mapping", metavar="MAPPING", help="try its settled entries first")
+    _flag(parser, "--allow-mismatch", "write OUT even if the models differ")
+    _two_models(parser)
+
+
+def _verify(commands: Any) -> None:
+    summary = "run two models, and say where and why they differ"
+    parser = _command(commands, "verify", "verifying", summary, f"Exits with 1 if so. {_MODEL}")
+    meaning = "test this mapping; without it, one is proposed"
+    parser.add_argument("-m", "--mapping", metavar="MAPPING", help=meaning)
+    parser.add_argument("--weights", metavar="FILE", help="test this converted file as it is")
+    _flag(parser, "--force", "replace the file of --save-mapping")
+    _two_models(parser)
+
+
+def _record(commands: Any) -> None:
+    summary = "run a model, and save the values of every layer"
+    details = f"With its checkpoint, the trace stands for the model as a SOURCE. {_MODEL}"
+    parser = _command(commands, "record", "verifying", summary, details)
+    parser.add_argument("model", metavar="MODEL")
+    _output(parser, "TRACE", "an .npz file")
+    _running(parser, needs_inputs=True)
+
+
 def _show(commands: Any) -> None:
     parser = _command(commands, "show", "inspecting", "list a checkpoint's tensors")
     parser.add_argument("file", metavar="FILE")
@@ -137,9 +217,11 @@ def _show(commands: Any) -> None:
 
 def _propose(commands: Any) -> None:
     summary = "work out which source tensor fills each target tensor"
-    parser = _command(commands, "propose", "porting", summary, "Guesses are marked review.")
+    parser = _command(
+        commands, "propose", "porting", summary, f"Guesses are marked review. {_CODE}"
+    )
     parser.add_argument("source", metavar="SOURCE", help="the checkpoint with the weights")
-    parser.add_argument("target", metavar="TARGET", help="any checkpoint of the new model")
+    parser.add_argument("target", metavar="TARGET", help="the new model: a checkpoint, or a MODEL")
     _output(parser, "MAPPING", ".json or .csv; also .html (a report) or .py (a script)")
     _hints(parser)
     _reading(parser)
@@ -148,12 +230,13 @@ def _propose(commands: Any) -> None:
 def _convert(commands: Any) -> None:
     details = (
         "With TARGET, the mapping is proposed first. With neither TARGET nor --mapping, every "
-        "tensor is written as it is. Nothing is written while an entry is review or unmapped."
+        "tensor is written as it is. Nothing is written while an entry is review or unmapped. "
+        f"{_CODE}"
     )
     summary = "write a source's weights under a target's names and layouts"
     parser = _command(commands, "convert", "porting", summary, details)
     parser.add_argument("source", metavar="SOURCE", help="the checkpoint with the weights")
-    parser.add_argument("target", metavar="TARGET", nargs="?", help="gives kept tensors' values")
+    parser.add_argument("target", metavar="TARGET", nargs="?", help="a checkpoint or a MODEL")
     parser.add_argument("-m", "--mapping", metavar="MAPPING", help="a .json or .csv mapping")
     _flag(parser, "--accept-review", "use the guesses as they stand")
     _flag(parser, "--allow-unmapped", "leave out the targets that have no source")

@@ -23,7 +23,7 @@ _HEADINGS = ("status", "name", "shape", "dtype", "differing", "max abs", "relati
 
 
 def diff(options: Namespace) -> None:
-    image = _image_path(options)
+    image = image_path(options)
     a, b = opened_pair(options.a, options.b, options)
     mapping = options.mapping or None
     with progress_bar() as progress:
@@ -39,7 +39,7 @@ def diff(options: Namespace) -> None:
     if image:
         from ..inspection.frames import Diff
 
-        _save(Diff(rows, columns=Change._fields).plot(), image)
+        save_plot(Diff(rows, columns=Change._fields).plot(), image)
     if options.check and any(row.status != "same" for row in rows):
         raise CheckpointError(f"{a.label} and {b.label} are not the same: {summary}.")
 
@@ -56,7 +56,7 @@ def _cells(row: Change) -> Sequence[object]:
 
 
 def drift(options: Namespace) -> None:
-    image = _image_path(options)
+    image = image_path(options)
     with progress_bar() as progress:
         key = key_from(options)
         frame = inspection.drift(options.folder, options.include, key=key, progress=progress)
@@ -69,16 +69,16 @@ def drift(options: Namespace) -> None:
     print_table(rows, ("checkpoint", "change", "drift", "moved most", "tensors with NaN or Inf"))
     print(*map(printable, frame.summary().split("\n")), sep="\n")
     if image:
-        _save(frame.plot(), image)
+        save_plot(frame.plot(), image)
 
 
-def _image_path(options: Namespace) -> Path | None:
+def image_path(options: Namespace) -> Path | None:
     path = Path(options.plot).expanduser() if options.plot else None
     if path and path.suffix.lower() not in _IMAGES:
         raise CheckpointError(f"{path}: a plot is saved as {', '.join(_IMAGES)}.")
     return path
 
 
-def _save(figure: Any, path: Path) -> None:
+def save_plot(figure: Any, path: Path) -> None:
     with replacing(path, PLOT) as temporary:
         figure.savefig(temporary, format=path.suffix[1:].lower())

@@ -49,7 +49,7 @@ def reading_options(options: Namespace) -> dict[str, Any]:
     return {name: value for name in _READING if (value := vars(options).get(name))}
 
 
-def opened_pair(first: str, second: str, options: Namespace) -> tuple[Checkpoint, Checkpoint]:
+def opened_pair(first: str, second: Any, options: Namespace) -> tuple[Checkpoint, Checkpoint]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*dequantize changes nothing")  # meant for the first
         target = opening.open(second, key=key_from(options), dequantize=options.dequantize)

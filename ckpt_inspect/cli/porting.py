@@ -17,15 +17,16 @@ from ..overwriting import MAPPING, refuse_to_replace
 from ..render.mapping_view import warning_lines
 from ..render.units import plural, printable
 from .inputs import key_from, opened, opened_pair
+from .models import model_from, names_code
 from .printing import print_table
 
 OPEN_ROWS = 20
 
 
 def propose(options: Namespace) -> None:
-    source, target = opened_pair(options.source, options.target, options)
+    source, target = _opened_sides(options)
     mapping = _proposed(source, target, options)
-    _save(mapping, options.output, options, [*source.files, *target.files])
+    save_mapping(mapping, options.output, options, [*source.files, *target.files])
     for line in warning_lines(mapping):
         print(line)
     for status in OPEN_STATUSES:
@@ -43,7 +44,7 @@ def convert(options: Namespace) -> None:
     if not proposes and (options.start or options.rename or options.include or options.exclude):
         raise CheckpointError("Hints guide a proposal, so they need TARGET and no --mapping.")
     if options.target:
-        source, target = opened_pair(options.source, options.target, options)
+        source, target = _opened_sides(options)
     else:
         source, target = opened(options.source, options), None
     mapping = None
@@ -63,8 +64,14 @@ def extract(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    _save(Mapping.load(options.mapping), options.output, options, [Path(options.mapping)])
+    save_mapping(Mapping.load(options.mapping), options.output, options, [Path(options.mapping)])
     print(f"Wrote {printable(options.output)}.")
+
+
+def _opened_sides(options: Namespace) -> tuple[Checkpoint, Checkpoint]:
+    is_code = names_code(options.target) or options.target.endswith(".py")
+    target = model_from(options.target) if is_code else options.target
+    return opened_pair(options.source, target, options)
 
 
 def _proposed(source: Checkpoint, target: Checkpoint, options: Namespace) -> Mapping:
@@ -93,7 +100,7 @@ def _pairs(given: Sequence[str], usage: str) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in given)
 
 
-def _save(mapping: Mapping, name: str, options: Namespace, inputs: list[Path]) -> None:
+def save_mapping(mapping: Mapping, name: str, options: Namespace, inputs: list[Path]) -> None:
     path = Path(name).expanduser()
     refuse_to_replace(path, MAPPING, inputs)
     if path.is_file() and not options.force and not _loses_nothing(path, mapping):
@@ -128,7 +135,7 @@ def _write(
     if options.save_mapping:
         if mapping is None:
             raise CheckpointError("There is no mapping to save. Give TARGET or --mapping.")
-        _save(
+        save_mapping(
             mapping, options.save_mapping, options, [*source.files, *getattr(target, "files", ())]
         )
     if options.encrypt:

@@ -31,11 +31,11 @@ def _cell(value: object) -> str:
 
 def print_json(rows: Iterable[Any]) -> None:
     """Named tuples, one to a line. JSON has no NaN or Inf, so those become null."""
-    lines = (json.dumps({k: _finite(v) for k, v in row._asdict().items()}) for row in rows)
+    lines = (json.dumps({k: finite(v) for k, v in row._asdict().items()}) for row in rows)
     print("[\n" + ",\n".join(lines) + "\n]")
 
 
-def _finite(value: object) -> object:
+def finite(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
-import sys
 import threading
 from abc import ABCMeta
 from collections.abc import Iterator
 from functools import cache, partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ __all__ = [
     "incomplete",
     "is_array",
     "is_model",
+    "is_model_file",
     "live_checkpoint",
     "target_adapter_for",
     "to_array",
@@ -62,21 +64,39 @@ def adapter_named(framework: str) -> type[Adapter]:
 
 def _in_use() -> Iterator[type[Adapter]]:
     """No object can belong to a framework that the user has not imported."""
-    return (kind for kind in adapters().values() if sys.modules.get(kind.package) is not None)
+    return (kind for kind in adapters().values() if kind.is_imported())
 
 
 def is_model(thing: object) -> bool:
     return any(kind.is_model(thing) for kind in _in_use())
 
 
-def adapter_for(model: object, argument: str = "model") -> Adapter:
-    """`argument` is the name of the caller's parameter, for the error."""
+def _loader_of(thing: object) -> type[Adapter] | None:
+    suffix = Path(thing).suffix.lower() if isinstance(thing, str | os.PathLike) else ""
+    return next((k for k in adapters().values() if suffix and k.model_suffix == suffix), None)
+
+
+def is_model_file(thing: object) -> bool:
+    """Whether it is the path of a model that can be run, by its suffix."""
+    return _loader_of(thing) is not None
+
+
+def adapter_for(model: Any, argument: str = "model") -> Adapter:
+    """For a live model or a model's file. `argument` names the caller's parameter in the error."""
+    if loader := _loader_of(model):
+        if not (path := Path(model).expanduser()).is_file():
+            raise CheckpointError(f"There is no file {model}. A model to run must be a local file.")
+        adapter = loader(loader.load_model(path))
+        adapter.label = path.name
+        return adapter
     for kind in _in_use():
         if kind.is_model(model):
             return kind(model)
-    known = " or ".join(kind.model_kind for kind in adapters().values())
+    known = ", ".join(kind.model_kind for kind in adapters().values())
+    files = " or ".join(filter(None, (kind.model_suffix for kind in adapters().values())))
     raise CheckpointError(
-        f"{argument} must be a live model ({known}), not a {type(model).__name__}."
+        f"{argument} must be a live model ({known}) or a {files} file, "
+        f"not a {type(model).__name__}."
     )
 
 

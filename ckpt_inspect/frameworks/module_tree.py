@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial, wraps
 from typing import Any, ClassVar
 
 from ..description import Document
@@ -57,7 +57,7 @@ class ModuleTreeAdapter(TargetAdapter):
         return {
             path: Module(
                 type(module).__name__,
-                {k: v for k, v in self.settings(module).items() if _is_plain(v)},
+                {k: v for k, v in self.settings(module).items() if is_plain(v)},
                 standard=type(module).__module__.partition(".")[0] == self.package,
             )
             for path, module in self.modules.items()
@@ -97,7 +97,31 @@ class ModuleTreeAdapter(TargetAdapter):
         return [module for module in self.modules.values() if getattr(module, "training", False)]
 
 
-def _is_plain(value: Any) -> bool:
+def shadow(module: Any, attribute: str, value: Any) -> Undo:
+    """Give one object another attribute or method, unseen by the framework's own tracking."""
+    own = vars(module)
+    undo = (
+        partial(own.update, {attribute: own[attribute]})
+        if attribute in own
+        else partial(own.pop, attribute)
+    )
+    own[attribute] = value
+    return undo
+
+
+def reporting(function: Callable[..., Any], path: str, observer: Observer) -> Callable[..., Any]:
+    """The function, with its calls reported as those of the module at `path`."""
+
+    @wraps(function)
+    def reported(*args: Any, **kwargs: Any) -> Any:
+        observer.start(path, (args, kwargs))
+        changed = observer.end(path, output := function(*args, **kwargs))
+        return output if changed is None else changed
+
+    return reported
+
+
+def is_plain(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return len(value) <= LONGEST_SETTING and all(type(item) is int for item in value)
     return type(value) in (bool, int, float, str)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,6 +65,7 @@ class Adapter(ABC):
     name: ClassVar[str]  # as in `Checkpoint.framework`
     package: ClassVar[str]  # the adapter is consulted only once the user has imported this
     model_kind: ClassVar[str]  # for error messages: "a torch Module"
+    model_suffix: ClassVar[str] = ""  # of the files that `load_model` takes
 
     # How the framework spells the fixes that `verify` advises.
     eval_call: ClassVar[str] = "eval()"
@@ -82,8 +84,17 @@ class Adapter(ABC):
         return import_module(cls.package)
 
     @classmethod
+    def is_imported(cls) -> bool:
+        return sys.modules.get(cls.package) is not None
+
+    @classmethod
     @abstractmethod
     def is_model(cls, thing: object) -> bool: ...
+
+    @classmethod
+    def load_model(cls, path: Path) -> Any:
+        """The model that a file holds whole. No code from the file may run."""
+        raise NotImplementedError
 
     @classmethod
     def is_tensor(cls, thing: object) -> bool:
@@ -129,6 +140,22 @@ class Adapter(ABC):
     def accepts(self, arguments: Arguments) -> bool:
         """Whether the model's inputs have these positions and names."""
         return True
+
+    def by_input_name(self, arguments: Arguments, names: Sequence[str]) -> dict[str, Any]:
+        """For a graph, whose inputs have these names. A lone input may come under any name."""
+        args, kwargs = list(arguments[0]), dict(arguments[1])
+        if args and isinstance(args[-1], Mapping):
+            kwargs |= args.pop()
+        if len(names) == len(kwargs) == 1 and not args:
+            args, kwargs = list(kwargs.values()), {}
+        given = dict(zip(names, args, strict=False)) | kwargs
+        if len(args) + len(kwargs) != len(names) or given.keys() != set(names):
+            got = [f"{len(args)} by position"] * bool(args) + list(map(str, kwargs))
+            raise CheckpointError(
+                f"{self.label} takes the inputs {', '.join(names)}, "
+                f"but was given {', '.join(got) or 'none'}."
+            )
+        return given
 
     def running(self) -> AbstractContextManager[object]:
         """Eager execution without gradients. Global modes and random state are restored after."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -190,8 +190,25 @@ class Torch(ModuleTreeAdapter):
         try:
             if attention:
                 attention.set_fastpath_enabled(False)
-            with torch.no_grad(), torch.random.fork_rng(list(devices)):
+            with torch.no_grad(), torch.random.fork_rng(list(devices)), self._without_tf32():
                 yield
         finally:
             if attention:
                 attention.set_fastpath_enabled(was_fast)
+
+    @contextmanager
+    def _without_tf32(self) -> Iterator[None]:
+        """On a GPU, float32 convolutions round as float16 does by default, which hides faults."""
+        backends = self.library().backends
+        if hasattr(backends, "fp32_precision"):  # from torch 2.9
+            owners = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+            switches: list[tuple[Any, str, object]] = [
+                (o, "fp32_precision", "ieee") for o in owners
+            ]
+        else:
+            switches = [(o, "allow_tf32", False) for o in (backends.cuda.matmul, backends.cudnn)]
+        with ExitStack() as undo:
+            for owner, name, value in switches if self.library().cuda.is_initialized() else ():
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+            yield

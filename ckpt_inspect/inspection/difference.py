@@ -48,7 +48,7 @@ def changes(
     if mapping is None:
         rows = _compared(a, b, progress)
     else:
-        mapping = as_mapping(mapping)
+        mapping = as_mapping(mapping).with_names_of(a)
         rows = _compared(mapped(a, mapping), b, progress)
         by_names = cache(lambda: propose(a, b, values=False))
         rows = [_qualified(row, mapping[row.name], by_names) for row in rows]

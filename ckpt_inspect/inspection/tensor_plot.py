@@ -47,7 +47,7 @@ def plot_tensor(
     if mapping is None:
         sides = {"source": source[name]}
     else:
-        mapping = as_mapping(mapping)
+        mapping = as_mapping(mapping).with_names_of(source)
         entry, sides = mapping[name], {}
         if entry.is_filled:
             alone = Mapping([entry], derived=mapping.derivation(entry.sources))

@@ -160,7 +160,7 @@ class Mapping(Contents):
     def problems(self, source: Any) -> list[str]:
         """Every entry that cannot be made from this source, and why."""
         source = open_argument("source", source)
-        derived, entries = entry_problems(self, source)
+        derived, entries = entry_problems(self.with_names_of(source), source)
         found = self._adapter_problems(source)
         found += [f"{self._derived[name].place}: {problem}" for name, problem in derived.items()]
         for target, problem in entries.items():
@@ -235,7 +235,23 @@ class Mapping(Contents):
         if problems := self._adapter_problems(source):
             raise MappingError(f"The mapping does not fit {source.label}:", problems)
         advisor = self._advisor if source == self.stored_tensors else None
-        return self._rebuilt(source, self._derived.values(), source.framework, advisor)
+        current = self.with_names_of(source)
+        return current._rebuilt(source, self._derived.values(), source.framework, advisor)
+
+    def with_names_of(self, source: Checkpoint) -> Mapping:
+        """Sources that an earlier release named otherwise get the names that they have now."""
+        names = source.former_names
+        if not any(name in names for entry in self.entries for name in entry.sources):
+            return self
+        edited = self.with_entries(
+            replace(entry, sources=tuple(names.get(name, name) for name in entry.sources))
+            for entry in self.entries
+        )
+        edited._sources = {
+            (new := names.get(name, name)): replace(t, name=new)
+            for name, t in self._sources.items()
+        }
+        return edited
 
     def derive(self, name: str, sources: str | Sequence[str], ops: OpsLike) -> Mapping:
         """Name a tensor that is computed from others, for entries to take like any source.

@@ -58,7 +58,7 @@ def propose(
     hints.check_forms(rename, include, exclude, order)
     target = open_argument("target", target)
     whole = open_argument("source", source, like=target)
-    start = Mapping(()) if start is None else as_mapping(start, "start")
+    start = Mapping(()) if start is None else as_mapping(start, "start").with_names_of(whole)
     sides = DecodedSides(target, hints.selected(whole, include, exclude))
     aliases = hints.aliases(sides.names_to_rename(), target, rename)
     given = corrections.settled_entries(start, whole, target)

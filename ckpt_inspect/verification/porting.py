@@ -19,7 +19,7 @@ from ..atomic import cannot_write, publish, sync_folder
 from ..conversion import convert
 from ..dtypes import is_float, numpy_dtype
 from ..errors import CheckpointError
-from ..frameworks import TargetAdapter, adapter_for, target_adapter_for, to_array
+from ..frameworks import TargetAdapter, adapter_for, is_model_file, target_adapter_for, to_array
 from ..mapping import Mapping, MappingLike, as_mapping
 from ..overwriting import CHECKPOINT, refuse_to_replace
 from .explaining.divergence import Divergence
@@ -134,7 +134,7 @@ def _output_path(out: object, adapter: TargetAdapter, force: bool) -> Path | Non
 def _source(
     model: Any, checkpoint: Any, inputs: Any, kwargs: Any, monitor: Monitor, stack: ExitStack
 ) -> Source:
-    if isinstance(model, Trace | str | os.PathLike):
+    if isinstance(model, Trace | str | os.PathLike) and not is_model_file(model):
         return Source.recorded(model, checkpoint)
     if checkpoint is not None:
         raise CheckpointError("checkpoint goes with a trace. A live source has its own weights.")

@@ -47,7 +47,7 @@ class Trial(ExitStack):
 
         If more than half are broken, it is refused.
         """
-        loader = self.loader
+        loader, mapping = self.loader, mapping.with_names_of(self.loader.source)
         problems = loader.problems(mapping)
         if 2 * len(problems) > len(mapping) or any(map(loader.lacks_memory, problems)):
             raise loader.refusal(problems)

@@ -141,16 +141,6 @@ def test_paddle_inference_names_from_a_json_program(tmp_path):
     assert_holds(ci.open(tmp_path / "m"), expected)
 
 
-@pytest.mark.parametrize("protocol", [2, 4])
-def test_real_paddle(protocol, tmp_path):
-    paddle = pytest.importorskip("paddle")
-    state = paddle.nn.Sequential(paddle.nn.Linear(90, 300), paddle.nn.BatchNorm1D(3)).state_dict()
-    paddle.save({"model": state}, str(tmp_path / "m"), protocol)
-    checkpoint = ci.open(tmp_path / "m")
-    assert_holds(checkpoint, {f"model.{name}": tensor.numpy() for name, tensor in state.items()})
-    assert checkpoint.framework == "paddle"
-
-
 def test_names_that_collide_when_flattened():
     with pytest.raises(ci.CheckpointError, match=r"two tensors named 'a\.w'"):
         ci.open({"a": {"w": np.ones(1)}, "a.w": np.ones(1)})

@@ -1,9 +1,10 @@
-"""TensorFlow and Keras. The last tests use the real ones, where they are installed."""
+"""TensorFlow and Keras, on files built here. tests/peers has those of the real ones."""
 
 import json
 import sys
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -15,7 +16,6 @@ from tests.formats.builders import (
     hdf5_file,
     tf_bundle,
     tf_shape,
-    values,
     written,
     zipped,
 )
@@ -141,25 +141,49 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
         ci.open(path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_real_tensorflow_with_partitions(version, tmp_path):
-    tf = pytest.importorskip("tensorflow").compat.v1
-    plain = {"half": np.array([1.5, -2], "f2"), "int": np.array([-5, 2**40]), "on": np.array(True)}
-    with tf.Graph().as_default(), tf.Session() as session:
-        rows = tf.get_variable("rows", (20_000, 3), partitioner=tf.fixed_size_partitioner(3))
-        for name, array in plain.items():
-            tf.Variable(array, name=name)
-        session.run(tf.global_variables_initializer())
-        expected = plain | {"rows": session.run(tf.convert_to_tensor(rows))}
-        tf.train.Saver(write_version=version).save(session, str(tmp_path / "m.ckpt"))
-    assert_holds(ci.open(tmp_path), expected)
+def custom_layers(path):
+    """Classes and names that only end like Keras' own, and a quantised layer without a bias."""
+    arrays = {
+        "layers/my_layer_norm/vars/0": BIAS,
+        "layers/my_layer_norm/vars/1": BIAS + 1,
+        "block/attention_dense/vars/0": np.eye(2, dtype="f"),
+        "block/attention_dense/vars/1": BIAS,
+        "block/fc/vars/0": np.eye(2, dtype="f"),
+        "layers/dense/vars/0": np.eye(2, dtype="i1"),
+        "layers/dense/vars/1": BIAS,
+    }
+    names = {"block": "block", "block/attention_dense": "scaled", "block/fc": "dense_3"}
+    names |= {"layers/my_layer_norm": "norm", "layers/dense": "head"}
+    attributes = {f"{group}/vars": {"name": name} for group, name in names.items()}
+    return hdf5_file(path, {**arrays, "block/vars/0": BIAS}, attributes)
 
 
-@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5"])
-def test_real_keras(name, tmp_path):
-    keras = pytest.importorskip("keras", minversion="3.6")
-    layers = [keras.layers.Conv2D(2, 3, name="stem"), keras.layers.BatchNormalization(name="bn")]
-    model = keras.Sequential([keras.Input((4, 4, 3)), *layers], name="net")
-    (model.save if name == "m.keras" else model.save_weights)(tmp_path / name)
-    expected = {weight.path.removeprefix("net/"): weight.numpy() for weight in model.weights}
-    np.testing.assert_equal(values(ci.open(tmp_path / name)), expected)
+def test_keras_3_variables_are_named_only_where_the_class_is_known(tmp_path):
+    homes = ("norm", "block/attention_dense", "head")
+    numbered = {f"{home}/vars/{number}" for home in homes for number in range(2)}
+    expected = numbered | {"block/fc/kernel", "block/vars/0"}
+    assert set(ci.open(custom_layers(tmp_path / "m.weights.h5"))) == expected
+
+
+def test_a_mapping_with_the_names_that_were_guessed_still_works(tmp_path):
+    source = ci.open(custom_layers(tmp_path / "m.weights.h5"))
+    then = {"norm/beta": BIAS + 1, "block/attention_dense/kernel": np.eye(2, dtype="f")}
+    stored = ci.convert(then, None, tmp_path / "then.npz").mapping.confirm(*then)
+    mapping = stored.save(tmp_path / "stored.json")
+    assert not ci.Mapping.load(mapping).problems(source)
+    assert_holds(ci.open(ci.convert(source, mapping, tmp_path / "now.npz").path), then)
+    assert set(ci.diff(source, then, mapping).status) == {"same"}
+    assert ci.propose(source, then, start=mapping)["norm/beta"].sources == ("norm/vars/1",)
+    assert "norm/beta" not in source
+    np.testing.assert_equal(source["norm/beta"].read(), BIAS + 1)
+
+
+def test_opaque_values_are_bfloat16_for_keras_and_otherwise_listed(tmp_path):
+    half = BIAS.astype(ml_dtypes.bfloat16)
+    attributes = {"model_weights": {"layer_names": [b"a"]}}
+    attributes["model_weights/a"] = {"weight_names": [b"bias"]}
+    path = hdf5_file(tmp_path / "m.h5", {"model_weights/a/bias": half.view("V2")}, attributes)
+    assert_holds(ci.open(path), {"a/bias": half})
+    unknown = ci.open(hdf5_file(tmp_path / "other.h5", {"w": half.view("V2")}))["w"]
+    with pytest.raises(ci.CheckpointError, match="opaque16"):
+        unknown.read()

@@ -123,13 +123,6 @@ def test_early_orbax_points_to_its_arrays(tmp_path):
     assert_same(values_of(tmp_path), {"a.w": noise(5)})
 
 
-def test_real_orbax(tmp_path):
-    ocp = pytest.importorskip("orbax.checkpoint")
-    with ocp.CheckpointManager(tmp_path) as manager:
-        manager.save(1, args=ocp.args.StandardSave({"dense": {"kernel": noise(7, 6)}}))
-    assert_same(values_of(tmp_path), {"dense.kernel": noise(7, 6)})
-
-
 def test_keras_shards(tmp_path):
     names = [f"net_{number:05}.weights.h5" for number in range(2)]
     for number, array in enumerate([noise(4, 3), noise(3)]):

@@ -17,7 +17,7 @@ from ...errors import CheckpointError, require
 from ...storage import Computed, damaged
 from ...tensor import Tensor
 from .. import limits
-from ..regions import Region, dense_tensor
+from ..regions import UNSUPPORTED, Region, dense_tensor, listed_tensor
 from .cursor import stream
 
 
@@ -87,13 +87,20 @@ def texts(node: Any, key: str) -> list[str]:
     return [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in values]
 
 
-def tensor(name: str, dataset: Any, region: Region) -> Tensor | None:
+def tensor(name: str, dataset: Any, region: Region, is_keras: bool) -> Tensor | None:
+    """HDF5 has no bfloat16. Keras stores two opaque bytes, and in a legacy file does not say so."""
     if dataset.external or dataset.is_virtual:
         raise _points_elsewhere(name, region.label)
     dtype = "".join(texts(dataset, "dtype")) if dataset.dtype.kind == "V" else dataset.dtype.name
-    if dtype not in NAMES or dataset.shape is None:
+    is_opaque = dataset.dtype.kind == "V" and not dataset.dtype.names and not dataset.dtype.shape
+    if is_opaque and not dtype and is_keras and dataset.dtype.itemsize == 2:
+        dtype = "bfloat16"
+    if (dtype not in NAMES and not is_opaque) or dataset.shape is None:
         return None
     shape = limits.checked_shape(dataset.shape, name, region.label)
+    if dtype not in NAMES:
+        kind = f"opaque{8 * dataset.dtype.itemsize}"
+        return listed_tensor(name, shape, kind, UNSUPPORTED, dataset.nbytes)
     offset, size = dataset.id.get_offset(), dataset.id.get_storage_size()
     if offset is not None and size:
         big_endian = dataset.dtype.str[0] == ">"

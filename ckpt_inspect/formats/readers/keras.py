@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from ...checkpoint import Checkpoint
+from ...naming import keras_names
 from ...naming.families import natural_key
 from ...tensor import Tensor
-from .. import keras_names, limits, shards
+from .. import limits, shards
 from ..containers import hdf5
 from ..input_file import InputFile
 from ..regions import Region
@@ -41,11 +42,14 @@ def read(file: InputFile) -> Checkpoint:
         with hdf5.opened(region) as root:
             contents.add(root, region)
     tensors = contents.tensors
-    names = keras_names.readable({t.name: t.shape for t in tensors}, contents.layer_names)
+    stored = {tensor.name: tensor for tensor in tensors}
+    names = keras_names.readable(stored, contents.layer_names)
     # A whole model and its weights alone get the same names, so one mapping serves both.
     named = [replace(t, name=names[t.name].removeprefix("model_weights/")) for t in tensors]
     is_keras = contents.is_keras or any("vars/" in tensor.name for tensor in tensors)
-    return file.checkpoint(named, "hdf5", "keras" if is_keras else None, contents.metadata)
+    checkpoint = file.checkpoint(named, "hdf5", "keras" if is_keras else None, contents.metadata)
+    checkpoint.former_names = keras_names.former(stored, contents.layer_names)
+    return checkpoint
 
 
 def _regions(file: InputFile) -> Iterator[Region]:
@@ -78,7 +82,9 @@ class _Contents:
                 listed += _listed_weights(path, node)
                 if path.endswith("/vars") and (name := "".join(hdf5.texts(node, "name"))):
                     self.layer_names[path.removesuffix("/vars")] = name
-            elif isinstance(node, h5py.Dataset) and (tensor := hdf5.tensor(path, node, region)):
+            elif isinstance(node, h5py.Dataset) and (
+                tensor := hdf5.tensor(path, node, region, bool(listed) or "/vars/" in path)
+            ):
                 found[path] = (node.id.get_offset() or region.size, tensor)
         rest = keras_names.in_model_order({path: offset for path, (offset, _) in found.items()})
         self.tensors += [found[path][1] for path in dict.fromkeys(listed + rest) if path in found]

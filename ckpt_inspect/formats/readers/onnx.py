@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ...checkpoint import Checkpoint
-from ...description import ONNX_NODES, Description, Document
+from ...description import ONNX_NODES, QUANTISED_ONNX_NODE, Description, Document
 from ...dtypes import Array, Shape, numpy_dtype
 from ...errors import CheckpointError
 from ...storage import damaged
@@ -31,7 +31,6 @@ _DTYPES = {
 _FIXED_FIELDS = {"float32": 4, "complex64": 4, "float64": 10, "complex128": 10}
 _VARINT_FIELDS = {"int64": 7, "uint32": 11, "uint64": 11}
 _CODE_DTYPES = ("int4", "uint4", "int8", "uint8", "int16", "uint16", "float8")
-_QUANTISED_NODE = re.compile(r"^Q|[Qq]uantize|Integer|NBits|Bnb4")
 _RAW, _STRING_TYPE = 9, 8
 # The version of the format, then any of the fields that can follow it.
 _START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
@@ -64,7 +63,7 @@ def read(file: InputFile) -> Checkpoint:
 def _quantised_nodes(graph: Message) -> Iterator[Document]:
     """Only the graph says which scale belongs to which codes, and along which axis."""
     for node in graph.messages(1):
-        if _QUANTISED_NODE.search(kind := node.text(4)):
+        if QUANTISED_ONNX_NODE.search(kind := node.text(4)):
             attributes = {one.text(1): one.integer(3) for one in node.messages(5) if 3 in one}
             yield {"kind": kind, "inputs": node.texts(1), "attributes": attributes}
 

@@ -168,7 +168,8 @@ class Explanation:
         return [ours for ours, _ in pairs], [theirs for _, theirs in pairs]
 
     def _layer(self) -> Divergence | None:
-        is_loaded = all(entry.is_filled for entry in self.comparison.entries_of(self.call))
+        entries = self.comparison.entries_of(self.call)
+        is_loaded = all(entry.is_filled for entry in entries if is_float(entry.dtype))
         if found := self.train_mode():
             return found
         reason = hyperparameters.difference(*self.modules)

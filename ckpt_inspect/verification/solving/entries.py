@@ -72,6 +72,8 @@ def _each_once(derived: list[Derived]) -> list[Derived]:
 def _entry(chooser: Chooser, entry: Entry, recipe: Recipe, named: Entry | None) -> Entry:
     """Ops that the hint writes another way, to the same effect, stay as they are written."""
     sources, ops = recipe.sources, recipe.ops
+    for constant in (d for d in chooser.source.derived if not d.sources and (d.name,) == sources):
+        return replace(entry, sources=(), ops=(*constant.ops, *ops))
     if not recipe.derived and sources:
         shapes = tuple(chooser.source.tensors[name].shape for name in sources)
         ops = simplified(shapes[0], ops) if len(shapes) == 1 else ops

@@ -22,6 +22,7 @@ from .choosing import Chooser
 from .computed import add_computed_layers
 from .doubts import unresolved
 from .entries import mapping_from
+from .exported import add_unexported_layers
 from .search import Budget, Search
 from .source import Source
 from .steps import Frame, Outcome, Step
@@ -81,6 +82,7 @@ def solve(
     with np.errstate(all="ignore"), ExitStack() as stack:
         source = Source(trace, weights, precision.floor * (1 if precision.is_fine else 2))
         add_computed_layers(source)
+        add_unexported_layers(source, run.trace)
         target = Target(runner.adapter, run)
         stack.enter_context(target.changing())
         named = {

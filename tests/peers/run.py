@@ -1,0 +1,110 @@
+"""Build the environments that cannot share .venv, and run the tests that belong to each.
+
+`./run peers` calls this. The environments work side by side, and a skipped test fails its run.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import time
+import venv
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+PROJECT = (ROOT / "pyproject.toml").read_text()
+TOOLS = ["torch==2.13.0", "pytest", "hypothesis", "jsonschema", "msgpack", "safetensors"]
+
+
+class Environment(NamedTuple):
+    packages: list[str]
+    runs: list[tuple[str, str]]  # Keras' backend, and pytest's arguments
+
+
+def floors():
+    """Each of our dependencies at its lowest declared version, but for torch and JupyterLab."""
+    declared = PROJECT.partition("\ndependencies = [")[2].partition("\nall = [")[0]
+    found = re.findall(r'"([\w-]+)>=([\d.]+)', declared)
+    return [f"{name}=={low}" for name, low in found if name not in ("torch", "jupyterlab")]
+
+
+ENVIRONMENTS = {
+    # NumPy 2, which JAX needs and MindSpore cannot use.
+    "latest": Environment(
+        [
+            "--editable=.[keras,onnx,orbax,gguf,zstd]",
+            *("tensorflow-cpu" if sys.platform == "linux" else "tensorflow", "keras"),
+            *("paddlepaddle", "flax", "orbax-checkpoint", "transformers>=5", "peft"),
+        ],
+        [
+            ("tensorflow", "tests/peers/test_tensorflow.py tests/peers/test_keras_files.py"),
+            ("tensorflow", "tests/peers/test_keras_models.py"),
+            ("torch", "tests/peers/test_keras_models.py"),
+            ("jax", "tests/peers/test_keras_models.py tests/peers/test_flax_orbax.py"),
+            ("", "tests/peers/test_paddle.py"),
+            ("", "tests/verification/test_onnx_source.py tests/conversion/test_pretrained.py"),
+            ("", "tests/encodings/test_lora.py tests/encodings/test_peft_folder.py"),
+        ],
+    ),
+    # Transformers 4 needs a huggingface_hub that Transformers 5 refuses.
+    "lowest": Environment(
+        ["--editable=.", *floors(), "transformers<5", "peft"],
+        [
+            ("", "tests/formats tests/conversion tests/encodings tests/inspection tests/ops"),
+            ("", "tests/mapping tests/exports tests/selection tests/cli tests/matcher"),
+        ],
+    ),
+}
+
+
+def call(name, command, **variables):
+    """Whether it succeeded. The output is printed in one piece, since two run at a time."""
+    began, variables = time.monotonic(), os.environ | variables
+    done = subprocess.run(
+        command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    output = done.stdout.decode(errors="replace")
+    print(f"== {name} ({time.monotonic() - began:.0f} s)\n{output}", flush=True)
+    return done.returncode == 0
+
+
+def passes(name):
+    packages, runs = ENVIRONMENTS[name]
+    folder = ROOT / f".venv-{name}"
+    python, stamp = folder / "bin" / "python", folder / "installed"
+    wanted = " ".join([*TOOLS, *packages, PROJECT.partition("\n[project.scripts]")[0]])
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"Installing into {folder.name}. The first time takes a few minutes.", flush=True)
+        venv.create(folder, with_pip=True, symlinks=True)
+        install = [python, "-m", "pip", "install", "-qq", "--no-compile", *TOOLS, *packages]
+        if not call(f"{name}: install", install):
+            return False
+        stamp.write_text(wanted)
+    pytest = [python, "-m", "pytest", "--quiet", "-p", "tests.peers.no_skips"]
+    results = [
+        call(
+            f"{name}: {tests}" + f", Keras on {backend}" * bool(backend),
+            [*pytest, *tests.split()],
+            KERAS_BACKEND=backend,
+            OMP_NUM_THREADS="1",
+            JAX_NUM_CPU_DEVICES="4",  # so that arrays can be sharded
+        )
+        for backend, tests in runs
+    ]
+    return all(results)
+
+
+def main(names):
+    if unknown := set(names) - ENVIRONMENTS.keys():
+        sys.exit(f"{', '.join(unknown)}: the environments are {' and '.join(ENVIRONMENTS)}.")
+    with ThreadPoolExecutor() as pool:
+        results = dict(zip(names, pool.map(passes, names), strict=True))
+    for name, has_passed in results.items():
+        print(f"{name}: {'passed' if has_passed else 'FAILED'}")
+    sys.exit(not all(results.values()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(ENVIRONMENTS))
