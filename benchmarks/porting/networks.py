@@ -127,9 +127,12 @@ def attention(side, width, heads, key_heads, *, rotary=False, bias=True, norms=F
     return side.block(run, *layers, *scales, out)
 
 
-def gated_mlp(side, width, hidden):
+def gated_mlp(side, width, hidden, fusion=None):
     parts = [side.dense_values(width, hidden, False) for _ in range(2)]
-    (project, layers), down = side.projections(parts, [hidden]), side.dense(hidden, width, False)
+    (project, layers), down = (
+        side.projections(parts, [hidden], fusion),
+        side.dense(hidden, width, False),
+    )
 
     def run(x):
         gate, up = project(x)
@@ -208,9 +211,10 @@ def experts(side):
     width, count, is_sparse, ops = 16, side.size(4, 6, 8), side.chance(0.5), side.ops
 
     def mixture():
+        fusion = side.pick(0, 0, 1, 24)
         router, members = (
             side.dense(width, count),
-            [gated_mlp(side, width, 24) for _ in range(count)],
+            [gated_mlp(side, width, 24, fusion) for _ in range(count)],
         )
         order = side.style.permutation(count).tolist()
 

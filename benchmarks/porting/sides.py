@@ -191,9 +191,9 @@ class Side:
     def dense(self, inputs, outputs, bias=True):
         return self.dense_from(*self.dense_values(inputs, outputs, bias))
 
-    def projections(self, parts, groups=()):
+    def projections(self, parts, groups=(), count=None):
         """Dense layers on one input: apart, or fused in blocks or in one of `groups` groups."""
-        count = self.pick(0, 0, 1, *groups)
+        count = self.pick(0, 0, 1, *groups) if count is None else count
         if not count:
             layers = [self.dense_from(*part) for part in parts]
             return self.in_any_order(layers), layers

@@ -74,7 +74,7 @@ class Chooser:
                 layer, [x for x in sources if x.computed == computed], claims
             )
         ]
-        return sorted(found, key=lambda s: (not claims.allow(s), *self._rank(layer, s)))
+        return sorted(found, key=lambda s: (claims.count(s), *self._rank(layer, s)))
 
     def nearby(self, layer: Layer, position: int, claims: Claims) -> list[Selection]:
         """For a layer whose input says nothing: by their distance from a position in the run."""

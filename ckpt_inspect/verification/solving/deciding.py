@@ -40,21 +40,25 @@ class Decider:
         # A blind layer may be wrong, so a layer that is shown to fit takes its source from it.
         self._taken, self._taken_or_blind, self._newly_taken = Claims(), Claims(), Claims()
         self._bridged: list[tuple[Array, Use]] = []
+        exchanged = {chooser.plan[layer].selection for layer in edits if layer in chooser.plan}
         for choice in edits.values():
-            for claims in (self._taken, self._taken_or_blind, self._newly_taken):
-                claims.add(choice.selection)
+            self._taken.add(choice.selection)
+            self._taken_or_blind.add(choice.selection)
+            if choice.selection not in exchanged:
+                self._newly_taken.add(choice.selection)
 
     def add(self, step: Step) -> Step:
         self.steps.append(step)
         self._first.setdefault(step.layer, step)
         self._turns[step.layer] += 1
-        if step.filling:
+        if step.filling and step.layer not in self.edits and self._turns[step.layer] == 1:
             self._taken_or_blind.add(step.filling.selection)
             if step.uses:
                 self._taken.add(step.filling.selection)
-                self._position = max(use.end for use in step.uses)
             if step.choice != self.chooser.plan.get(step.layer):
                 self._newly_taken.add(step.filling.selection)
+        if step.uses:
+            self._position = max(use.end for use in step.uses)
         return step
 
     def bare(self, layers: Sequence[Layer], visit: Visit) -> list[Step]:

@@ -90,11 +90,7 @@ def _without_idle(chooser: Chooser, outcome: Outcome) -> tuple[list[Step], set[L
     claims, idle = claims_of(list({step.layer: step for step in steps}.values())), set()
     root = Frame("", None, 0, chooser.target.inputs)
     for step in steps if outcome.has_passed else ():
-        parts = step.filling.selection.parts if step.filling else ()
-        is_shared = any(
-            sum(map(part.overlaps, claims.on(part.layer))) > len(part.layer.stored)
-            for part in parts
-        )
+        is_shared = step.filling and claims.count(step.filling.selection) > 1
         if is_shared and Walk(chooser, root, outcome.steps, shaken=[step.layer]).run().has_passed:
             idle.add(step.layer)
     return [step for step in steps if step.layer not in idle], idle

@@ -172,5 +172,13 @@ class Claims:
     def on(self, layer: Layer) -> list[Part]:
         return [part for stored in layer.stored for part in self._parts.get(stored, ())]
 
+    def count(self, selection: Selection) -> int:
+        """How often its most taken part is taken."""
+        return max(
+            sum(map(part.overlaps, self._parts.get(stored, ())))
+            for part in selection.parts
+            for stored in part.layer.stored
+        )
+
     def allow(self, selection: Selection) -> bool:
         return not any(p.overlaps(other) for p in selection.parts for other in self.on(p.layer))

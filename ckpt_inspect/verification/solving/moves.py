@@ -175,9 +175,12 @@ def _splits(step: Step, read: int) -> Iterator[Selection]:
         yield Selection(tuple(parts), selection.axis)
 
 
-def resplits(step: Step, read: int) -> Iterator[Move]:
-    for split in _splits(step, read):
-        for order in _orders(len(split.parts)):
+def resplits(step: Step, read: int, *, usual: bool) -> Iterator[Move]:
+    """Other groupings and orders of its parts. It is `usual` that q, k and v keep their order."""
+    for split in sorted(_splits(step, read), key=lambda split: len(split.parts)):
+        orders = list(_orders(len(split.parts)))
+        count = 1 if split.parts[2:] else 2
+        for order in orders[:count] if usual else orders[count:]:
             for groups in _divisors(split.widths):
                 parts = tuple(split.parts[index] for index in order)
                 grouped = tuple(part._replace(groups=groups) for part in parts)

@@ -23,6 +23,7 @@ MUCH_CLOSER = 0.75  # the same for a layout, since a wrong one can help by chanc
 DECISIVE = 0.6  # a move that leaves less is kept without trying the rest
 LAST_KERNELS = 4  # whose layout is in doubt
 RECENT_GROUPS = 6  # that are tried before any layout
+INNER_TRIALS = 40  # to sort out the inside of a branch that has moved
 SIDESTEPS = 6
 
 
@@ -118,8 +119,11 @@ class Search:
             guessed = {s.layer for s in steps if s.is_guess and s.anchor not in moved}
             if not guessed:
                 break
-            inner = Search(Trials(self.chooser, steps, stop, edits), self.budget, set(), guessed)
-            if (passed := inner.find()) is None:
+            budget = Budget(min(INNER_TRIALS, self.budget.trials), self.budget.deadline)
+            self.budget.trials -= budget.trials
+            passed = Search(Trials(self.chooser, steps, stop, edits), budget, set(), guessed).find()
+            self.budget.trials += max(budget.trials, 0)
+            if passed is None:
                 break
             inside = (s for s in passed.outcome.steps if s.layer in guessed and s.choice)
             edits = edits | {step.layer: step.choice for step in inside if step.choice}
@@ -211,9 +215,11 @@ class Search:
 
     def _layouts(self, steps: Sequence[Step]) -> Iterator[Move]:
         kernels = [s for s in last_kernels(steps)[::-1] if not self.trials.is_checked(s)]
-        resplits = [m for step in kernels for m in moves.resplits(step, self.trials.channels)]
-        usual = len(resplits) // 6  # they keep the order of the parts
-        yield from (*resplits[:usual], *self._rotations(steps), *resplits[usual:])
+        for step in kernels:
+            yield from moves.resplits(step, self.trials.channels, usual=True)
+        yield from self._rotations(steps)
+        for step in kernels:
+            yield from moves.resplits(step, self.trials.channels, usual=False)
         for step in kernels[:2]:
             yield from moves.output_orders(step, None)
 
