@@ -71,6 +71,8 @@ class Layer:
     indices: tuple[int, ...] = field(init=False, repr=False)
     family: Hashable = field(init=False, repr=False)
     is_renumbered: bool = False
+    falls: bool = False  # the file lists it and its equals by falling numbers
+    host: Layer | None = field(default=None, repr=False)  # the kernel whose module holds it
     in_series: bool = False  # its own number counts through the model, as in `conv2d_57`
 
     def __post_init__(self) -> None:
@@ -84,6 +86,8 @@ class Layer:
             own == len(self.numbers) and self.templates[-1:] == ("",)
         )
         self.indices = self.numbers[: len(self.numbers) - (0 if counts_repeats else own)]
+        if self.host and not own:
+            self.indices = self.numbers[: len(self.numbers) - len(self.host.own_numbers)]
         self.add_roles(())
 
     def add_roles(self, roles: Iterable[str]) -> None:

@@ -239,6 +239,8 @@ NUMBERED_ATTENTION = (*QKV, "is_o")  # dense1 to dense3, or to dense4
 POSITION_PADDING = 2  # fairseq (BART, RoBERTa, OPT): unused rows at the start of a position table
 GATE_KERNEL = "([ih])([ifgorzn])"  # Flax cells: one dense layer for each input and gate, as `hf`
 
+SERIES_ENDS = (_words("stem pre inward"), _words("final post outward"))  # first and last
+
 # When a transformer block runs a norm: by its sublayer, and half a step before or after that.
 NORM_STAGES = {"cross": 3, "attention": 1, "ffn": 5}
 FIRST_NORM_STAGE, LAST_NORM_STAGE = 0, 6

@@ -59,6 +59,9 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
         is_taken = namesakes.any(1)[:, None] | namesakes.any(0)
         fit[is_taken & ~namesakes & ~pinned.kinds] = 0
     same_path = namesakes & (fit > 0)
+    is_turned = _turned_by_chance(targets, sources, same_path, fit)
+    same_path &= ~is_turned
+    names.similarity[is_turned] = 0
     twins = same_path.sum() / max(min((fit > 0).any(0).sum(), (fit > 0).any(1).sum()), 1)
     same_path &= twins > settings.LEAST_SAME_PATHS
     moved = (pinned.places & (fit > 0)).any(1)  # a pinned block overrules equal numbers
@@ -130,6 +133,18 @@ def _is_resized(namesakes: Array, fit: Array) -> bool:
     return bool(
         is_one_to_one and is_whole and has_new_sizes and resized > settings.RESIZED_SHARE * count
     )
+
+
+def _turned_by_chance(targets: Layers, sources: Layers, same_path: Array, fit: Array) -> Array:
+    """Namesakes that need a transpose which most others do not, while another layer fits as it is."""
+    is_oblong = [x.kind == "dense" and x.shape[0] != x.shape[1] for x in targets]
+    twins = same_path & np.array(is_oblong, bool)[:, None]
+    is_exact = similarity.equal(targets, sources, lambda layer: layer.shape) & (fit > 0)
+    turned = twins & ~is_exact
+    if turned.sum() >= settings.MOSTLY * twins.sum():
+        return np.zeros_like(turned)
+    is_free = ~(twins & is_exact).any(0)
+    return turned & (is_exact & is_free).any(1)[:, None]
 
 
 def _in_repeat_order(

@@ -15,6 +15,7 @@ from .. import settings, vocabulary
 from ..assign.assignment import Assignment
 from ..assign.similarity import codes
 from ..layer import Layer, Pair
+from .disagreements import disagreements
 from .rivals import Rivals
 
 
@@ -26,6 +27,8 @@ def judge(found: Assignment) -> list[Pair]:
     doubts = [_norm_order_doubt(found, index) for index in range(len(found.rows))]
     for index in _out_of_order(found):
         doubts[index] = "Its repeats pair up out of order, so their numbers may be shifted."
+    for index, doubt in disagreements(found):
+        doubts[index] = doubts[index] or doubt
     supported = _supported(found, rivals) & [not doubt for doubt in doubts]
     kinds = [codes(layer.family for layer in side)[0] for side in (found.targets, found.sources)]
     sure = np.zeros(len(found.rows), bool)

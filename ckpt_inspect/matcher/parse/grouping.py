@@ -44,6 +44,7 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
     ]
     layers = _with_graph_biases(layers, names)
     _mark_series(layers)
+    _link_hosts(layers)
     return sorted(_with_graph_weights(layers, names), key=lambda layer: layer.position)
 
 
@@ -71,6 +72,15 @@ def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
             layer.leaf, layer.position = leaf.lower(), position
     for layer in layers.values():
         yield from _with_plain_params(layer)
+
+
+def _link_hosts(layers: list[Layer]) -> None:
+    """A scale beside a kernel is told from its equals by that kernel's name."""
+    kernels = {layer.path: layer for layer in layers if len(layer.main.shape) > 1}
+    for layer in layers:
+        if len(layer.tensors) == 1 and layer.path[1:] and (host := kernels.get(layer.path[:-1])):
+            layer.host = host
+            layer.read_path()
 
 
 @lru_cache(maxsize=1 << 14)

@@ -33,6 +33,23 @@ def assign_roles(layers: Sequence[Layer]) -> None:
     _number_norms(layers)
 
 
+def assign_late_roles(layers: Sequence[Layer]) -> None:
+    """Roles that need the layers' kinds: a kernel's for its scale, and `mlm` for a whole head."""
+    for layer in layers:
+        if layer.host:
+            layer.add_roles(layer.host.roles)
+    alone = [layer for layer in layers if not layer.indices]
+    tokens = {x.shape[0] for x in alone if x.kind == "table" and not x.has(*vocabulary.NOT_TOKENS)}
+    for last in alone:
+        if last.kind != "table" and not tokens.isdisjoint(last.shape[:1]):
+            module = last.path if last.kind == "vector" else last.path[:-1]
+            head = [layer for layer in layers if layer.path[: len(module)] == module]
+            is_head = not any(x.indices or (x.kind == "table" and x is not last) for x in head)
+            if is_head and any(x.kind == "dense" and x.shape[0] not in tokens for x in head):
+                for layer in head:
+                    layer.add_roles(["mlm"])
+
+
 def _kernel_roles(layer: Layer, siblings: Sequence[Layer]) -> set[str]:
     own = layer.own_concepts
     if own <= vocabulary.PLAIN_KERNEL and len(layer.path) > 1 and len(siblings) == 1:

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from ...checkpoint import Checkpoint
 from ...naming.frameworks import guess_framework
 from ...naming.parts import classify
+from .. import settings
 from ..layer import Layer, Side
 from . import canonical, nameless
 from .fusions import cut_fused_layers
 from .grouping import group
-from .renumbering import renumber
-from .roles import assign_roles
+from .roles import assign_late_roles, assign_roles
 from .scanned_blocks import scanned_blocks, unrolled
+from .series import align_series, believe_numbers
 
 
 def read_sides(
@@ -42,13 +43,15 @@ def read_sides(
             side.layers = nameless.regroup(side.layers, side.framework, other.layers)
         if run:
             _put_in_run_order(side, run)
-    if not aliases:
-        renumber(sides[1].layers, sides[0].layers)
+        elif len(side.layers) <= settings.MOST_LAYERS:
+            believe_numbers(side.layers)
+    align_series(sides[1].layers, sides[0].layers, renumber=not aliases)
     if not scanned_blocks(sides[0].layers):
         sides[1].layers = list(unrolled(sides[1].layers, scanned_blocks(sides[1].layers)))
     for side in sides:
         assign_roles(side.layers)
         canonical.canonicalize(side)
+        assign_late_roles(side.layers)
         _link_recurrent(side.layers)
     cut_fused_layers(sides[1], sides[0])
     return sides[0], sides[1]

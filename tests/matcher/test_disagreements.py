@@ -1,0 +1,158 @@
+"""Pairs in which names, numbers, order and shapes do not all say the same."""
+
+import pytest
+
+from tests.matcher.models import WIDTH, WORDS, dense, norm
+from tests.matcher.test_proposals import propose
+
+
+def conv(name, inputs, outputs, size=3):
+    return {f"{name}.weight": (outputs, inputs, size, size), f"{name}.bias": (outputs,)}
+
+
+def joined(parts):
+    return {name: shape for part in parts for name, shape in part.items()}
+
+
+def encoder(prefix, blocks=3):
+    return joined(
+        dense(f"{prefix}.{i}.attention.qkv", WIDTH, 3 * WIDTH)
+        | dense(f"{prefix}.{i}.ffn.up", WIDTH, 2 * WIDTH)
+        | dense(f"{prefix}.{i}.ffn.down", 2 * WIDTH, WIDTH)
+        for i in range(blocks)
+    )
+
+
+def source_of(mapping, target):
+    return " ".join(name.rpartition(".")[0] for name in mapping[target].sources)
+
+
+def assert_paired(mapping, pairs, status=None):
+    assert {new: source_of(mapping, f"{new}.weight") for new in pairs} == pairs
+    if status:
+        assert {mapping[f"{new}.weight"].status for new in pairs} == {status}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("lat", "lat."), ("fpn_output", "outputs."), ("p", "out")]
+)
+@pytest.mark.parametrize("swap", [False, True])
+def test_numbers_that_fall_in_the_file_are_believed_over_the_order_but_not_surely(old, new, swap):
+    stem = conv("stem", 3, 8) | conv("body", 8, 16)
+    source = stem | joined(conv(f"{old}{i}", 16, 16) for i in (7, 6, 5))
+    target = stem | joined(conv(f"{new}{i}", 16, 16) for i in (0, 1, 2))
+    pairs = {f"{new}0": f"{old}5", f"{new}2": f"{old}7"}
+    if swap:
+        source, target, pairs = target, source, {b: a for a, b in pairs.items()}
+    assert_paired(propose(source, target), pairs, "review")
+
+
+def test_an_exact_shape_beats_an_equal_name_that_needs_a_transpose():
+    def block(i, first, second, inner):
+        layers = dense(f"h.{i}.{first}", WIDTH, 80, bias=False)
+        layers |= dense(f"h.{i}.{inner}", WIDTH, 80, bias=False)
+        return layers | dense(f"h.{i}.{second}", 80, WIDTH, bias=False) | norm(f"h.{i}.ln", WIDTH)
+
+    source = joined(block(i, "p1", "back", "p2") for i in range(3))
+    target = joined(block(i, "p1", "p2", "p3") for i in range(3))
+    mapping = propose(source, target)
+    assert_paired(mapping, {"h.1.p2": "h.1.back", "h.1.p3": "h.1.p2"}, "review")
+    assert mapping["h.1.p2.weight"].ops == ()
+
+
+@pytest.mark.parametrize(
+    "head", ["lm_head", "head", "cls.predictions.transform", "generator_predictions", "mlm"]
+)
+@pytest.mark.parametrize("pooler", ["pooler", "classifier", "bert.pooler", "sequence_summary"])
+def test_a_pretraining_heads_dense_layer_is_not_sure_to_be_a_new_pooler(head, pooler):
+    shared = {"embed_tokens.weight": (WORDS, WIDTH)} | encoder("layers")
+    source = shared | dense(f"{head}.dense", WIDTH, WIDTH) | norm(f"{head}.norm", WIDTH)
+    source |= dense(f"{head}.decoder", WIDTH, WORDS)
+    target = shared | dense(f"{pooler}.dense", WIDTH, WIDTH) | dense("classifier.out", WIDTH, 3)
+    assert propose(source, target)[f"{pooler}.dense.weight"].status != "sure"
+
+
+def test_bare_parameters_fill_layers_of_their_name():
+    words = {"q": "query_map", "k": "key_map", "v": "value_map", "o": "output_map"}
+    source = {f"h.{i}.mix.{old}": (WIDTH, WIDTH) for i in range(2) for old in words}
+    target = {
+        f"h_{i}/mix/{new}/vars/0": (WIDTH, WIDTH)
+        for i in range(2)
+        for new in sorted(words.values())
+    }
+    mapping = propose(source, target, ("torch", "keras"))
+    for old, new in words.items():
+        assert mapping[f"h_1/mix/{new}/vars/0"].sources == (f"h.1.mix.{old}",)
+
+
+@pytest.mark.parametrize("home", ["layers.0.attention.relative_bias", "relative_bias"])
+def test_one_source_that_belongs_in_every_block_is_offered_to_each(home):
+    source = encoder("layers") | {f"{home}.weight": (20, 4)}
+    target = encoder("h") | {f"h.{i}.attention.rel_pos.weight": (20, 4) for i in range(3)}
+    mapping = propose(source, target)
+    assert_paired(mapping, {f"h.{i}.attention.rel_pos": home for i in (1, 2)}, "review")
+
+
+def test_a_module_that_the_target_lists_twice_is_filled_twice():
+    def head(name):
+        return dense(f"{name}.layers.0", WIDTH, 24) | dense(f"{name}.layers.1", 24, 4)
+
+    source = encoder("decoder.layers") | head("box_embed")
+    target = encoder("decoder.layers") | head("decoder.box_embed") | head("box_embed")
+    pairs = {f"{at}box_embed.layers.1": "box_embed.layers.1" for at in ("", "decoder.")}
+    assert_paired(propose(source, target), pairs)
+
+
+@pytest.mark.parametrize("blocks", [2, 3, 6])
+@pytest.mark.parametrize("swap", [False, True])
+def test_a_list_for_each_layer_pairs_with_a_list_of_blocks(blocks, swap):
+    layers = {"ln_1": norm, "attn": None, "ln_2": norm}
+
+    def layer(kind, name):
+        return norm(name, WIDTH) if layers[kind] else dense(name, WIDTH, WIDTH)
+
+    source = joined(layer(kind, f"{kind}.{i}") for kind in layers for i in range(blocks))
+    target = joined(layer(kind, f"h.{i}.{kind}") for i in range(blocks) for kind in layers)
+    pairs = {f"h.{i}.{kind}": f"{kind}.{i}" for kind in layers for i in range(blocks)}
+    if swap:
+        source, target, pairs = target, source, {b: a for a, b in pairs.items()}
+    assert_paired(propose(source, target), pairs)
+
+
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_series_with_its_ends_apart_pairs_with_a_whole_one(swap, is_sorted):
+    def block(name):
+        return dense(f"{name}.mix", WIDTH, WIDTH) | norm(f"{name}.ln", WIDTH)
+
+    names = ["first_layer", *(f"layers.{i}" for i in range(4)), "last_layer"]
+    source = joined(map(block, sorted(names) if is_sorted else names))
+    target = joined(block(f"layers.{i}") for i in range(6))
+    pairs = {
+        f"layers.{i}.{x}": f"{name}.{x}" for i, name in enumerate(names) for x in ("mix", "ln")
+    }
+    if swap:
+        source, target, pairs = target, source, {b: a for a, b in pairs.items()}
+    assert_paired(propose(source, target), pairs)
+
+
+def test_a_square_stack_of_experts_is_turned_as_its_sibling_is():
+    source = {"mlp.experts.gate_up_proj": (4, 8, 16), "mlp.experts.down_proj": (4, 8, 8)}
+    target = {"mlp.experts.gate_up_proj": (4, 16, 8), "mlp.experts.down_proj": (4, 8, 8)}
+    mapping = propose(source, target, ("torch", "torch"))
+    turn = ({"op": "transpose", "axes": [0, 2, 1]},)
+    assert [entry.ops for entry in mapping.entries] == [turn, turn]
+    assert mapping["mlp.experts.down_proj"].status == "review"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (dense("proj", WIDTH, 12), dense("proj", WIDTH, 20)),
+        (conv("to_rgb", WIDTH, 3), conv("to_rgb", WIDTH, 12)),
+        (dense("head.qk", WIDTH, 20), dense("head.q", WIDTH, 10) | dense("other", 7, 7)),
+    ],
+)
+def test_a_last_layer_that_is_not_named_as_a_classifier_is_no_new_head(old, new):
+    mapping = propose(encoder("layers") | old, encoder("layers") | new)
+    assert mapping[next(iter(new))].status != "keep"
