@@ -57,6 +57,7 @@ class Layer:
     fused_in: Layer | None = None
     stacked: int = 0  # how many experts it holds along a first axis
     block: int | None = None  # which block it is, of those that its tensors hold along a first axis
+    inputs: Rows | None = None  # which rows it is, of a kernel for a cell's inputs and its state
     repeats: int = 1  # how many layers it stands for
     twin: Layer | None = field(default=None, repr=False)  # the other kernel of a recurrent cell
     roles: frozenset[str] = frozenset()  # what it does in its block: is_q, is_down, norm_2
@@ -144,6 +145,7 @@ class Side:
 
     `in_run_order`: `layers` are in the order of definition or execution, not sorted by name.
     `was_run`: the user gave that order.
+    `stacks`: for each stored tensor of a scanned target, the names that stand for its blocks.
     """
 
     checkpoint: Checkpoint
@@ -152,6 +154,7 @@ class Side:
     layers: list[Layer]
     in_run_order: bool = False
     was_run: bool = False
+    stacks: dict[str, list[str]] = field(default_factory=dict)
 
     @cached_property
     def averages(self) -> dict[str | None, str]:

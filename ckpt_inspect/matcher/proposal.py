@@ -20,6 +20,7 @@ from .computed.encoded_targets import stored_entries
 from .computed.folds import Folds
 from .computed.norm_offsets import with_norm_offsets
 from .computed.padding import with_padded_vocabulary
+from .computed.stacked_targets import stack_blocks
 from .emit import training_state
 from .emit.candidates import CandidateFinder
 from .emit.entries import EntryWriter
@@ -141,7 +142,9 @@ class _Matching:
             propagate(
                 entries, settled, with_described(whole, in_order([*derived.values()]).values())
             )
-        return entries | _by_target(training_state.state_entries(ours, theirs, entries))
+        entries |= _by_target(training_state.state_entries(ours, theirs, entries))
+        stack_blocks(entries, ours, derived)
+        return entries
 
     def unsettled(self, entries: dict[str, Entry]) -> list[Entry]:
         return [entry for name, entry in entries.items() if name not in self._settled]

@@ -217,10 +217,12 @@ TABLE = _words("embed word position relative")  # an embedding table, unless it 
 NOT_TABLE = _words("proj dense patch")
 POSITIONS = _words("position relative")
 NOT_TOKENS = POSITIONS | {"segment"}
+PLAIN_HEAD = _words("dense outward final cls class model net block")  # may name a classifier
 MAY_BE_TIED = _words("head outward decoder embed shared")  # to the token embedding
 RESHAPED_EMBEDDING = _words("patch position embed")  # authors store these in different shapes
 LAYER_TYPE = _words("norm conv dense")  # does not tell `bn_a` and `conv_a` from `bn_b` and `conv_b`
 TRANSPOSED_CONV = _words("deconv upsample")
+MAY_UPSAMPLE = TRANSPOSED_CONV | _words("up decoder")  # with an even window, it is transposed
 BEFORE_PIXEL_SHUFFLE = _words("upsample upscale")
 SHUFFLED_PIXELS = (4, 9)  # upscaling by 2 and by 3
 RAW_WEIGHT = _words("orig direction")  # stored before pruning or weight normalisation
@@ -240,6 +242,9 @@ POSITION_PADDING = 2  # fairseq (BART, RoBERTa, OPT): unused rows at the start o
 GATE_KERNEL = "([ih])([ifgorzn])"  # Flax cells: one dense layer for each input and gate, as `hf`
 
 SERIES_ENDS = (_words("stem pre inward"), _words("final post outward"))  # first and last
+
+JOINED_LSTM_GATES = "igfo"  # TensorFlow 1's cells, which keep one kernel for inputs and state
+RESETS_AFTER = _words("torch mindspore paddle flax")  # their GRU resets after its product
 
 # When a transformer block runs a norm: by its sublayer, and half a step before or after that.
 NORM_STAGES = {"cross": 3, "attention": 1, "ffn": 5}
@@ -269,6 +274,7 @@ FUSED_PARTS = {
 FUSED_WORDS = frozenset({"qkv", *FUSED_PARTS})
 # Fused attention layers with these names hold q, k and v as three blocks. Others may interleave.
 BLOCKWISE_QKV = _words("c_attn in_proj to_qkv to_kv attn_qkv")
+BLOCKWISE_GATE_UP = _words("gate_up_proj gate_up gating_einsum w")  # w12
 BLOCKWISE_QKV_IN_VISION = _words("qkv kv")
 
 # The column titles of a rename table.

@@ -136,7 +136,7 @@ def _is_resized(namesakes: Array, fit: Array) -> bool:
 
 
 def _turned_by_chance(targets: Layers, sources: Layers, same_path: Array, fit: Array) -> Array:
-    """Namesakes that need a transpose which most others do not, while another layer fits as it is."""
+    """Namesakes that need a transpose, unlike most, while another layer fits as it is."""
     is_oblong = [x.kind == "dense" and x.shape[0] != x.shape[1] for x in targets]
     twins = same_path & np.array(is_oblong, bool)[:, None]
     is_exact = similarity.equal(targets, sources, lambda layer: layer.shape) & (fit > 0)

@@ -113,10 +113,10 @@ class Folds:
 
     def _transposition(self, kernel: Layer) -> tuple[bool, Doubt]:
         """Whether it is a transposed convolution, which its shape hides if it keeps the width."""
-        kind = self._source.checkpoint.description.modules.get(kernel.label, {}).get("kind", "")
+        is_live = kernel.label in self._source.checkpoint.description.modules
         is_hidden = kernel.kind == "conv" and kernel.shape[0] == kernel.shape[1]
-        if kind or kernel.has("deconv") or not is_hidden:
-            return "Transpose" in kind or kernel.has("deconv"), Doubt("orientation", "")
+        if is_live or kernel.has("deconv") or not is_hidden:
+            return kernel.has("deconv"), Doubt("orientation", "")
         text = "If it is a transposed convolution, as others are, the factor belongs on axis 1."
         return False, Doubt("orientation", text * self._has_transposed)
 

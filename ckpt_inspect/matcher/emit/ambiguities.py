@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...entries import Candidate, Doubt
-from ...ops import TRANSPOSE, layouts
+from ...ops import TRANSPOSE, Op, Ops, layouts
 from ...ops.fitting import fits
 from ...ops.layouts import Permutation
 from .. import vocabulary
@@ -24,12 +24,18 @@ _DOUBTS = {
         "orientation",
         "The matrix is square and stands outside any layer, so it may need a transpose.",
     ),
-    "deconv": Doubt("orientation", "Flax stores a transposed convolution flipped."),
+    "deconv": Doubt(
+        "orientation",
+        "Flax stores a transposed convolution flipped, unless transpose_kernel is set.",
+    ),
     "flatten": Doubt(
         "layout", "It follows a flattened feature map, and one side has channels last."
     ),
     "fused": Doubt("layout", "A fused layer can hold q, k and v as three blocks, or head by head."),
-    "gated": Doubt("layout", "The names do not say which half is the gate."),
+    "gated": Doubt(
+        "layout",
+        "A fused gate and up layer holds them as two halves, in either order, or row by row.",
+    ),
     "gates": Doubt("layout", "Frameworks order a recurrent layer's gates differently."),
     "modulation": Doubt(
         "layout", "Its outputs are cut into scales and shifts, which authors order differently."
@@ -43,20 +49,28 @@ _DOUBTS = {
         "With rotary positions, the pairs in q and k lie side by side or half a head apart.",
     ),
 }
+_RESET = (
+    "One GRU applies its reset gate before the recurrent product (Keras' reset_after=False), and "
+    "the other after it. No weights make them agree: write a cell that resets at the same place."
+)
 # The catalogue's rows that a rule below offers where they apply. Any other is offered everywhere.
 _HAVE_RULES = (
-    *(layouts.ROTARY, layouts.PER_HEAD, layouts.SWAPPED_PARTS),
+    *(layouts.ROTARY, layouts.PER_HEAD, layouts.SWAPPED_PARTS, layouts.ROW_BY_ROW),
     *(layouts.GATES, layouts.FLATTEN, layouts.PIXEL_SHUFFLE),
 )
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A permutation of the target's outputs or inputs, or fused parts interleaved in `groups`."""
+    """A permutation of the target's outputs or inputs, or fused parts interleaved in `groups`.
+
+    `then` are further ops on the kernel.
+    """
 
     permutation: Permutation | None = None
     on_inputs: bool = False
     groups: int = 1
+    then: Ops = ()
 
 
 Answers = dict[str, Answer]  # by label, which means the same for every layer
@@ -68,6 +82,7 @@ class Ambiguity:
     """The first answer is the best guess. The user's answer holds for the whole `topic`.
 
     With `evidence`, the sides' own descriptions show that the first answer is right.
+    With `refusal`, none is.
     """
 
     topic: str
@@ -75,11 +90,14 @@ class Ambiguity:
     answers: Answers
     params: tuple[str, ...]
     evidence: str = ""
+    refusal: str = ""
 
 
 def answered(pairs: Sequence[Pair], param: str, answer: Answer) -> Candidate | None:
     """The sources and ops that an answer gives one parameter, if it can apply."""
     plain = way_between(pairs, param, answer.groups)
+    if plain and answer.then:
+        return Candidate(plain.sources, plain.ops + answer.then)
     if plain is None or answer.permutation is None or (answer.on_inputs and param != "weight"):
         return plain
     layer = pairs[0].target.origin
@@ -98,7 +116,7 @@ def interleaved(key_width: int, stated_size: int = 0) -> Answers:
     """For q, k and v that one side keeps apart, and the other fuses head by head."""
     return _UNCHANGED | {
         f"interleaved by head, head size {size}": Answer(groups=key_width // size)
-        for size in (stated_size, *layouts.head_sizes(key_width))
+        for size in (stated_size, *layouts.head_sizes(key_width, ()))
         if 0 < size < key_width and key_width % size == 0
     }
 
@@ -151,7 +169,7 @@ class Ambiguities:
         if len(target.shape) < 2:
             return None
         if target.twin and source.twin:
-            return self._gates(target if target.has("hh") else target.twin)
+            return self._gates(target if target.has("hh") else target.twin, source)
         if target in self._flattened and source in self._flattened:
             channels = self._flattened[target if self._sides[0].in_run_order else source]
             way = layouts.flatten_order(channels, to_channels_first=self._channels_last[1])
@@ -160,6 +178,8 @@ class Ambiguities:
         if is_bare_square(pairs[0]):
             transposed = Permutation("transposed", lambda *_: TRANSPOSE)
             return _ask("bare", _unchanged_or([transposed]), target.family, _KERNEL)
+        if self._may_be_flipped(target, source):
+            return _ask("deconv", _flipped(target) | _UNCHANGED, params=_KERNEL)
         is_cut = pairs[0].target.rows is not None or pairs[0].source.rows is not None
         if target.templates[-2:] == source.templates[-2:] and not is_cut:
             return None
@@ -220,8 +240,10 @@ class Ambiguities:
         if is_chunked and any(x.has("modulation") for x in pieces):
             yield _ask("modulation", halves, target.family)
         gated = [x.origin for x in pieces if x.has("gateup") or _is_gated_piece(x)]
-        if gated and not all(x.has("gateup") for x in (gated if is_cut else (target, source))):
-            yield _ask("gated", halves)
+        if gated and not all(map(_has_halves, gated if is_cut else (target, source))):
+            rows = _unchanged_or(layouts.ROW_BY_ROW.permutations(outputs, None))
+            half = min(x.shape[0] for x in pieces)
+            yield _ask("gated", halves | ({"row by row": Answer(groups=half)} if is_cut else rows))
         if (
             is_cut
             and target.has("ih", "hh")
@@ -235,9 +257,14 @@ class Ambiguities:
         upsamples = any(x.has(*vocabulary.BEFORE_PIXEL_SHUFFLE) for x in pieces)
         if target.kind == "conv" and pixels and upsamples and len(frameworks) > 1:
             yield _ask("shuffle", _unchanged_or(layouts.pixel_orders(pixels)))
+
+    def _may_be_flipped(self, target: Layer, source: Layer) -> bool:
+        """Whether it is a transposed convolution that goes to or from Flax."""
         one_flips = sum(side.framework in vocabulary.FLIPS_DECONV for side in self._sides) == 1
-        if one_flips and target.kind == "conv" and any(x.has("deconv") for x in pieces):
-            yield _ask("deconv", params=_KERNEL)
+        if not one_flips or target.kind != "conv" or max(target.shape[2:]) == 1:
+            return False
+        words = vocabulary.MAY_UPSAMPLE if target.shape[-1] % 2 == 0 else ("deconv",)
+        return target.has(*words) or source.has(*words)
 
     def _is_blockwise(self, fused: Layer) -> bool:
         if fused.own_name in vocabulary.BLOCKWISE_QKV:
@@ -245,18 +272,44 @@ class Ambiguities:
         is_vision = not self._reads_text and fused.kind == "dense"
         return is_vision and fused.own_name in vocabulary.BLOCKWISE_QKV_IN_VISION
 
-    def _gates(self, hidden: Layer) -> Ambiguity | None:
+    def _gates(self, hidden: Layer, source: Layer) -> Ambiguity | None:
         count = hidden.shape[0] // hidden.shape[-1] if hidden.main.size else 0
         if count not in layouts.GATE_ORDERS:
             return None
         want, have = (layouts.gates_of(side.framework, count) for side in self._sides)
+        if source.inputs:
+            have = vocabulary.JOINED_LSTM_GATES
         if want == have and None not in map(canonical.usual_inputs_first, self._sides):
             return None
         answers: Answers = {}
         for order in (have, want, *layouts.GATE_ORDERS[count]):
             way = layouts.gate_order(order, want)
             answers |= _UNCHANGED if order == want else {way.label: Answer(way)}
-        return _ask("gates", answers, count)
+        asked = _ask("gates", answers, count)
+        resets = set(map(_resets_after, self._sides, (hidden, source))) if count == 3 else ()
+        return replace(asked, refusal=_RESET) if resets == {True, False} else asked
+
+
+def _flipped(kernel: Layer) -> Answers:
+    """Flax also has the two channel axes the other way round, which a square shape hides."""
+    outputs, inputs, *window = kernel.axes
+    swapped = [{outputs: inputs, inputs: outputs}.get(a, a) for a in range(len(kernel.axes))]
+    swap = (Op("transpose", axes=swapped),) * (kernel.shape[0] == kernel.shape[1])
+    return {"flipped": Answer(then=(*swap, Op("flip", axes=sorted(window))))}
+
+
+def _has_halves(fused: Layer) -> bool:
+    """Stacked experts with a bias alternate their rows under the same name."""
+    is_named = fused.has("gateup") and fused.own_name in vocabulary.BLOCKWISE_GATE_UP
+    return is_named and not (fused.stacked and "bias" in fused.tensors)
+
+
+def _resets_after(side: Side, kernel: Layer) -> bool | None:
+    """Keras shows it by a second row in the bias."""
+    biases = [x.tensors["bias"] for x in (kernel, kernel.twin) if x and "bias" in x.tensors]
+    if side.framework in ("keras", "tensorflow") and len(biases) == 1:
+        return len(biases[0].shape) == 2
+    return side.framework in vocabulary.RESETS_AFTER or None
 
 
 def _is_gated_piece(layer: Layer) -> bool:

@@ -15,6 +15,10 @@ from ..layer import Layer, Pair, Rows, Side
 from .ambiguities import Ambiguities, Ambiguity, Answer, answered
 from .layer_ops import source_tensor
 
+_FORGET_BIAS = Doubt(
+    "encoding", "TensorFlow 1's cell adds forget_bias, usually 1, which this bias now holds."
+)
+
 
 def entry_for(
     tensor: Tensor, way: Candidate, evidence: str, *doubts: Doubt, by: Decider = "matcher"
@@ -108,13 +112,16 @@ class EntryWriter:
         which = next((pair.doubt for pair in pairs if pair.doubt), "")
         pairing = Doubt("pairing", which or guessed)
         for param, tensor in layer.tensors.items():
+            if ambiguity and ambiguity.refusal:
+                yield Entry(tensor.name, tensor.shape, tensor.dtype, why=ambiguity.refusal)
+                continue
             if special := _recurrent_bias(pairs[0], param):
                 gates = _gate_ops(ambiguity, self._chosen, tensor) if special.sources else ()
                 way = Candidate(special.sources, special.ops + gates)
                 why = "One side has one bias where the other adds two."
-                yield entry_for(
-                    tensor, way, why, pairing, *([ambiguity.doubt] if ambiguity else [])
-                )
+                doubts = [ambiguity.doubt] if ambiguity else []
+                doubts += [_FORGET_BIAS] if pairs[0].source.inputs else []
+                yield entry_for(tensor, way, why, pairing, *doubts)
                 continue
             ops = ops_by_param[param]
             if ops is None:
@@ -137,7 +144,7 @@ class EntryWriter:
     def _ways(self, pairs: Sequence[Pair]) -> tuple[Ambiguity | None, dict[str, Ops | None]]:
         """The layer's ambiguity, and the ops for each parameter. Cached for its repeats."""
         key = tuple(
-            (x.family, x.axes, x.rows, x.block, x.main.shape, len(x.tensors))
+            (x.family, x.axes, x.rows, x.block, x.inputs, x.main.shape, len(x.tensors))
             for p in pairs
             for x in (p.target, p.source)
         )
@@ -183,6 +190,11 @@ def _recurrent_bias(pair: Pair, param: str) -> Candidate | None:
             Op("slice", axis=0, start=int(is_hidden), stop=is_hidden + 1),
             Op("reshape", shape=wanted),
         )
+    elif len(biases) == 1 and is_hidden and pair.source.inputs:
+        gates = (4, wanted[0] // 4)
+        ones = (Op("fill", value=1, shape=(1, gates[1])), Op("resize", shape=gates, fill="zeros"))
+        placed = (Op("reorder", axis=0, order=(1, 0, 2, 3)), Op("reshape", shape=wanted))
+        return Candidate((), ones + placed)
     elif len(biases) == 1 and is_hidden:
         return Candidate((), (Op("fill", value=0, shape=wanted),))
     if way and fits([bias.shape for bias in biases], way, wanted):

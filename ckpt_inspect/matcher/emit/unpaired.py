@@ -10,10 +10,10 @@ from ...entries import Candidate, Doubt, Entry
 from ...ops import Op
 from ...ops.fitting import plain_fits, squeezed
 from ...tensor import Tensor
-from .. import settings, vocabulary
+from .. import settings, vocabulary, words
 from ..layer import KERNELS, Layer, Pair, Side
 from .entries import entry_for
-from .layer_ops import from_canonical
+from .layer_ops import from_canonical, way_between
 
 
 def overlap(one: Layer, other: Layer) -> float:
@@ -56,6 +56,7 @@ class UnpairedTargets:
                 if tensor.name not in self._entries:
                     yield (
                         self._tied(layer, param, tensor)
+                        or self._shared(layer, param, tensor)
                         or self._loose_bias(layer, param, tensor)
                         or self._same_elements(layer, tensor)
                         or self._empty(layer, param, tensor)
@@ -94,6 +95,48 @@ class UnpairedTargets:
             doubt = f"It may be tied to {table.name}, but another source fits too."
         return entry_for(tensor, Candidate((table.name,), ways[0]), why, Doubt("source", doubt))
 
+    def _shared(self, layer: Layer, param: str, tensor: Tensor) -> Entry | None:
+        """A layer that the source stores once, and the target in each block or under two names."""
+        if layer in self._partner or len(self._partner) > settings.MOST_LAYERS:
+            return None
+        for other, source in self._partner.items():
+            if other.main.shape != layer.main.shape or other.tensors.keys() - source.tensors.keys():
+                continue
+            if self._is_repeat(layer, other, source) or self._is_alias(layer, other):
+                way = way_between([Pair(layer, source)], param)
+                why = (
+                    f"The source has this layer only once, so it may be shared with {other.label}."
+                )
+                return way and entry_for(tensor, way, "", Doubt("source", why))
+        return None
+
+    def _is_repeat(self, layer: Layer, other: Layer, source: Layer) -> bool:
+        """A block that has no partner at all is rather one more than the source has."""
+        if (
+            layer.family != other.family
+            or sum(x.family == source.family for x in self._origins) > 1
+        ):
+            return False
+        return not source.indices or any(
+            x.indices == layer.indices and x.path[0] == layer.path[0] and x.family != layer.family
+            for x in self._partner
+        )
+
+    def _is_alias(self, layer: Layer, other: Layer) -> bool:
+        """One path is the other inside a module that is in use, or wraps the other's tensors."""
+        short, long = sorted((layer.path, other.path), key=len)
+        if short and long[:-1] == short:
+            return layer.kind in KERNELS
+        start = next((at for at, (a, b) in enumerate(zip(short, long, strict=False)) if a != b), 0)
+        home = long[: start + len(long) - len(short)]
+        return (
+            start < len(short) < len(long)
+            and long[len(home) :] == short[start:]
+            and not words.numbers(home[-1])
+            and not set(words.concepts(short[start])) <= vocabulary.GENERIC | vocabulary.LOOSE
+            and any(x.path[: len(home)] == home and x is not other for x in self._partner)
+        )
+
     def _with_bias_of(self, shape: Shape) -> list[Layer]:
         return [
             x for x in self._origins if "bias" in x.tensors and x.tensors["bias"].shape == shape
@@ -103,8 +146,8 @@ class UnpairedTargets:
         """A bias that one side keeps in its layer and the other beside it."""
         if param != "bias":
             return None
-        words = [pair.target.shape for pair in self._vocabularies]
-        is_for_words = any(tensor.size == shape[0] > shape[-1] for shape in words)
+        tables = [pair.target.shape for pair in self._vocabularies]
+        is_for_words = any(tensor.size == shape[0] > shape[-1] for shape in tables)
         if is_for_words and not layer.indices and (found := self._with_bias_of(tensor.shape)):
             bias = max(found, key=lambda x: overlap(layer, x)).tensors["bias"]
             return entry_for(tensor, Candidate((bias.name,)), "It is the bias of the vocabulary.")
@@ -158,7 +201,9 @@ class UnpairedTargets:
         other = self._namesakes[layer.family]
         if other and layer.kind in KERNELS and self._is_head(layer, other):
             sizes = f"it has {layer.shape[0]:,} outputs, and {other.label} has {other.shape[0]:,}"
-            return entry.kept("rule", f"A new head: {sizes}.")
+            if self._is_classifier(layer, other):
+                return entry.kept("rule", f"A new head: {sizes}.")
+            return replace(entry, why=f"If it is a new head, keep it: {sizes}.")
         if other and overlap(layer, other) > settings.SAME_NAME_OVERLAP:
             return replace(entry, why=f"{other.label} has its name but another size.")
         return replace(entry, why="No source layer that is left fits it.")
@@ -172,6 +217,28 @@ class UnpairedTargets:
             or (other.kind == layer.kind and other.path[-1:] == layer.path[-1:])
         ]
         return max(alike, key=lambda other: overlap(layer, other), default=None)
+
+    def _is_classifier(self, layer: Layer, other: Layer) -> bool:
+        """Whether both are named as classifiers, and no unused layer holds as many values."""
+        is_named = all(
+            x.has("head") or (x.kind == "dense" and x.concepts <= vocabulary.PLAIN_HEAD)
+            for x in (layer, other)
+        )
+        is_alone = (
+            sum(
+                x.path[:-1] == layer.path[:-1] and x.kind in KERNELS and x not in self._partner
+                for x in self._target.layers[-settings.MOST_UNPAIRED :]
+            )
+            < 2
+        )
+        fits_inputs = _differs_in_outputs(layer, other) or layer.path[-1:] == other.path[-1:]
+        is_stored = any(x.main.size == layer.main.size for x in self._spare)
+        return (
+            is_named
+            and fits_inputs
+            and not is_stored
+            and (is_alone or layer.own_name == other.own_name)
+        )
 
     def _is_head(self, layer: Layer, other: Layer) -> bool:
         """Whether both are heads: no layer takes their outputs, and these are not tokens."""

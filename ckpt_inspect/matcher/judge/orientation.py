@@ -10,6 +10,9 @@ from ..parse.canonical import has_inputs_first, is_matrix, orient
 
 _STRENGTH: dict[str | None, int] = {"width": 1, "bias": 2}
 _UNCLEAR = "The matrix is square, and {} stores dense layers in {}, so it may need a transpose."
+_AS_ITS_SIBLING = (
+    "These matrices are square. They are transposed, as the other stack of experts is."
+)
 
 
 def settle_orientations(
@@ -21,6 +24,7 @@ def settle_orientations(
     for pair in oblong:
         _reconcile(pair)
     flips = {_is_transposed(pair) for pair in oblong}
+    stack_flips = {_is_transposed(p) for p in oblong if p.target.stacked and p.source.stacked}
     known = [
         _KnownOrientations(side, name)
         for side, name in ((target, "the target"), (source, "the source"))
@@ -38,7 +42,11 @@ def settle_orientations(
     for pair in squares:
         doubts = [w.settle(x) for w, x in zip(known, (pair.target, pair.source), strict=True)]
         is_twin = pair.target.templates[-2:] == pair.source.templates[-2:]
-        if all(doubts) and is_twin and flips <= {False} and target.framework == source.framework:
+        if pair.target.stacked and pair.source.stacked and len(stack_flips) == 1:
+            if pair.target not in transposed:
+                orient(pair.target, has_inputs_first(pair.source) ^ min(stack_flips))
+                pair.orientation_doubt = _AS_ITS_SIBLING * min(stack_flips)
+        elif all(doubts) and is_twin and flips <= {False} and target.framework == source.framework:
             orient(pair.target, has_inputs_first(pair.source))
         elif any(doubts):
             pair.orientation_doubt = doubts[0] or doubts[1]

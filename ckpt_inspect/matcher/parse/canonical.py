@@ -42,6 +42,17 @@ def canonicalize(side: Side) -> None:
             orient(layer, usual if by_name is None else by_name)
 
 
+def reconcile_stacks(source: Side, target: Side) -> None:
+    """Turn a stack of experts that the other side has with its last two axes swapped."""
+    theirs = {layer.shape for layer in target.layers if layer.stacked}
+    for layer in source.layers if theirs else ():
+        if layer.stacked and layer.shape not in theirs:
+            was = has_inputs_first(layer), layer.oriented_by
+            orient(layer, not was[0], "partner")
+            if layer.shape not in theirs:
+                orient(layer, *was)
+
+
 def usual_inputs_first(side: Side) -> bool | None:
     if side.framework in vocabulary.INPUTS_FIRST | vocabulary.OUTPUTS_FIRST:
         return side.framework in vocabulary.INPUTS_FIRST
@@ -150,7 +161,8 @@ def _as_conv(layer: Layer, channels_last: bool) -> None:
         return
     kernel = tuple(range(rank - 2))
     bias = layer.tensors.get("bias")
-    is_depthwise = "depthwise" in layer.own_concepts and shape[-1] < shape[-2] and shape[0] > 1
+    is_depthwise = "depthwise" in layer.own_concepts and shape[0] > 1
+    is_depthwise &= shape[-1] < shape[-2] or layer.leaf.startswith("depthwise")
     if is_depthwise and (bias is None or bias.size == shape[-2] * shape[-1]):
         layer.axes = (rank - 2, rank - 1, *kernel)
         layer.whole = (shape[-2] * shape[-1], 1, *shape[:-2])

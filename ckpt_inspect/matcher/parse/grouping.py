@@ -44,6 +44,7 @@ def group(tensors: Iterable[tuple[str, Tensor]]) -> list[Layer]:
     ]
     layers = _with_graph_biases(layers, names)
     _mark_series(layers)
+    layers = _with_parted_biases(layers)
     _link_hosts(layers)
     return sorted(_with_graph_weights(layers, names), key=lambda layer: layer.position)
 
@@ -72,6 +73,31 @@ def _layers_of(path: Path, members: Members) -> Iterator[Layer]:
             layer.leaf, layer.position = leaf.lower(), position
     for layer in layers.values():
         yield from _with_plain_params(layer)
+
+
+def _with_parted_biases(layers: list[Layer]) -> list[Layer]:
+    """A wrapper, such as weight norm, can leave the bias one level above or below its kernel."""
+    biases = {x.path: x for x in layers if list(x.tensors) == ["bias"] and len(x.main.shape) == 1}
+    kernels: dict[Path, list[Layer]] = {}
+    for layer in layers if biases else ():
+        if list(layer.tensors) == ["weight"] and len(layer.main.shape) > 1:
+            kernels.setdefault(layer.path[:-1], []).append(layer)
+    joined = set()
+    for path, bias in biases.items():
+        near = [
+            *kernels.get(path, ()),
+            *(x for x in kernels.get(path[:-2], ()) if x.path == path[:-1]),
+        ]
+        near = [x for x in near if x.leaf in vocabulary.PARAMS and len(x.tensors) == 1]
+        if (
+            path
+            and len(near) == 1
+            and bias.main.size in near[0].main.shape
+            and not bias.has("head")
+        ):
+            near[0].tensors["bias"] = bias.main
+            joined.add(bias)
+    return [layer for layer in layers if layer not in joined]
 
 
 def _link_hosts(layers: list[Layer]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from ...description import Document
 from ...ops.fitting import squeezed
 from .. import settings, vocabulary, words
 from ..layer import Layer
@@ -33,11 +34,13 @@ def assign_roles(layers: Sequence[Layer]) -> None:
     _number_norms(layers)
 
 
-def assign_late_roles(layers: Sequence[Layer]) -> None:
-    """Roles that need the layers' kinds: a kernel's for its scale, and `mlm` for a whole head."""
+def assign_late_roles(layers: Sequence[Layer], modules: Document) -> None:
+    """Roles that need the layers' kinds: a kernel's for its scale, `deconv` and `mlm`."""
     for layer in layers:
         if layer.host:
             layer.add_roles(layer.host.roles)
+        elif layer.kind == "conv" and _is_transposed(layer, modules.get(layer.label, {})):
+            layer.add_roles(["deconv"])
     alone = [layer for layer in layers if not layer.indices]
     tokens = {x.shape[0] for x in alone if x.kind == "table" and not x.has(*vocabulary.NOT_TOKENS)}
     for last in alone:
@@ -48,6 +51,15 @@ def assign_late_roles(layers: Sequence[Layer]) -> None:
             if is_head and any(x.kind == "dense" and x.shape[0] not in tokens for x in head):
                 for layer in head:
                     layer.add_roles(["mlm"])
+
+
+def _is_transposed(conv: Layer, module: Document) -> bool:
+    """A live model says so. Otherwise the bias shows that the outputs are on the second axis."""
+    bias = conv.tensors.get("bias")
+    is_shown = (
+        bias is not None and conv.shape[0] != conv.shape[1] == bias.size and conv.shape[0] > 1
+    )
+    return is_shown or "Transpose" in module.get("kind", "")
 
 
 def _kernel_roles(layer: Layer, siblings: Sequence[Layer]) -> set[str]:

@@ -5,11 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..layer import Layer
+from ..layer import Layer, Side
 from ..words import Path
 
 
-def scanned_blocks(layers: Sequence[Layer]) -> dict[Path, int]:
+def unroll_scanned(target: Side, source: Side) -> None:
+    """Where only one side is scanned. A target's blocks become tensors of their own, for now."""
+    ours, theirs = _scanned_blocks(target.layers), _scanned_blocks(source.layers)
+    if theirs and not ours:
+        source.layers = list(_unrolled(source.layers, theirs))
+    elif ours and not theirs:
+        target.layers = list(_unrolled(target.layers, ours))
+        blocks = []
+        for layer in target.layers:
+            for param, tensor in layer.tensors.items() if layer.block is not None else ():
+                layer.tensors[param] = block = replace(tensor, name=f"{tensor.name}:{layer.block}")
+                target.stacks.setdefault(tensor.name, []).append(block.name)
+                target.parts[block.name] = target.parts[tensor.name]
+                blocks.append(block)
+        rest = (t for t in target.checkpoint.values() if t.name not in target.stacks)
+        target.checkpoint = target.checkpoint.with_tensors([*rest, *blocks])
+
+
+def _scanned_blocks(layers: Sequence[Layer]) -> dict[Path, int]:
     """The outermost scanned modules, with their number of blocks. A norm of two axes shows one."""
     found: dict[Path, int] = {}
     for norm in layers:
@@ -30,7 +48,7 @@ def scanned_blocks(layers: Sequence[Layer]) -> dict[Path, int]:
     return found
 
 
-def unrolled(layers: Sequence[Layer], blocks: dict[Path, int]) -> Iterator[Layer]:
+def _unrolled(layers: Sequence[Layer], blocks: dict[Path, int]) -> Iterator[Layer]:
     """A layer for each block, with the shapes of one block."""
     done = set()
     for layer in layers:
