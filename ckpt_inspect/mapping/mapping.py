@@ -25,6 +25,7 @@ from ..ops.fitting import fits, plain_fits
 from ..render.mapping_view import mapping_html, warning_lines
 from ..tensor import Tensor
 from . import edits
+from .averages import following_average
 from .checking import entry_problems
 from .edits import Reach
 from .inversion import inverted
@@ -348,7 +349,9 @@ class Mapping(Contents):
             raise MappingError(f"{answer!r} is not one of the answers: {list(answers)}.")
         entries = map(self.__getitem__, asked[topic].targets)
         made = list(answered(entries, topic, answer, self._need_advisor().choice))
-        return self.with_entries([*(e for one in made for e in self._followers(one)), *made])
+        return self.with_entries(
+            [*(e for one in made for e in following_average(self, one)), *made]
+        )
 
     def drop(self, *sources: str) -> Mapping:
         """Leave source tensors unused on purpose. Takes names or patterns."""
@@ -372,7 +375,7 @@ class Mapping(Contents):
         made = self.repeated(edited) if siblings else [edited]
         reach = edits.to_siblings(self[target], self._reached(target, siblings), made)
         own = {entry.target for entry in reach.entries}
-        reach.entries += [entry for entry in self._followers(edited) if entry.target not in own]
+        reach.entries += [e for e in following_average(self, edited) if e.target not in own]
         return reach
 
     def plan_ops(self, target: str, ops: OpsLike, siblings: Siblings) -> Reach:
@@ -411,9 +414,6 @@ class Mapping(Contents):
         if self._sources and (problem := edited.problem(self._sources)):
             raise MappingError(f"{target}: {problem}")
         return edited
-
-    def _followers(self, edited: Entry) -> Iterator[Entry]:
-        return iter(())
 
     def _reached(self, target: str, siblings: Siblings) -> list[Entry]:
         names = self.siblings(target) if siblings is True else [target, *(siblings or ())]

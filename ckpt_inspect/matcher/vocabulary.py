@@ -217,7 +217,9 @@ TABLE = _words("embed word position relative")  # an embedding table, unless it 
 NOT_TABLE = _words("proj dense patch")
 POSITIONS = _words("position relative")
 NOT_TOKENS = POSITIONS | {"segment"}
-PLAIN_HEAD = _words("dense outward final cls class model net block")  # may name a classifier
+PLAIN_HEAD = _words(
+    "dense conv proj outward final cls class model net block"
+)  # may name a classifier
 MAY_BE_TIED = _words("head outward decoder embed shared")  # to the token embedding
 RESHAPED_EMBEDDING = _words("patch position embed")  # authors store these in different shapes
 LAYER_TYPE = _words("norm conv dense")  # does not tell `bn_a` and `conv_a` from `bn_b` and `conv_b`

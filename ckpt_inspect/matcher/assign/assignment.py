@@ -37,6 +37,7 @@ class Assignment:
     context: Array
     pinned: PinEvidence
     kernels: list[Array]  # for each side, the kernel of each batch norm
+    contested: dict[int, tuple[str, int, int]]
 
     def chosen(self, matrix: Array) -> Array:
         return matrix[self.rows, self.columns]
@@ -67,44 +68,33 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
     moved = (pinned.places & (fit > 0)).any(1)  # a pinned block overrules equal numbers
     same_path[moved] &= pinned.places[moved]
     repeats.overrule(moved, pinned.places)
-    prior = (
-        settings.NAME * names.similarity
+    evidence = {
+        "names": settings.NAME * names.similarity
         + settings.SAME_PATH * min(twins, 1) ** 2 * same_path
-        + settings.NUMBER * repeats.agreement
-        + settings.FIT * fit
-        + settings.PINNED * (settings.PINNED_PAIR * pinned.given + pinned.kinds + pinned.places)
-        - settings.CONFLICT * (names.conflict & ~same_path)
-        - settings.OTHER_TASK * ~similarity.equal(targets, sources, _is_task_bound)
-        - settings.NEARNESS * _squared_distance(targets, sources)
-    ).astype(np.float32)
+        - settings.CONFLICT * (names.conflict & ~same_path),
+        "numbers": settings.NUMBER * repeats.agreement,
+        "shapes": settings.FIT * fit,
+        "order": -settings.NEARNESS * _squared_distance(targets, sources),
+        "given": settings.PINNED
+        * (settings.PINNED_PAIR * pinned.given + pinned.kinds + pinned.places)
+        - settings.OTHER_TASK * ~similarity.equal(targets, sources, _is_task_bound),
+    }
+    reward = sum(evidence.values()).clip(settings.LEAST_ALIGNED_SCORE) / settings.SCORE_PER_REWARD
+    order = _order(targets, sources, np.where(fit > 0, reward, 0).astype(np.float32))
     is_counted = np.logical_or.outer(*([x.in_series for x in side] for side in (targets, sources)))
-    reward = np.where(
-        fit > 0, prior.clip(settings.LEAST_ALIGNED_SCORE) / settings.SCORE_PER_REWARD, 0
-    )
-    order = _order(targets, sources, reward)
-    prior += np.where(is_counted, settings.ORDER_IN_SERIES, settings.ORDER) * order
-    prior[fit == 0] = -np.inf
+    evidence["order"] += np.where(is_counted, settings.ORDER_IN_SERIES, settings.ORDER) * order
+    evidence["given"][fit == 0] = -np.inf
+    evidence = {kind: matrix.astype(np.float32) for kind, matrix in evidence.items()}
 
-    near = [_neighbour_weights(side) for side in (target, source)]
-    kinds = [_kinds(targets), _kinds(sources)]
-    kernels = [kernels_of_norms(side) for side in (target, source)]
-    is_attached = np.outer(kernels[0] >= 0, kernels[1] >= 0)
-    scores, context = prior, np.zeros_like(prior)
-    for temperature in settings.TEMPERATURES:
-        soft = _soft_assignment(scores, temperature)
-        context = np.minimum(near[0] @ soft @ near[1].T, 1)
-        renaming = sum(_renaming(soft, *keys) for keys in zip(*kinds, strict=True)) / len(kinds[0])
-        scores = prior + settings.CONTEXT * context + settings.RENAMING * renaming
-        scores += settings.OWN_KERNEL * is_attached * (soft[np.ix_(*kernels)] - 0.5)
-        if target.in_run_order and source.in_run_order:
-            scores[1:, 1:] += settings.STEP * soft[:-1, :-1]
-            scores[:-1, :-1] += settings.STEP * soft[1:, 1:]
+    rounds = _Rounds(target, source)
+    scores, context = rounds.run(sum(evidence.values()))
     rows, columns = _best_pairs(scores)
     for _ in range(settings.MOST_TASK_ROUNDS):
         strays = _lone_task_layers(targets, sources, rows, columns) & ~pinned.given[rows, columns]
         if not strays.any():
             break
         scores[rows[strays], columns[strays]] = -np.inf
+        evidence["given"][rows[strays], columns[strays]] = -np.inf
         rows, columns = _best_pairs(scores)
     is_free = ~(same_path | pinned.places)[rows, columns]
     columns = _in_repeat_order(targets, sources, rows, columns, is_free, scores)
@@ -120,8 +110,61 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
         same_path,
         context,
         pinned,
-        kernels,
+        rounds.kernels,
+        _contested(evidence, rounds, rows, columns),
     )
+
+
+class _Rounds:
+    """Adds to a first score what the other pairs say: neighbours, renamings and norms' kernels."""
+
+    def __init__(self, target: Side, source: Side) -> None:
+        self._near = [_neighbour_weights(side) for side in (target, source)]
+        self._kinds = list(zip(_kinds(target.layers), _kinds(source.layers), strict=True))
+        self.kernels = [kernels_of_norms(side) for side in (target, source)]
+        self._is_attached = np.outer(self.kernels[0] >= 0, self.kernels[1] >= 0)
+        self._in_run_order = target.in_run_order and source.in_run_order
+
+    def run(self, prior: Array) -> tuple[Array, Array]:
+        """The scores, and the share of each pair's neighbours that are paired."""
+        scores, context = prior, np.zeros_like(prior)
+        for temperature in settings.TEMPERATURES:
+            soft = _soft_assignment(scores, temperature)
+            context = np.minimum(self._near[0] @ soft @ self._near[1].T, 1)
+            renaming = sum(_renaming(soft, *keys) for keys in self._kinds) / len(self._kinds)
+            scores = prior + settings.CONTEXT * context + settings.RENAMING * renaming
+            scores += settings.OWN_KERNEL * self._is_attached * (soft[np.ix_(*self.kernels)] - 0.5)
+            if self._in_run_order:
+                scores[1:, 1:] += settings.STEP * soft[:-1, :-1]
+                scores[:-1, :-1] += settings.STEP * soft[1:, 1:]
+        return scores, context
+
+
+def _contested(
+    evidence: dict[str, Array], rounds: _Rounds, rows: Array, columns: Array
+) -> dict[int, tuple[str, int, int]]:
+    """Solve again without each kind of evidence. For each pair that then loses to another one,
+    that kind and the winner's row and column."""
+    import os
+
+    mode = os.environ.get("MODE", "")
+    found: dict[int, tuple[str, int, int]] = {}
+    for kind in ("names", "numbers", "order", "shapes") if mode else ():
+        prior = sum(matrix for other, matrix in evidence.items() if other != kind)
+        prior = prior + evidence[kind][rows, columns].mean() if len(rows) else prior
+        prior[rows, columns] += float(mode[1:])
+        scores = rounds.run(prior)[0] if mode[0] == "r" else prior
+        new_rows, new_columns = _best_pairs(scores)
+        column_of, row_of = (
+            dict(zip(a, b, strict=True))
+            for a, b in ((new_rows, new_columns), (new_columns, new_rows))
+        )
+        for index, (row, column) in enumerate(zip(rows, columns, strict=True)):
+            if column_of.get(row, column) != column:
+                found[kind, index] = (kind, row, column_of[row])
+            elif row_of.get(column, row) != row:
+                found[kind, index] = (kind, row_of[column], column)
+    return found
 
 
 def _is_resized(namesakes: Array, fit: Array) -> bool:

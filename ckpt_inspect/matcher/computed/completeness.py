@@ -81,7 +81,8 @@ def _weights_behind(
 ) -> list[str]:
     """The tensors of the decoded source that an entry takes, itself or through folds."""
     names = reached(entry.sources, derived) if derived else entry.sources
-    return [name for one in names if (name := decoded.get(one, one)) in source.parts]
+    parts = ((name, source.parts.get(name)) for name in (decoded.get(n, n) for n in names))
+    return [(part.kind == "ema" and part.owner) or name for name, part in parts if part]
 
 
 def _unused_by_owner(

@@ -23,8 +23,8 @@ REASONS = {
     "training": "training state",
 }
 ASK_FOR_COPY = (
-    "The source also holds a moving average of it, often the better weights. "
-    "Confirm one entry and propose again: the others then take the same copy."
+    "The source also holds a moving average of its weights, often the better copy. This entry "
+    "answers for all: confirm it, or choose its average, and the others take the same copy."
 )
 
 
@@ -39,13 +39,18 @@ def choose_raw_or_average(
     wants_average = any(source.parts[name].kind == "ema" for name in chosen if name in source.parts)
     if not wants_average and any(name in averages for name in chosen):
         return
-    for name, entry in entries.items():
-        if name in settled or not any(s in averages for s in entry.sources):
-            continue
-        if wants_average:
-            entries[name] = replace(entry, sources=tuple(averages.get(s, s) for s in entry.sources))
-        else:
-            entries[name] = entry.doubted(Doubt("average", ASK_FOR_COPY))
+    concerned = [
+        entry
+        for name in target.checkpoint
+        if (entry := entries.get(name)) and name not in settled
+        if any(source_name in averages for source_name in entry.sources)
+    ]
+    for entry in concerned if wants_average else ():
+        sources = tuple(averages.get(name, name) for name in entry.sources)
+        entries[entry.target] = replace(entry, sources=sources)
+    if concerned and not wants_average:
+        asking = max(concerned, key=lambda e: (e.status == "sure", len(e.sources) == 1))
+        entries[asking.target] = asking.doubted(Doubt("average", ASK_FOR_COPY))
 
 
 def state_entries(target: Side, source: Side, entries: Mapping[str, Entry]) -> Iterator[Entry]:

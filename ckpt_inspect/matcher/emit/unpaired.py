@@ -11,6 +11,7 @@ from ...ops import Op
 from ...ops.fitting import plain_fits, squeezed
 from ...tensor import Tensor
 from .. import settings, vocabulary, words
+from ..assign.similarity import fit_of
 from ..layer import KERNELS, Layer, Pair, Side
 from .entries import entry_for
 from .layer_ops import from_canonical, way_between
@@ -102,7 +103,9 @@ class UnpairedTargets:
         for other, source in self._partner.items():
             if other.main.shape != layer.main.shape or other.tensors.keys() - source.tensors.keys():
                 continue
-            if self._is_repeat(layer, other, source) or self._is_alias(layer, other):
+            if fit_of(layer, source) and (
+                self._is_repeat(layer, other, source) or self._is_alias(layer, other)
+            ):
                 way = way_between([Pair(layer, source)], param)
                 why = (
                     f"The source has this layer only once, so it may be shared with {other.label}."
@@ -221,24 +224,12 @@ class UnpairedTargets:
     def _is_classifier(self, layer: Layer, other: Layer) -> bool:
         """Whether both are named as classifiers, and no unused layer holds as many values."""
         is_named = all(
-            x.has("head") or (x.kind == "dense" and x.concepts <= vocabulary.PLAIN_HEAD)
+            "head" in x.own_concepts
+            or (x.own_concepts <= vocabulary.PLAIN_HEAD and x.has("head"))
+            or (x.own_concepts <= vocabulary.PLAIN_HEAD - {"proj"} and x.kind == "dense")
             for x in (layer, other)
         )
-        is_alone = (
-            sum(
-                x.path[:-1] == layer.path[:-1] and x.kind in KERNELS and x not in self._partner
-                for x in self._target.layers[-settings.MOST_UNPAIRED :]
-            )
-            < 2
-        )
-        fits_inputs = _differs_in_outputs(layer, other) or layer.path[-1:] == other.path[-1:]
-        is_stored = any(x.main.size == layer.main.size for x in self._spare)
-        return (
-            is_named
-            and fits_inputs
-            and not is_stored
-            and (is_alone or layer.own_name == other.own_name)
-        )
+        return is_named and not any(x.main.size == layer.main.size for x in self._spare)
 
     def _is_head(self, layer: Layer, other: Layer) -> bool:
         """Whether both are heads: no layer takes their outputs, and these are not tokens."""
