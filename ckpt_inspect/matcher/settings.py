@@ -44,6 +44,7 @@ TEMPERATURES = (0.7, 0.5, 0.35, 0.25)  # of the soft assignment, one for each ro
 SINKHORN_STEPS = 12
 LEAST_PROBABILITY = 1e-4  # smaller entries of the soft assignment count as 0
 REORDERING_LOSS = 1.0  # the score that a pair may lose to put its repeats in order
+CHOSEN_BONUS = 0.3  # when solving again without one kind of evidence: a tie changes nothing
 MOST_TASK_ROUNDS = 4  # of removing chance pairs with a pretraining head, and solving again
 MODULE_FALLOFF = 1.5  # a neighbour's weight falls with this power of their module's size
 NEIGHBOURS = (0.3, 0.1, 0.05)  # the weights of the layers 1, 2 and 3 steps away

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,15 @@ from .batch_norms import kernels_of_norms
 from .pins import PinEvidence
 from .repeats import Repeats
 from .similarity import Layers, codes
+
+
+class Contest(NamedTuple):
+    """Without one kind of evidence, the pair at `row` and `column` beats a chosen one."""
+
+    pair: int
+    without: str
+    row: int
+    column: int
 
 
 @dataclass
@@ -37,7 +47,7 @@ class Assignment:
     context: Array
     pinned: PinEvidence
     kernels: list[Array]  # for each side, the kernel of each batch norm
-    contested: dict[int, tuple[str, int, int]]
+    contested: list[Contest]
 
     def chosen(self, matrix: Array) -> Array:
         return matrix[self.rows, self.columns]
@@ -142,28 +152,18 @@ class _Rounds:
 
 def _contested(
     evidence: dict[str, Array], rounds: _Rounds, rows: Array, columns: Array
-) -> dict[int, tuple[str, int, int]]:
-    """Solve again without each kind of evidence. For each pair that then loses to another one,
-    that kind and the winner's row and column."""
-    import os
-
-    mode = os.environ.get("MODE", "")
-    found: dict[int, tuple[str, int, int]] = {}
-    for kind in ("names", "numbers", "order", "shapes") if mode else ():
+) -> list[Contest]:
+    """Solve again without each kind of evidence, and list the pairs that lose to another."""
+    found = []
+    for kind in ("names", "numbers", "order", "shapes") if len(rows) else ():
         prior = sum(matrix for other, matrix in evidence.items() if other != kind)
-        prior = prior + evidence[kind][rows, columns].mean() if len(rows) else prior
-        prior[rows, columns] += float(mode[1:])
-        scores = rounds.run(prior)[0] if mode[0] == "r" else prior
-        new_rows, new_columns = _best_pairs(scores)
-        column_of, row_of = (
-            dict(zip(a, b, strict=True))
-            for a, b in ((new_rows, new_columns), (new_columns, new_rows))
-        )
+        prior += evidence[kind][rows, columns].mean()
+        prior[rows, columns] += settings.CHOSEN_BONUS
+        others = list(zip(*_best_pairs(rounds.run(prior)[0]), strict=True))
+        column_of, row_of = dict(others), {column: row for row, column in others}
         for index, (row, column) in enumerate(zip(rows, columns, strict=True)):
-            if column_of.get(row, column) != column:
-                found[kind, index] = (kind, row, column_of[row])
-            elif row_of.get(column, row) != row:
-                found[kind, index] = (kind, row_of[column], column)
+            rivals = {(row, column_of.get(row, column)), (row_of.get(column, row), column)}
+            found += [Contest(index, kind, *cell) for cell in rivals - {(row, column)}]
     return found
 
 

@@ -89,7 +89,7 @@ class DecodedSides:
         """Entries that take a decoded weight, with its formula and what had to be guessed."""
         for entry in entries if self.plain_names else ():
             steps = [step for name in entry.sources for step in self.source_steps(name)]
-            for doubt in {doubt.kind: doubt for step in steps for doubt in step.doubts}.values():
+            for doubt in {s.scheme: s.doubts[0] for s in steps if s.doubts}.values():
                 entry = entry.doubted(doubt)
             formulas = dict.fromkeys(step.formula for step in steps if step.formula)
             if formulas:

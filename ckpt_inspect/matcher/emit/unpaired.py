@@ -116,7 +116,8 @@ class UnpairedTargets:
     def _is_repeat(self, layer: Layer, other: Layer, source: Layer) -> bool:
         """A block that has no partner at all is rather one more than the source has."""
         if (
-            layer.family != other.family
+            "mean" in layer.tensors
+            or layer.family != other.family
             or sum(x.family == source.family for x in self._origins) > 1
         ):
             return False

@@ -15,8 +15,35 @@ Doubts = Iterator[tuple[int, str]]  # by the index of the pair
 
 def disagreements(found: Assignment) -> Doubts:
     is_told = found.chosen(found.pinned.kinds)
-    for check in (_numbers_against_order, _name_against_shape, _module_left_behind):
+    for check in _CHECKS:
         yield from ((index, doubt) for index, doubt in check(found) if not is_told[index])
+
+
+def _one_kind_of_evidence(found: Assignment) -> Doubts:
+    """The other evidence prefers another pair. Equal or exclusive names overrule it."""
+    is_twin = found.chosen(found.same_path)
+    for pair, without, row, column in found.contested:
+        if not (is_twin[pair] or found.names.conflict[row, column]):
+            one, other = found.target.layers[row].label, found.source.layers[column].label
+            yield (
+                pair,
+                f"Only the {without} speak{'s' * (without == 'order')} against {other} for {one}.",
+            )
+
+
+def _spare_with_its_number(found: Assignment) -> Doubts:
+    """Block 1 is paired with block 0, while the other side's block 1 stays without a partner."""
+    sides = (
+        (found.target, found.targets, found.sources),
+        (found.source, found.sources, found.targets),
+    )
+    for side, paired, partners in sides:
+        spare = {(x.family, x.shape, x.indices): x for x in set(side.layers) - set(paired)}
+        taken = {(x.family, x.indices) for x in partners}
+        for index, (own, other) in enumerate(zip(paired, partners, strict=True)):
+            rival = spare.get((own.family, own.shape, other.indices))
+            if rival and (other.family, own.indices) not in taken:
+                yield index, f"{rival.label} has the number of {other.label}, and no partner."
 
 
 def _numbers_against_order(found: Assignment) -> Doubts:
@@ -58,3 +85,12 @@ def _module_left_behind(found: Assignment) -> Doubts:
                 index,
                 f"The rest of {other.label}'s module is unused, so it may serve another task.",
             )
+
+
+_CHECKS = (
+    _numbers_against_order,
+    _name_against_shape,
+    _module_left_behind,
+    _spare_with_its_number,
+    _one_kind_of_evidence,
+)

@@ -97,7 +97,7 @@ def _join_ends(
         if _sizes(middle) in known or len(tree[home]) > settings.MOST_SIBLINGS:
             continue
         inside = blocks if stem or not parent else parent[-1:]
-        others = {segment: x for segment, x in tree[home].items() if segment not in inside}
+        others = {s: x for s, x in tree[home].items() if s not in inside and not s.isdigit()}
         ways = [
             (first, last)
             for first, last in permutations([*others, ""], 2)
@@ -132,15 +132,18 @@ def _are_ends(first: str, last: str, others: Blocks, middle: list[list[Layer]]) 
 def _renumber(ours: Series, theirs: Series) -> None:
     """Give a source series the target's numbers, where the two differ only in their start."""
     forms: dict[str, dict[tuple[int, ...], list[str]]] = {}
+    namesakes = {(parent[-1:], stem): blocks for (parent, stem), blocks in theirs.items()}
     for (_, stem), blocks in theirs.items():
         forms.setdefault(stem, {})[_numbers(blocks)] = sorted(blocks, key=words.numbers)
     renamed: dict[tuple[Path, str], list[str]] = {}
     unmoved = set()
     for (parent, stem), blocks in ours.items():
         numbers, known = _numbers(blocks), forms.get(stem, {})
+        # The same series with one more block shows that the source only lacks that one.
+        is_part = set(numbers) < set(_numbers(namesakes.get((parent[-1:], stem), {})))
         shifted = [form for form in known if numbers not in known and _is_shifted(numbers, form)]
         # Two bare indices are too common to be taken for a shifted series.
-        if len(shifted) == 1 and (stem or len(numbers) > 2):
+        if len(shifted) == 1 and not is_part and (stem or len(numbers) > 2):
             renamed[parent, stem] = known[shifted[0]]
         else:
             unmoved.add((parent, numbers))
