@@ -122,8 +122,9 @@ class UnpairedTargets:
         ):
             return False
         return not source.indices or any(
-            x.indices == layer.indices and x.path[0] == layer.path[0] and x.family != layer.family
-            for x in self._partner
+            x.indices == layer.indices and x.path[0] == layer.path[0]
+            for x, partner in self._partner.items()
+            if partner.indices[:1] != source.indices[:1]
         )
 
     def _is_alias(self, layer: Layer, other: Layer) -> bool:

@@ -20,10 +20,15 @@ def disagreements(found: Assignment) -> Doubts:
 
 
 def _one_kind_of_evidence(found: Assignment) -> Doubts:
-    """The other evidence prefers another pair. Equal or exclusive names overrule it."""
+    """The other evidence prefers another pair.
+
+    Equal names, exclusive names, and equal numbers in series of one length overrule it.
+    """
     is_twin = found.chosen(found.same_path)
+    is_placed = found.chosen(found.repeats.same_place & found.repeats.same_index)
     for pair, without, row, column in found.contested:
-        if not (is_twin[pair] or found.names.conflict[row, column]):
+        is_counted = without == "numbers" and is_placed[pair] and found.targets[pair].indices
+        if not (is_twin[pair] or is_counted or found.names.conflict[row, column]):
             one, other = found.target.layers[row].label, found.source.layers[column].label
             yield (
                 pair,

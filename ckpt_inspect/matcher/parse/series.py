@@ -102,7 +102,7 @@ def _join_ends(
             (first, last)
             for first, last in permutations([*others, ""], 2)
             if _sizes(filter(None, [others.get(first), *middle, others.get(last)])) in wanted
-            if _are_ends(first, last, others, middle)
+            if all(_is_end(s, at, others[s], middle) for at, s in enumerate((first, last)) if s)
         ]
         if not ways:
             continue
@@ -122,11 +122,16 @@ def _says_end(segment: str, at: int) -> bool:
     return not vocabulary.SERIES_ENDS[at].isdisjoint(words.concepts(segment))
 
 
-def _are_ends(first: str, last: str, others: Blocks, middle: list[list[Layer]]) -> bool:
-    """By their names, or else by their place in the file."""
-    before = not first or _says_end(first, 0) or others[first][0].position < middle[0][0].position
-    after = not last or _says_end(last, 1) or others[last][0].position > middle[-1][0].position
-    return before and after and not _says_end(first, 1) and not _says_end(last, 0)
+def _is_end(segment: str, at: int, block: list[Layer], middle: list[list[Layer]]) -> bool:
+    """`at` is 0 for the first block and 1 for the last. Its name says so, or its form and place."""
+    if _says_end(segment, 0) != _says_end(segment, 1):
+        return _says_end(segment, at)
+    is_alike = len(middle) > 1 and (len(block) == 1 or _own_names(block) == _own_names(middle[0]))
+    return is_alike and (block[0].position > middle[0][0].position) == at
+
+
+def _own_names(block: list[Layer]) -> list[str]:
+    return sorted(layer.own_name for layer in block)
 
 
 def _renumber(ours: Series, theirs: Series) -> None:
