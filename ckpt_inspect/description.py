@@ -14,6 +14,7 @@ Reader = Callable[[str], Document | None]
 _HEAD_COUNT_KEYS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _KEY_HEAD_COUNT_KEYS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads")
 _EPSILON_KEYS = ("batch_norm_eps", "batch_norm_epsilon", "bn_eps", "bn_epsilon")
+LAYER_NAMES = "layer names"  # the document that names the tensors which a graph only numbers
 LOADING = "loading"  # the document that says where a live model's own loader goes wrong
 ONNX_NODES = "ONNX nodes"  # the document that lists the nodes of a graph that take codes
 QUANTISED_ONNX_NODE = re.compile(r"^Q|[Qq]uantize|Integer|NBits|Bnb4")
@@ -77,7 +78,8 @@ class Description:
 
     @property
     def modules(self) -> Document:
-        """For a live model, settings such as `eps`, by the prefix of a module's tensors."""
+        """From a live model or a graph, by the prefix of a module's tensors: its `kind`, a norm's
+        `eps`, and the module that a batch norm alone `follows`, which is empty if there is none."""
         return self.document("modules")
 
     @property

@@ -56,8 +56,11 @@ def test_optimizer_state_and_wrappers_are_passed_over():
 def test_a_moving_average_is_asked_about_once():
     source = prefixed("model.", cnn()) | prefixed("model_ema.", cnn())
     mapping = propose(source, cnn(MINDSPORE_NORM))
-    assert mapping.counts()["review"] == len(mapping)
-    assert "moving average" in mapping["fc.bias"].why
+    (asking,) = (entry for entry in mapping.entries if entry.status != "sure")
+    assert "moving average" in asking.why
+    answered = mapping.set_source(asking.target, mapping.candidates(asking.target)[1].sources)
+    assert {entry.sources[0].split(".")[0] for entry in answered.entries} == {"model_ema"}
+    assert answered.counts()["review"] == 0
     assert mapping.candidates("fc.bias")[1].sources == ("model_ema.fc.bias",)
     for copy in ("model", "model_ema"):
         chosen = mapping.set_source("fc.bias", f"{copy}.fc.bias")

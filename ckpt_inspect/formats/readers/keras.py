@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ...checkpoint import Checkpoint
+from ...description import Description
+from ...errors import CheckpointError
 from ...naming import keras_names
 from ...naming.families import natural_key
 from ...tensor import Tensor
 from .. import limits, shards
 from ..containers import hdf5
+from ..graphs import keras as keras_graph
 from ..input_file import InputFile
 from ..regions import Region
 
 SUFFIXES = (".h5", ".hdf5", ".keras")
 _MAGIC = b"\x89HDF\r\n\x1a\n"
-_MEMBER = "model.weights.h5"
+_MEMBER, _CONFIG = "model.weights.h5", "config.json"
 
 
 def recognises(file: InputFile) -> bool:
@@ -49,6 +53,11 @@ def read(file: InputFile) -> Checkpoint:
     is_keras = contents.is_keras or any("vars/" in tensor.name for tensor in tensors)
     checkpoint = file.checkpoint(named, "hdf5", "keras" if is_keras else None, contents.metadata)
     checkpoint.former_names = keras_names.former(stored, contents.layer_names)
+    with suppress(CheckpointError, ValueError):  # the weights do not need the configuration
+        if _CONFIG in file.members:
+            contents.config = file.zip.region(_CONFIG).read_header().decode()
+        found = keras_graph.documents(limits.bounded_json(contents.config, file.label), checkpoint)
+        checkpoint.description = Description(checkpoint.metadata, found)
     return checkpoint
 
 
@@ -69,6 +78,7 @@ class _Contents:
         self.metadata: dict[str, Any] = {}
         self.layer_names: dict[str, str] = {}
         self.is_keras = False
+        self.config = "null"
 
     def add(self, root: Any, region: Region) -> None:
         import h5py
@@ -89,6 +99,7 @@ class _Contents:
         rest = keras_names.in_model_order({path: offset for path, (offset, _) in found.items()})
         self.tensors += [found[path][1] for path in dict.fromkeys(listed + rest) if path in found]
         self.is_keras |= bool(listed)
+        self.config = "".join(hdf5.texts(root, "model_config")) or self.config
         for key in ("keras_version", "backend"):
             if texts := hdf5.texts(root, key):
                 self.metadata[key] = texts[0]

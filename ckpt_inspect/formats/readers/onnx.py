@@ -17,6 +17,7 @@ from ...storage import damaged
 from ...tensor import Tensor
 from .. import limits
 from ..containers.protobuf import Message
+from ..graphs import onnx as onnx_graph
 from ..input_file import InputFile
 from ..regions import UNSUPPORTED, Region, derived_tensor, listed_tensor, raw_tensor
 
@@ -54,9 +55,10 @@ def read(file: InputFile) -> Checkpoint:
     tensors = [_tensor(n, t, file) for n, t in stored if t.integer(2) != _STRING_TYPE]
     metadata = {"producer": f"{model.text(2)} {model.text(3)}".strip()} if 2 in model else {}
     checkpoint = file.checkpoint(tensors, "onnx", "onnx", metadata | _pairs(model, 14))
+    found = onnx_graph.documents(graphs[0][0], checkpoint)
     if any(tensor.dtype.startswith(_CODE_DTYPES) for tensor in tensors):
-        nodes = {"nodes": [node for graph, _ in graphs for node in _quantised_nodes(graph)]}
-        checkpoint.description = Description(checkpoint.metadata, {ONNX_NODES: nodes})
+        found[ONNX_NODES] = {"nodes": [n for graph, _ in graphs for n in _quantised_nodes(graph)]}
+    checkpoint.description = Description(checkpoint.metadata, found)
     return checkpoint
 
 

@@ -5,7 +5,7 @@ scores, and rewards pairs whose neighbours and repeats are paired likewise."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -100,7 +100,11 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
     scores, context = rounds.run(sum(evidence.values()))
     rows, columns = _best_pairs(scores)
     for _ in range(settings.MOST_TASK_ROUNDS):
-        strays = _lone_task_layers(targets, sources, rows, columns) & ~pinned.given[rows, columns]
+        strays = _lone_task_layers(targets, sources, rows, columns, _is_task_bound)
+        is_unlike = names.similarity[rows, columns] < settings.NAME_SUPPORT
+        is_unlike &= np.array([len(set(targets[row].shape)) == 1 for row in rows], bool)  # a pooler
+        strays |= _lone_task_layers(targets, sources, rows, columns, _is_in_head) & is_unlike
+        strays &= ~pinned.given[rows, columns]
         if not strays.any():
             break
         scores[rows[strays], columns[strays]] = -np.inf
@@ -292,10 +296,16 @@ def _is_task_bound(layer: Layer) -> bool:
     return layer.has(*vocabulary.TASK_BOUND)
 
 
-def _lone_task_layers(targets: Layers, sources: Layers, rows: Array, columns: Array) -> Array:
-    """Pairs of a pretraining head's layer with an ordinary one, if half that head is unpaired."""
+def _is_in_head(layer: Layer) -> bool:
+    return layer.has("head") and "head" not in layer.own_concepts and not layer.indices
+
+
+def _lone_task_layers(
+    targets: Layers, sources: Layers, rows: Array, columns: Array, is_bound: Callable[[Layer], bool]
+) -> Array:
+    """Pairs of a head's layer with an ordinary one, if half that head is unpaired."""
     strays = np.zeros(len(rows), bool)
-    ours, theirs = (np.array([*map(_is_task_bound, x)], bool) for x in (targets, sources))
+    ours, theirs = (np.array([*map(is_bound, x)], bool) for x in (targets, sources))
     for bound, chosen, partners in ((ours, rows, theirs[columns]), (theirs, columns, ours[rows])):
         if bound[chosen].sum() <= bound.sum() / 2:
             strays |= bound[chosen] & ~partners

@@ -28,13 +28,24 @@ def kernels_of_norms(side: Side) -> Array:
         if kernel >= 0
     )
     found = np.full(len(layers), -1)
+    at = {
+        layer.label: index for index, layer in enumerate(layers) if norms and layer.kind in KERNELS
+    }
     for norm in norms:
+        if (follows := stated_kernel(side, layers[norm])) is not None:
+            found[norm] = at.get(follows, -1)
+            continue
         is_inside = named[norm] >= 0 and layers[named[norm]].path == layers[norm].path[:-1]
         kernel = _by_order(norm, layers) if side.in_run_order and not is_inside else -1
         kernel = named[norm] if kernel < 0 and not come_first else kernel
         if kernel >= 0 and layers[kernel].shape[:1] == layers[norm].shape:
             found[norm] = kernel
     return found
+
+
+def stated_kernel(side: Side, norm: Layer) -> str | None:
+    """The label of a norm's kernel, or an empty one, if the file has a graph."""
+    return side.checkpoint.description.modules.get(norm.label, {}).get("follows")
 
 
 def _by_name(norm: Layer, layers: list[Layer], siblings: list[int]) -> int:
@@ -64,14 +75,15 @@ def _label_in_module(layer: Layer) -> object:
 
 
 def _by_order(norm: int, layers: list[Layer]) -> int:
-    """The layer before it, unless two kernels of its width come in a row."""
-    earlier = [
-        x.kind != "vector" and x.shape[:1] == layers[norm].shape
-        for x in layers[max(norm - 2, 0) : norm]
-    ]
-    is_followed = norm + 1 < len(layers) and "mean" in layers[norm + 1].tensors
-    return (
-        norm - 1
-        if earlier and earlier[-1] and not (earlier == [True, True] and is_followed)
-        else -1
-    )
+    """The layer before it. Two kernels and then two norms of one width go by their numbers, since
+    Keras numbers layers as they are made, and lists a shortcut beside its main branch."""
+    first = norm - (norm > 0 and "mean" in layers[norm - 1].tensors)
+    four = layers[max(first - 2, 0) : first + 2]
+    is_alike = len(four) == 4 and all(x.shape[:1] == layers[norm].shape for x in four)
+    if is_alike and ["mean" in x.tensors for x in four] == [False, False, True, True]:
+        if not all(x.in_series for x in four):
+            return -1
+        is_crossed = (four[0].numbers < four[1].numbers) != (four[2].numbers < four[3].numbers)
+        return first - 2 + ((norm - first) ^ is_crossed)
+    is_kernel = norm > 0 and layers[norm - 1].kind != "vector"
+    return norm - 1 if is_kernel and layers[norm - 1].shape[:1] == layers[norm].shape else -1

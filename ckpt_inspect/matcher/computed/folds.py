@@ -12,7 +12,7 @@ from ...ops import Op
 from ...ops.fitting import plain_fits
 from ...tensor import Tensor
 from .. import vocabulary
-from ..assign.batch_norms import kernels_of_norms
+from ..assign.batch_norms import kernels_of_norms, stated_kernel
 from ..assign.ordering import is_sorted
 from ..emit.entries import entry_for
 from ..layer import KERNELS, Layer, Pair, Side
@@ -71,7 +71,7 @@ class Folds:
             formula = f"{pair.target.label} has no bias, so this is the mean minus {bias.name}."
             entry = replace(entry, sources=(folded,)).noted(formula)
             shown = [(pair.target, our_norm), (pair.source, their_norm)]
-            yield _as_doubtful_as(kernel, _doubted(entry, [_only_by_order(*shown)]))
+            yield _as_doubtful_as(kernel, _doubted(entry, [self._only_by_order(*shown)]))
 
     def _norm_into_kernel(self, pair: Pair, norm: Layer, kernel: Entry) -> Iterator[Entry]:
         source, wanted = pair.source, pair.target.tensors["bias"]
@@ -105,11 +105,23 @@ class Folds:
         else:
             shift = self._derive(mean, "negated", [shift], Op("scale", factor=-1))
         how = f"{norm.label} is folded in, with f = gamma / sqrt(variance + {epsilon:g}):"
-        doubts = [doubt, unclear, self._parallel_branch(source), _only_by_order((source, norm))]
+        doubts = [
+            doubt,
+            unclear,
+            self._parallel_branch(source),
+            self._only_by_order((source, norm)),
+        ]
         entry = replace(kernel, sources=(folded,))
         yield _doubted(entry, doubts).noted(f"{how} the kernel times f.")
         entry = entry_for(wanted, Candidate((shift,), ways[0]), "", *doubts)
         yield _as_doubtful_as(kernel, entry).noted(f"{how} beta + (bias - mean) * f.")
+
+    def _only_by_order(self, *shown: tuple[Layer, Layer | None]) -> Doubt:
+        for kernel, norm in shown:
+            is_stated = norm and any(stated_kernel(x, norm) for x in (self._target, self._source))
+            if norm and (is_stated or _are_named_alike(kernel, norm)):
+                return Doubt("encoding", "")
+        return Doubt("encoding", "Only the order says that this norm alone follows the kernel.")
 
     def _transposition(self, kernel: Layer) -> tuple[bool, Doubt]:
         """Whether it is a transposed convolution, which its shape hides if it keeps the width."""
@@ -149,7 +161,7 @@ class Folds:
             f"one only adds the bias: gamma 1, mean 0, variance 1 - {epsilon:g}. That holds for "
             "inference, and training would normalise again."
         )
-        doubts = [unlike, _only_by_order((pair.target, norm))]
+        doubts = [unlike, self._only_by_order((pair.target, norm))]
         for param, tensor in norm.tensors.items():
             value = 1 - epsilon if param == "variance" else vocabulary.NEUTRAL_VALUES[param]
             way = Candidate((), (Op("fill", value=value, shape=tensor.shape),))
@@ -179,12 +191,18 @@ def _norms_after_kernels(side: Side) -> dict[Layer, Layer]:
     claims: dict[Layer, list[Layer]] = {}
     layers = side.layers
     for at, (norm, index) in enumerate(zip(layers, kernels_of_norms(side), strict=True)):
-        if index < 0 and at and side.in_run_order and _is_transposed(layers[at - 1], norm):
+        if (
+            index < 0
+            and stated_kernel(side, norm) is None
+            and at
+            and side.in_run_order
+            and _is_transposed(layers[at - 1], norm)
+        ):
             index = at - 1
         kernel = layers[index]
         # A norm that opens the next block also follows a kernel, but so does the shortcut.
         is_beside = kernel.path[:-1] == norm.path[:-1] or kernel.indices == norm.indices
-        is_inside = norm.path[:-1] == kernel.path
+        is_inside = norm.path[:-1] == kernel.path or stated_kernel(side, norm)
         is_plain = norm.tensors.keys() <= vocabulary.NEUTRAL_VALUES.keys()
         follows = 0 <= index < (at if side.in_run_order else len(layers))
         if is_plain and ((follows and is_beside) or (index >= 0 and is_inside)):
@@ -196,13 +214,6 @@ def _is_transposed(kernel: Layer, norm: Layer) -> bool:
     """A transposed convolution has its outputs on the second axis."""
     is_pair = kernel.kind == "conv" and "mean" in norm.tensors and _are_named_alike(kernel, norm)
     return is_pair and kernel.shape[1:2] == norm.shape != kernel.shape[:1]
-
-
-def _only_by_order(*shown: tuple[Layer, Layer | None]) -> Doubt:
-    for kernel, norm in shown:
-        if norm and _are_named_alike(kernel, norm):
-            return Doubt("encoding", "")
-    return Doubt("encoding", "Only the order says that this norm alone takes the kernel's output.")
 
 
 def _are_named_alike(kernel: Layer, norm: Layer) -> bool:

@@ -56,6 +56,7 @@ _RESET = (
 # The catalogue's rows that a rule below offers where they apply. Any other is offered everywhere.
 _HAVE_RULES = (
     *(layouts.ROTARY, layouts.PER_HEAD, layouts.SWAPPED_PARTS, layouts.ROW_BY_ROW),
+    layouts.GROUPED,
     *(layouts.GATES, layouts.FLATTEN, layouts.PIXEL_SHUFFLE),
 )
 
@@ -199,7 +200,11 @@ class Ambiguities:
         rotates = want.pairs_rotary != have.pairs_rotary if is_stated else self._may_rotate
         rotates = rotates and any(x.has(*vocabulary.MAKES_QK) for x in pieces)
         if is_renamed and not all(map(self._is_blockwise, fused)):
-            answers = _unchanged_or(self._offered(layouts.PER_HEAD, outputs))
+            ways = [
+                *self._offered(layouts.PER_HEAD, outputs),
+                *self._offered(layouts.GROUPED, outputs),
+            ]
+            answers = _unchanged_or(ways)
             asked = _ask("fused", interleaved(key_width, self._head_size) if is_cut else answers)
             if rotates:
                 yield replace(
@@ -208,10 +213,12 @@ class Ambiguities:
             elif is_cut or None in (want.groups_qkv, have.groups_qkv):
                 yield asked
             elif want.groups_qkv != have.groups_qkv:
-                yield self._stated(asked, "from heads" if want.groups_qkv else "from blocks")
+                yield self._stated(
+                    asked, "from heads" if want.groups_qkv else "from blocks to heads"
+                )
         if rotates:
             is_alone = len(pieces) == 2 and not target.has("is_qkv")
-            ways = self._offered(layouts.ROTARY, outputs) if is_alone else ()
+            ways = self._offered(layouts.ROTARY, outputs) if is_alone else []
             asked = _ask("rotary", _unchanged_or(w for w in ways if key_width % w.size == 0))
             way = "rotary halves" if want.pairs_rotary else "rotary pairs"
             yield self._stated(asked, way) if is_stated else asked

@@ -203,11 +203,16 @@ def _with_graph_weights(layers: list[Layer], plain: dict[str, str]) -> list[Laye
     names = [bias.main.name for bias in biases]
     is_sorted = names == sorted(names)
     is_unclear = names != sorted(names, key=natural_key) or any(a == b for a, b in pairwise(widths))
-    for kernel, bias in zip(kernels, biases, strict=False):
+    forms = [(k.main.shape, b.path[:-1]) for k, b in zip(kernels, biases, strict=False)]
+    for at, (kernel, bias) in enumerate(zip(kernels, biases, strict=False)):
         bias.tensors["weight"], bias.leaf = kernel.main, "matmul"
         if is_sorted and is_unclear:
             bias.doubt = (
                 "The kernels have no names, and the file is sorted, which hides their order."
+            )
+        elif forms[max(at - 1, 0) : at + 2].count(forms[at]) > 1:
+            bias.doubt = (
+                "The kernels are numbered as they run, which need not be as they are listed."
             )
     joined = set(kernels[: len(biases)])
     return [layer for layer in layers if layer not in joined]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...checkpoint import Checkpoint
+from ...description import LAYER_NAMES
 from ...naming.frameworks import guess_framework
 from ...naming.parts import classify
 from .. import settings
@@ -33,7 +34,9 @@ def read_sides(
     renamed = ({}, {**plain_names, **aliases})
     for checkpoint, found, names in zip((target, source), parts, renamed, strict=True):
         tensors = [t for t in checkpoint.values() if found[t.name].kind in matched]
-        layers = group((names.get(tensor.name, tensor.name), tensor) for tensor in tensors)
+        by_graph = checkpoint.description.known(LAYER_NAMES)
+        given = ((names.get(tensor.name, tensor.name), tensor) for tensor in tensors)
+        layers = group((by_graph.get(name, name), tensor) for name, tensor in given)
         sides.append(Side(checkpoint, found, checkpoint.framework, layers))
     for side, other, run in zip(
         sides, sides[::-1], order[::-1] if order else ((), ()), strict=True

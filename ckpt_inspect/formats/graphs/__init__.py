@@ -1,0 +1,1 @@
+"""What the graph in a file says about its weights: their layers, and which layer feeds which."""
