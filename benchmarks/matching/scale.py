@@ -40,7 +40,7 @@ def checkpoints(pairs):
 
 def main():
     print("| tensors | right | time | peak memory |\n|---|---|---|---|")
-    for blocks in (16, 32, 65):
+    for blocks in (16, 65, 181):
         pairs = list(true_pairs(blocks))
         source, target = checkpoints(pairs)
         start = time.process_time()

@@ -3,6 +3,8 @@
 MOSTLY = 0.9  # the share that counts as nearly all
 
 # ---- parse
+THINNED_TENSORS = 5000  # from here on, only the first members of a long series are matched
+THINNED_MEMBERS = 16  # what counts as long
 SHORTEST_SERIES = 6  # fewer numbered layers are told apart by their numbers, as fc1 and fc2 are
 PREFIX_DEPTH = 3  # the leading segments of a path that can hold a version or a repeated prefix
 NAMELESS_GROUPED = 0.2  # of the other side's layers, that must hold several tensors to be followed

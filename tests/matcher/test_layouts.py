@@ -44,10 +44,10 @@ def test_layouts_that_have_a_rule_are_not_offered_where_it_does_not_apply():
 
 @pytest.mark.parametrize("row", range(len(layouts.LAYOUTS) + 1))
 def test_values_recover_every_layout(new_layout, row):
-    source = models.arrays({"a.weight": (240, 240)})
+    source = models.arrays({"a.weight": (480, 480)})
     layout = layouts.LAYOUTS[row]
-    way = next(iter(layout.permutations(240, None)))
-    op = way.op((240, 240), int(layout.acts_on == "inputs"))
+    way = next(iter(layout.permutations(480, None)))
+    op = way.op((480, 480), int(layout.acts_on == "inputs"))
     wanted = evaluate([source["a.weight"]], [op])
     (entry,) = ci.propose(source, {"b.weight": wanted}).entries
     assert entry.decided_by == "values"
