@@ -49,7 +49,7 @@ def thinned(target: Checkpoint, source: Checkpoint) -> tuple[Thinned, Thinned] |
 
 
 def _series(side: Checkpoint) -> dict[str, int]:
-    """The length of each long series whose members are numbered from 0, and are all alike."""
+    """The length of each long series whose members count from 0, are alike and hold no series."""
     forms: dict[str, Counter[object]] = {}
     indices: dict[str, set[str]] = {}
     for name, tensor in side.items():
@@ -59,9 +59,11 @@ def _series(side: Checkpoint) -> dict[str, int]:
                 forms[start], indices[start] = Counter(), set()
             forms[start][end, tensor.shape, tensor.dtype] += 1
             indices[start].add(index)
+    outer = {_around(start)[0] for start in indices if _MEMBER.fullmatch(start)}
     return {
         start: len(found)
         for start, found in indices.items()
+        if start not in outer
         if len(found) >= settings.THINNED_MEMBERS and found == set(map(str, range(len(found))))
         if set(forms[start].values()) == {len(found)}
     }

@@ -23,7 +23,7 @@ class DecodedSides:
         stages = self._stages_to_decode()
         self.theirs = decode(source, source.description, stages)
         if "quantised" not in stages:
-            self.ours = decode(target, target.description, ("reparametrised",))
+            self.ours = decode(target, target.description, ["reparametrised"])
         self.plain_names = {self.theirs.tensors[name].name: name for name in self.theirs.steps}
         self.target, self.source = target, source
         if self.ours.steps:

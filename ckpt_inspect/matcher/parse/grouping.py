@@ -210,7 +210,9 @@ def _with_graph_weights(layers: list[Layer], plain: dict[str, str]) -> list[Laye
             bias.doubt = (
                 "The kernels have no names, and the file is sorted, which hides their order."
             )
-        elif forms[max(at - 1, 0) : at + 2].count(forms[at]) > 1:
+        elif forms[at] in forms[at + 1 : at + 2] or (
+            forms[at] in forms[at - 1 : at] and "outward" not in bias.own_concepts  # that runs last
+        ):
             bias.doubt = (
                 "The kernels are numbered as they run, which need not be as they are listed."
             )

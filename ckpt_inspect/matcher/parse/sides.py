@@ -31,7 +31,7 @@ def read_sides(
     both_adapt = all(any(p.kind == "adapter" for p in side.values()) for side in parts)
     matched = ("weights", "adapter") if both_adapt else ("weights",)
     sides = []
-    renamed = ({}, {**plain_names, **aliases})
+    renamed: tuple[Mapping[str, str], ...] = ({}, {**plain_names, **aliases})
     for checkpoint, found, names in zip((target, source), parts, renamed, strict=True):
         tensors = [t for t in checkpoint.values() if found[t.name].kind in matched]
         by_graph = checkpoint.description.known(LAYER_NAMES)
