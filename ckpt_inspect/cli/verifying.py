@@ -15,14 +15,16 @@ from typing import Any
 from .. import verification
 from ..errors import CheckpointError
 from ..frameworks import adapter_for, is_model, is_model_file
-from ..mapping import Mapping
+from ..loading import load_into
+from ..mapping import Entry, Mapping
 from ..overwriting import MAPPING, TRACE, holds, refuse_to_replace
 from ..render.units import plural, printable
+from ..verification.reporting.notes import some
 from ..verification.reporting.result import Result
 from .comparing import image_path, save_plot
 from .inputs import opened
 from .model_inputs import read_inputs
-from .models import model_from, names_code
+from .models import model_from
 from .porting import save_mapping
 from .printing import finite
 
@@ -40,13 +42,6 @@ _SPELLINGS = {
 def port(options: Namespace) -> int:
     _refuse_existing(options)
     with _pair(options) as (arguments, keywords):
-        is_class = options.source.endswith(f":{type(arguments[0]).__name__}")
-        if is_class and not options.checkpoint:
-            warnings.warn(
-                f"{options.source} has only the weights that its constructor gave it. "
-                "--checkpoint loads trained ones.",
-                stacklevel=1,
-            )
         keywords |= {} if options.seconds is None else {"solve_seconds": options.seconds}
         result = verification.port(
             *arguments,
@@ -70,7 +65,7 @@ def record(options: Namespace) -> None:
     refuse_to_replace(Path(options.output).expanduser(), TRACE, [])
     args, kwargs = read_inputs(options.inputs)
     with redirect_stdout(sys.stderr), ExitStack() as stack:
-        model = _evaluating(_loaded(model_from(options.model), options), stack)
+        model = _evaluating(_source(options.model, options), stack)
         trace = verification.record(model, args, kwargs=kwargs)
     path = trace.save(options.output)
     if options.json:
@@ -106,7 +101,7 @@ def _pair(options: Namespace) -> Iterator[tuple[tuple[Any, Any, Any], dict[str, 
         if is_trace:
             source, keywords["checkpoint"] = options.source, opened(options.checkpoint, options)
         else:
-            source = _evaluating(_loaded(model_from(options.source), options), stack)
+            source = _evaluating(_source(options.source, options), stack)
         target = _evaluating(model_from(options.target), stack)
         inputs = args if options.inputs else None
         yield (source, target, inputs), keywords | {"progress": not options.quiet}
@@ -127,16 +122,35 @@ def _evaluating(model: Any, stack: ExitStack) -> Any:
     return model
 
 
-def _loaded(model: Any, options: Namespace) -> Any:
+def _source(name: str, options: Namespace) -> Any:
+    """The model, with the weights of --checkpoint."""
+    if options.checkpoint and is_model_file(name):
+        raise CheckpointError(f"{name} holds its own weights, so it takes no --checkpoint.")
+    model = model_from(name)
     if options.checkpoint:
-        from ..loading import load_into
-        from ..matcher import propose
+        from ..matcher import propose  # with SciPy
 
-        if not names_code(vars(options).get("source") or options.model):
-            raise CheckpointError(f"{model} holds its own weights, so it takes no --checkpoint.")
         weights = opened(options.checkpoint, options)
-        load_into(model, weights, propose(weights, model, values=False))
+        load_into(model, weights, mapping := propose(weights, model, values=False))
+        if moved := [e.target for e in mapping.entries if not _is_its_own(e)]:
+            warnings.warn(
+                f"{options.checkpoint} has other names or layouts than {name} for {some(moved)}. "
+                "They were loaded by a proposal, which no run has proven.",
+                stacklevel=1,
+            )
+    elif name.removesuffix("()").endswith(f":{type(model).__name__}"):
+        warnings.warn(
+            f"{name} has only the weights that its constructor gave it. "
+            "--checkpoint loads trained ones.",
+            stacklevel=1,
+        )
     return model
+
+
+def _is_its_own(entry: Entry) -> bool:
+    """Whether a tensor is loaded as it is stored, under its name or behind a wrapper's."""
+    is_named = all(f".{source}".endswith(f".{entry.target}") for source in entry.sources)
+    return is_named and not entry.ops
 
 
 def _report(result: Result, options: Namespace, **more: Any) -> int:

@@ -29,7 +29,7 @@ def mapped(
     An entry without a source is left out, unless it is `keep` and `target` holds its value.
     """
     mapping.check(source)
-    return applied(source, mapping, target, allow_overflow)
+    return applied(source, mapping.with_names_of(source), target, allow_overflow)
 
 
 def applied(

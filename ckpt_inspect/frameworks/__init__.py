@@ -143,13 +143,15 @@ def live_checkpoint(model: object) -> Checkpoint | None:
         )
         for name, slot in adapter.slots.items()
     )
-    return Checkpoint(
+    checkpoint = Checkpoint(
         tensors,
         label=adapter.label,
         framework=adapter.name,
         format="live",
         description=Description(documents=adapter.documents()),
     )
+    checkpoint.former_names = adapter.former_names()
+    return checkpoint
 
 
 def _copy_of(kind: type[Adapter], tensor: Any) -> Array:

@@ -94,7 +94,9 @@ class Keras(Adapter):
             if group and not group.startswith(inside) and not isinstance(layer, kinds.InputLayer)
         }
 
-    def read_slots(self) -> dict[str, Slot]:
+    @cached_property
+    def _variables(self) -> dict[str, Slot]:
+        """By the path that a weights file keeps each at."""
         slots: dict[str, Slot] = {}
         for group, layer in self._stored.items():
             layer.save_own_variables(store := dict[str, Any]())
@@ -103,8 +105,14 @@ class Keras(Adapter):
                     dtype = self.library().backend.standardize_dtype(value.dtype)
                     slot = Slot(value, tuple(value.shape), dtype_name(dtype), (self._paths[group],))
                     slots[f"{group}/vars/{key}".lstrip("/")] = slot
-        names = keras_names.readable(slots, self._layer_names)
-        return {names[path]: slot for path, slot in slots.items()}
+        return slots
+
+    def read_slots(self) -> dict[str, Slot]:
+        names = keras_names.readable(self._variables, self._layer_names)
+        return {names[path]: slot for path, slot in self._variables.items()}
+
+    def former_names(self) -> dict[str, str]:
+        return keras_names.former(self._variables, self._layer_names)
 
     def describe(self) -> dict[str, Module]:
         modules = {"": Module(self.label)}

@@ -137,6 +137,10 @@ class Adapter(ABC):
         """What the model says of itself, for the checkpoint's `description`."""
         return {}
 
+    def former_names(self) -> dict[str, str]:
+        """The slot's name for each other one that a mapping of the model's file may hold."""
+        return {}
+
     def accepts(self, arguments: Arguments) -> bool:
         """Whether the model's inputs have these positions and names."""
         return True

@@ -190,25 +190,40 @@ class Torch(ModuleTreeAdapter):
         try:
             if attention:
                 attention.set_fastpath_enabled(False)
-            with torch.no_grad(), torch.random.fork_rng(list(devices)), self._without_tf32():
+            with torch.no_grad(), torch.random.fork_rng(list(devices)), self._exact():
                 yield
         finally:
             if attention:
                 attention.set_fastpath_enabled(was_fast)
 
     @contextmanager
-    def _without_tf32(self) -> Iterator[None]:
-        """On a GPU, float32 convolutions round as float16 does by default, which hides faults."""
-        backends = self.library().backends
-        if hasattr(backends, "fp32_precision"):  # from torch 2.9
-            owners = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
-            switches: list[tuple[Any, str, object]] = [
-                (o, "fp32_precision", "ieee") for o in owners
-            ]
-        else:
-            switches = [(o, "allow_tf32", False) for o in (backends.cuda.matmul, backends.cudnn)]
+    def _exact(self) -> Iterator[None]:
+        """On a GPU, float32 products can round as float16 does (TF32), which hides faults.
+
+        From 2.9, torch has two sets of switches for it, and raises if it finds them at odds.
+        """
+        torch = self.library()
+        backends, cudnn = torch.backends, torch.backends.cudnn
+        products = (backends.cuda.matmul, getattr(backends.mkldnn, "matmul", None))
+        owners = (*products, getattr(cudnn, "conv", None), getattr(cudnn, "rnn", None))
+        newer = [owner for owner in owners if hasattr(owner, "fp32_precision")]
         with ExitStack() as undo:
-            for owner, name, value in switches if self.library().cuda.is_initialized() else ():
-                undo.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, value)
+            for owner in newer:
+                undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            with suppress(RuntimeError):
+                undo.callback(
+                    torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+                )
+                torch.set_float32_matmul_precision("highest")
+            # Runs are compared with each other, so they must also pick the same kernels.
+            for name, value in {
+                "allow_tf32": False,
+                "benchmark": False,
+                "deterministic": True,
+            }.items():
+                with suppress(RuntimeError):
+                    undo.callback(setattr, cudnn, name, getattr(cudnn, name))
+                    setattr(cudnn, name, value)
+            for owner in newer:
+                owner.fp32_precision = "ieee"
             yield

@@ -17,6 +17,7 @@ from ..entries import Candidate, Contents, Derived, Entry
 from ..entries.derived import beside, renamed
 from ..errors import CheckpointError, MappingError, nearest
 from ..naming.families import Family, families, family_of
+from ..naming.keras_names import renumbered
 from ..naming.parts import classify
 from ..naming.patterns import matching
 from ..opening import open_argument
@@ -237,22 +238,33 @@ class Mapping(Contents):
             raise MappingError(f"The mapping does not fit {source.label}:", problems)
         advisor = self._advisor if source == self.stored_tensors else None
         current = self.with_names_of(source)
-        return current._rebuilt(source, self._derived.values(), source.framework, advisor)
+        return current._rebuilt(source, current._derived.values(), source.framework, advisor)
 
     def with_names_of(self, source: Checkpoint) -> Mapping:
-        """Sources that an earlier release named otherwise get the names that they have now."""
-        names = source.former_names
-        if not any(name in names for entry in self.entries for name in entry.sources):
+        """Sources get the names that they have in this form of the same Keras model.
+
+        An earlier release named some otherwise, and each build numbers the layers anew.
+        """
+        if source.framework != "keras":
             return self
-        edited = self.with_entries(
-            replace(entry, sources=tuple(names.get(name, name) for name in entry.sources))
-            for entry in self.entries
-        )
-        edited._sources = {
-            (new := names.get(name, name)): replace(t, name=new)
-            for name, t in self._sources.items()
+        stored, former = self.stored_tensors, source.former_names
+        names = renumbered(stored, source) or {
+            name: former[name] for name in (*stored, *self._used()) if name in former
         }
-        return edited
+        if not names:
+            return self
+
+        def moved(sources: Iterable[str]) -> tuple[str, ...]:
+            return tuple(names.get(name, name) for name in sources)
+
+        edited = self.with_entries(replace(e, sources=moved(e.sources)) for e in self.entries)
+        edited._reasons = {names.get(name, name): why for name, why in self._reasons.items()}
+        tensors = {
+            new: replace(stored[old], name=new)
+            for old, new in zip(stored, moved(stored), strict=True)
+        }
+        derived = (replace(one, sources=moved(one.sources)) for one in self._derived.values())
+        return edited._rebuilt(tensors, derived, self.source_framework, None)
 
     def derive(self, name: str, sources: str | Sequence[str], ops: OpsLike) -> Mapping:
         """Name a tensor that is computed from others, for entries to take like any source.

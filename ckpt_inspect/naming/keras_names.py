@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from ..dtypes import Shape, holds_codes
@@ -70,10 +70,52 @@ def readable(variables: Mapping[str, Variable], layer_names: Mapping[str, str]) 
 
 
 def former(variables: Mapping[str, Variable], layer_names: Mapping[str, str]) -> dict[str, str]:
-    """The present name for each that release 0.1 guessed, and that stored mappings may hold."""
+    """The present name for each that stored mappings may hold instead.
+
+    Release 0.1 guessed some, and the files of early Keras 3 lack the layers' names.
+    """
     now = readable(variables, layer_names)
-    then, taken = _renamed(variables, layer_names, _guessed_classes), set(now.values())
-    return {then[path]: now[path] for path in variables if then[path] not in taken}
+    taken = set(now.values())
+    return {
+        name: now[path]
+        for known in ({}, layer_names)
+        for classes in (_known_classes, _guessed_classes)
+        for path, name in _renamed(variables, known, classes).items()
+        if name not in taken
+    }
+
+
+def renumbered(old: Mapping[str, Variable], new: Mapping[str, Variable]) -> dict[str, str]:
+    """The new name for each old one, if both are one model that was built twice. Else nothing.
+
+    Keras counts its automatic names through a process: `dense` is `dense_7` the next time.
+    """
+    if len(old) != len(new) or all(name in new for name in old):
+        return {}
+    before, after = _counted_from_zero(old), _counted_from_zero(new)
+    if len(before) != len(old) or before.keys() != after.keys():
+        return {}
+    names = {before[key]: after[key] for key in before}
+    return names if all(old[a].shape == new[b].shape for a, b in names.items()) else {}
+
+
+def _counted_from_zero(names: Iterable[str]) -> dict[object, str]:
+    """Each name, by what it would be if each group began to count each class at 0."""
+    paths, lowest = {}, dict[tuple[str, str], int]()
+    for name in names:
+        parts = name.split("/")
+        paths[name] = [("/".join(parts[:n]), *_numbered(part)) for n, part in enumerate(parts)]
+        for group, stem, number in paths[name]:
+            lowest[group, stem] = min(number, lowest.get((group, stem), number))
+    return {
+        tuple((stem, number - lowest[group, stem]) for group, stem, number in path): name
+        for name, path in paths.items()
+    }
+
+
+def _numbered(part: str) -> tuple[str, int]:
+    match = _COUNTER.search(part)
+    return (part[: match.start()], int(match[0][1:])) if match else (part, 0)
 
 
 def _renamed(

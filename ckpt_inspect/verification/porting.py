@@ -19,14 +19,13 @@ from ..atomic import cannot_write, publish, sync_folder
 from ..conversion import convert
 from ..dtypes import is_float, numpy_dtype
 from ..errors import CheckpointError
-from ..frameworks import TargetAdapter, adapter_for, is_model_file, target_adapter_for, to_array
+from ..frameworks import TargetAdapter, adapter_for, target_adapter_for, to_array
 from ..mapping import Mapping, MappingLike, as_mapping
 from ..overwriting import CHECKPOINT, refuse_to_replace
 from .explaining.divergence import Divergence
 from .file_check import FileCheck
 from .recording.monitor import Callback, Monitor
 from .recording.runner import Runner, summary
-from .recording.trace import Trace
 from .reporting.notes import has_constant_inputs
 from .reporting.port_result import PortResult
 from .reporting.result import Result
@@ -86,7 +85,7 @@ def port(
         if target_inputs is not None:
             inputs, kwargs = target_inputs, None
         elif inputs is None and not kwargs:
-            inputs = tuple(source.trace.root.inputs)
+            inputs = source.recorded_inputs(adapter)
         target = Runner(adapter, inputs, kwargs, monitor)
         solution = _solve(source, target, hint, float(solve_seconds))
         staged = stack.enter_context(_staging(path, adapter.suffixes[0]))
@@ -134,10 +133,8 @@ def _output_path(out: object, adapter: TargetAdapter, force: bool) -> Path | Non
 def _source(
     model: Any, checkpoint: Any, inputs: Any, kwargs: Any, monitor: Monitor, stack: ExitStack
 ) -> Source:
-    if isinstance(model, Trace | str | os.PathLike) and not is_model_file(model):
+    if Source.is_recorded(model, checkpoint):
         return Source.recorded(model, checkpoint)
-    if checkpoint is not None:
-        raise CheckpointError("checkpoint goes with a trace. A live source has its own weights.")
     adapter = adapter_for(model, "source_model")
     if inputs is None and not kwargs:
         raise CheckpointError("Give inputs: an array, a tuple of arrays or a dict of keywords.")

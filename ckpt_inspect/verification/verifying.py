@@ -30,13 +30,14 @@ from .source import Source, proposal, weights_now
 def verify(
     source_model: Any,
     target_model: Any,
-    inputs: Any,
+    inputs: Any = None,
     mapping: MappingLike | None = None,
     *,
     kwargs: abc.Mapping[str, Any] | None = None,
     target_inputs: Any = None,
     repair_seconds: float = 60,
     weights: Any = None,
+    checkpoint: Any = None,
     progress: bool | Callback = True,
     cancel: threading.Event | None = None,
 ) -> Result:
@@ -46,6 +47,7 @@ def verify(
     with the order of execution as evidence. Both models are left as they were.
 
     weights: a converted checkpoint, or the target itself, to test as it is.
+    checkpoint: the source's weights, if it is a trace or its path. A trace has its own inputs.
     progress: False for no bar, or a function that gets the work done and its total.
     cancel: set this from another thread to stop with a CancelledError.
     """
@@ -54,15 +56,24 @@ def verify(
     mapping = None if mapping is None else as_mapping(mapping)
     monitor, seconds = Monitor(progress, cancel), float(repair_seconds)
     with monitor.working(), np.errstate(all="ignore"):  # masks and broken ports hold infinities
-        runner = Runner(adapter_for(source_model, "source_model"), inputs, kwargs, monitor)
+        adapter = target_adapter_for(target_model, "target_model")
+        monitor.reach("Running both models", 0)
+        if Source.is_recorded(source_model, checkpoint):
+            source = Source.recorded(source_model, checkpoint)
+            inputs = source.recorded_inputs(adapter) if inputs is None and not kwargs else inputs
+        elif inputs is None and not kwargs:
+            raise CheckpointError("Give inputs: an array, a tuple of arrays or a dict of keywords.")
+        else:
+            model = adapter_for(source_model, "source_model")
+            source = Source.live(Runner(model, inputs, kwargs, monitor))
         given = (inputs, kwargs) if target_inputs is None else (target_inputs, None)
-        target = Runner(target_adapter_for(target_model, "target_model"), *given, monitor)
+        target = Runner(adapter, *given, monitor)
         if weights is target_model:
             weights = weights_now(target.adapter)
         elif weights is not None:
             weights = open_argument("weights", weights)
-        monitor.reach("Running both models", 0)
-        source = Source.live(runner)
+        if source.runner is None and target_inputs is None:
+            source.check_inputs(target.run().trace)
         if weights is None:
             return Session(source, target, seconds).result(mapping)
         return FileCheck(source, target, weights, seconds).result(mapping)

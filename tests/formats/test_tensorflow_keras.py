@@ -178,6 +178,22 @@ def test_a_mapping_with_the_names_that_were_guessed_still_works(tmp_path):
     np.testing.assert_equal(source["norm/beta"].read(), BIAS + 1)
 
 
+def test_a_mapping_follows_the_numbers_of_another_build(tmp_path):
+    def build(*layers):
+        arrays = {f"{layer}/bias": BIAS + n for n, layer in enumerate(layers)}
+        return ci.open(arrays, framework="keras")
+
+    first = build("dense", "dense_1")
+    mapping = ci.propose(first, {"a": BIAS, "b": BIAS}).set_source("a", "dense/bias")
+    mapping = mapping.derive("twice", "dense_1/bias", {"op": "scale", "factor": 2})
+    stored = mapping.set_source("b", "twice").save(tmp_path / "m.json")
+    for again in (build("dense_1", "dense_2"), build("dense_9", "dense_10")):
+        written = ci.convert(again, stored, tmp_path / "m.npz", force=True).path
+        assert_holds(ci.open(written), {"a": BIAS, "b": 2 * (BIAS + 1)})
+    for other in (build("dense_1", "dense_3"), build("dense_1", "dense_2", "dense_3")):
+        assert ci.Mapping.load(stored).problems(other)
+
+
 def test_opaque_values_are_bfloat16_for_keras_and_otherwise_listed(tmp_path):
     half = BIAS.astype(ml_dtypes.bfloat16)
     attributes = {"model_weights": {"layer_names": [b"a"]}}

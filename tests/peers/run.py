@@ -24,10 +24,10 @@ class Environment(NamedTuple):
 
 
 def floors():
-    """Each of our dependencies at its lowest declared version, but for torch and JupyterLab."""
+    """Each dependency at its lowest declared version. An old torch needs gigabytes of CUDA."""
     declared = PROJECT.partition("\ndependencies = [")[2].partition("\nall = [")[0]
     found = re.findall(r'"([\w-]+)>=([\d.]+)', declared)
-    return [f"{name}=={low}" for name, low in found if name not in ("torch", "jupyterlab")]
+    return [f"{name}=={low}" for name, low in found if name != "torch"]
 
 
 ENVIRONMENTS = {
@@ -89,6 +89,8 @@ def passes(name):
             [*pytest, *tests.split()],
             KERAS_BACKEND=backend,
             OMP_NUM_THREADS="1",
+            PYTHONDONTWRITEBYTECODE="",  # so that what is imported is compiled only once
+            PYTHONPYCACHEPREFIX=str(folder / "bytecode"),
             JAX_NUM_CPU_DEVICES="4",  # so that arrays can be sharded
         )
         for backend, tests in runs

@@ -54,7 +54,7 @@ def test_a_live_model_has_the_names_of_its_file_and_each_is_true(network, tmp_pa
     for name, array in named.items():
         (weight,) = (w for w in model.weights if np.array_equal(w.numpy(), array))
         assert weight.name == name.rpartition("/")[2]
-    assert len(named) == {networks.assorted: 20, networks.encoder: 9}.get(network, 5)
+    assert len(named) == {networks.assorted: 22, networks.encoder: 9}.get(network, 5)
 
 
 def test_a_file_runs_no_code(tmp_path):

@@ -52,6 +52,19 @@ def test_a_file_from_the_command_line(tmp_path, monkeypatch, capsys):
     assert main(["verify", *pair, "--mapping", "m.json"]) == 0, capsys.readouterr()
 
 
+def test_what_was_made_from_a_file_fits_the_model_built_again(tmp_path):
+    """Keras gives the layers of each build other numbers."""
+    networks.branches().save(path := tmp_path / "m.keras")
+    mapping, again = ci.port(path, Branches(), IMAGES).mapping, networks.branches()
+    stored = mapping.save(tmp_path / "m.json")
+    assert set(ci.open(path)).isdisjoint(ci.open(again))
+    assert ci.verify(again, Branches().eval(), IMAGES, stored).ok
+    assert ci.port(ci.record(again, LAST), Branches(), checkpoint=path).ok
+    ci.load_into(target := Branches().eval(), again, stored)
+    found = target(torch.as_tensor(IMAGES)).detach()
+    np.testing.assert_allclose(found, output(again, LAST), rtol=1e-3, atol=1e-4)
+
+
 def test_faults_are_named():
     source = networks.branches()
     mapping = ci.port(source, Branches(), IMAGES).mapping

@@ -25,13 +25,13 @@ def test_a_saver_with_partitions(version, tmp_path):
 
 def test_a_module_as_a_checkpoint_a_saved_model_and_live_variables(tmp_path):
     arrays = {
-        "w": np.arange(6, dtype="f").reshape(2, 3),
         "h": np.array([3, -1], ml_dtypes.bfloat16),
+        "w": np.arange(6, dtype="f").reshape(2, 3),
     }
     module = tensorflow.Module()
-    module.w, module.h = (tensorflow.Variable(array, name=name) for name, array in arrays.items())
+    module.h, module.w = (tensorflow.Variable(array, name=name) for name, array in arrays.items())
     tensorflow.train.Checkpoint(net=module).write(str(tmp_path / "run" / "m"))
     tensorflow.saved_model.save(module, str(tmp_path / "saved"))
     assert_holds(ci.open(tmp_path / "run"), {f"net/{name}": a for name, a in arrays.items()})
     assert_holds(ci.open(tmp_path / "saved"), arrays)
-    assert_holds(ci.open({"w": module.w, "h": module.h}), arrays)
+    assert_holds(ci.open({"h": module.h, "w": module.w}), arrays)

@@ -33,12 +33,23 @@ from .spill import release, trim_heap
 from .trace import Trace
 
 FROZEN_ELEMENTS = 1 << 20  # a larger tensor that is not trained is a frozen weight, not state
+SAMPLED = 8  # values of each weight, which tell its checkpoint from others of the same shapes
 
 
 def record(model: Any, inputs: Any, *, kwargs: Mapping[str, Any] | None = None) -> Trace:
     """Run a model as it is, and keep the inputs and outputs of each of its modules."""
     with MODEL_LOCK:
-        return Runner(adapter_for(model), inputs, kwargs).run().finished()
+        adapter = adapter_for(model)
+        run = Runner(adapter, inputs, kwargs).run()
+        trace, named = run.finished(), run.arguments[run.trace.root][1]
+        trace.keywords = [name for name, value in named.items() if isinstance(value, SavedTensor)]
+        if any(isinstance(value, tuple | list | Mapping) for value in named.values()):
+            trace.keywords = []  # the arrays inside those have no names of their own
+        for name, slot in adapter.slots.items():
+            if is_float(slot.dtype) and slot.has_values and not adapter.incomplete(slot.tensor):
+                sample = adapter.to_array(slot.tensor).flat[:SAMPLED].astype(np.float64)
+                trace.samples |= {name: sample.tolist()} if np.isfinite(sample).all() else {}
+        return trace
 
 
 @dataclass

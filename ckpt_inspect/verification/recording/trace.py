@@ -34,6 +34,9 @@ class Trace:
         self.weights = dict(weights or {})
         self.label = label
         self.framework = framework
+        # With these, a trace and a checkpoint can stand for the model.
+        self.keywords: list[str] = []  # of the last inputs
+        self.samples: dict[str, list[float]] = {}  # the first values of each weight
 
     def __repr__(self) -> str:
         return f"<Trace {self.label}: {len(self.calls):,} calls, {self.framework}>"
@@ -48,12 +51,14 @@ class Trace:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Trace:
-        calls, modules, weights, label, framework = read_trace(_as_path(path))
-        return cls(calls, modules, weights, label=label, framework=framework)
+        calls, modules, weights, label, framework, keywords, samples = read_trace(_as_path(path))
+        trace = cls(calls, modules, weights, label=label, framework=framework)
+        trace.keywords, trace.samples = keywords, samples
+        return trace
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an .npz file, whole or not at all."""
-        contents = Contents(self.calls, self.modules, self.weights, self.label, self.framework)
+        contents = Contents(*(getattr(self, name) for name in Contents._fields))
         return write_trace(contents, _as_path(path))
 
     @property

@@ -29,6 +29,8 @@ class Contents(NamedTuple):
     weights: dict[str, Weight]
     label: str
     framework: str
+    keywords: list[str]
+    samples: dict[str, list[float]]
 
 
 def write_trace(trace: Contents, path: Path) -> Path:
@@ -51,6 +53,8 @@ def write_trace(trace: Contents, path: Path) -> Path:
         ],
         "modules": {name: asdict(module) for name, module in trace.modules.items()},
         "weights": {name: weight._asdict() for name, weight in trace.weights.items()},
+        "keywords": trace.keywords,
+        "samples": trace.samples,
         "dtypes": {keys[i]: a.dtype.name for i, a in arrays.items() if not _is_native(a)},
     }
     stored: dict[str, Any] = {
@@ -81,7 +85,7 @@ def read_trace(path: Path) -> Contents:
     try:
         if INDEX in arrays:
             return _indexed(arrays)
-        return Contents(calls_from_arrays(arrays), {}, {}, path.name, "unknown")
+        return Contents(calls_from_arrays(arrays), {}, {}, path.name, "unknown", [], {})
     except CheckpointError as error:
         raise CheckpointError(f"{path}: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -118,4 +122,6 @@ def _indexed(arrays: dict[str, Array]) -> Contents:
         for name, w in index.get("weights", {}).items()
     }
     label, framework = (str(index.get(key, "unknown")) for key in ("label", "framework"))
-    return Contents(calls, modules, weights, label, framework)
+    keywords = list(map(str, index.get("keywords", ())))
+    samples = {name: list(map(float, some)) for name, some in index.get("samples", {}).items()}
+    return Contents(calls, modules, weights, label, framework, keywords, samples)
