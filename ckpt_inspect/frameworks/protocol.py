@@ -114,6 +114,14 @@ class Adapter(ABC):
         """A copy of the values, on the model's device."""
         return np.array(array, order="C")
 
+    def device_of(self, tensor: Any) -> Any:
+        """None if `to_tensor` would put it in the right place."""
+        return None
+
+    def to_tensor_on(self, device: Any, array: Array) -> Any:
+        """A model can span devices, and keep some tensors on the CPU, such as lengths."""
+        return self.to_tensor(array)
+
     @cached_property
     def slots(self) -> dict[str, Slot]:
         return self.read_slots()

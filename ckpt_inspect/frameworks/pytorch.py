@@ -81,8 +81,15 @@ class Torch(ModuleTreeAdapter):
         return tensor.numpy()
 
     def to_tensor(self, array: Array) -> Any:
-        first = next(chain(self.model.parameters(), self.model.buffers()), None)
-        device = "cpu" if first is None else first.device
+        return self.to_tensor_on(None, array)
+
+    def device_of(self, tensor: Any) -> Any:
+        return tensor.device if self.is_tensor(tensor) else None
+
+    def to_tensor_on(self, device: Any, array: Array) -> Any:
+        if device is None:
+            first = next(chain(self.model.parameters(), self.model.buffers()), None)
+            device = "cpu" if first is None else first.device
         contiguous = self.library().contiguous_format
         return self._shared(array).to(device, copy=True, memory_format=contiguous)
 

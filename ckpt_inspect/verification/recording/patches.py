@@ -32,7 +32,9 @@ def substituted(
     adapter: TargetAdapter, output: Any, tensor: Any, array: Array, undo: ExitStack
 ) -> Any:
     """A module's output with other values for one of its tensors."""
-    new = adapter.to_tensor(array.astype(to_array(tensor).dtype, copy=False))
+    new = adapter.to_tensor_on(
+        adapter.device_of(tensor), array.astype(to_array(tensor).dtype, copy=False)
+    )
     changed = map_leaves(output, lambda leaf: new if leaf is tensor else leaf)
     if any(leaf is tensor for _, leaf in leaves(changed)):  # in an object that cannot be rebuilt
         undo.callback(adapter.replace(tensor, to_array(new)))

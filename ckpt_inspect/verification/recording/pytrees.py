@@ -33,8 +33,8 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
         return {key: map_leaves(item, change) for key, item in value.items()}
     if type(value) in (tuple, list):
         return type(value)(map_leaves(item, change) for item in value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*(map_leaves(item, change) for item in value))
+    if isinstance(value, tuple) and hasattr(value, "_fields"):  # whose constructor may be strict
+        return tuple.__new__(type(value), (map_leaves(item, change) for item in value))
     return change(value)
 
 

@@ -19,6 +19,10 @@ class SavedTensor:
     """A recorded argument that a replay turns back into a tensor. A bare array stays an array."""
 
     array: Array
+    device: Any = None
+
+    def restored(self, adapter: Adapter) -> Any:
+        return adapter.to_tensor_on(self.device, self.array)
 
 
 class Recorder:
@@ -33,6 +37,7 @@ class Recorder:
         self._copies: dict[int, Array] = {}
         self._store = Store()
         self._is_tensor, self._package = adapter.is_tensor, adapter.package
+        self._device_of = adapter.device_of
         self._perturb, self._check = perturb, check
 
     def start(self, path: str, arguments: Arguments) -> None:
@@ -45,7 +50,9 @@ class Recorder:
                 return value
             found = [self.copy(array) for _, array in leaves(value)]
             call.inputs += found
-            return SavedTensor(found[0]) if self._is_tensor(value) else snapshot(value)
+            if not self._is_tensor(value):
+                return snapshot(value)
+            return SavedTensor(found[0], self._device_of(value))
 
         self.arguments[call] = map_leaves((tuple(arguments[0]), dict(arguments[1])), saved)
         self.calls.append(call)

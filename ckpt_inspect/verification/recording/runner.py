@@ -103,7 +103,9 @@ class Runner:
         self.patches: dict[Spot, Array] = {}
         floats = (slot.dtype for slot in adapter.slots.values() if is_float(slot.dtype))
         self._dtype = next((dtype for dtype in floats if "8" not in dtype), "float32")
-        self._given = map_leaves(self._arguments(inputs, dict(kwargs or {})), self._as_input)
+        given = self._arguments(inputs, dict(kwargs or {}))
+        self._is_spread = len({adapter.device_of(x) for _, x in leaves(given)} - {None}) > 1
+        self._given = map_leaves(given, self._as_input)
 
     def run(self, jitter: float = 0.0) -> Run:
         """`jitter` is relative noise on every layer's output, which simulates rounding.
@@ -173,17 +175,24 @@ class Runner:
         return args, kwargs
 
     def _as_input(self, value: Any) -> Any:
-        """Floats take the dtype of the model's first weight."""
+        """Floats take the dtype of the model's first weight, and all take its device.
+
+        But if the inputs lie on several devices, those on the CPU are meant to stay there.
+        """
         if not is_array(value):
             return value
         array = to_array(value)
         is_cast = is_float(array.dtype.name)
-        return SavedTensor(array.astype(numpy_dtype(self._dtype)) if is_cast else array)
+        device = self.adapter.device_of(value)
+        return SavedTensor(
+            array.astype(numpy_dtype(self._dtype)) if is_cast else array,
+            device if self._is_spread and str(device) == "cpu" else None,
+        )
 
     def _restored(self, arguments: Arguments) -> Arguments:
         def restored(value: Any) -> Any:
             is_saved = isinstance(value, SavedTensor)
-            return self.adapter.to_tensor(value.array) if is_saved else snapshot(value)
+            return value.restored(self.adapter) if is_saved else snapshot(value)
 
         return map_leaves(arguments, restored)
 
@@ -227,7 +236,9 @@ class Runner:
             return value
         factor = 1 + size * random.standard_normal(array.shape)
         with np.errstate(all="ignore"):
-            return self.adapter.to_tensor(np.asarray(array * factor, array.dtype))
+            return self.adapter.to_tensor_on(
+                self.adapter.device_of(value), np.asarray(array * factor, array.dtype)
+            )
 
 
 def turn_inside(trace: Trace, scope: Call, call: Call) -> int:
@@ -237,5 +248,5 @@ def turn_inside(trace: Trace, scope: Call, call: Call) -> int:
 
 def _channels_moved(move: tuple[int, int], value: Any) -> Any:
     if isinstance(value, SavedTensor) and value.array.ndim > 2 and is_float(value.array.dtype.name):
-        return SavedTensor(np.moveaxis(value.array, *move))
+        return SavedTensor(np.moveaxis(value.array, *move), value.device)
     return value

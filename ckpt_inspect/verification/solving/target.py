@@ -94,15 +94,16 @@ class Target:
 
     def saved(self, arguments: Arguments) -> Arguments:
         def save(value: Any) -> Any:
-            is_tensor = self.adapter.is_tensor(value)
-            return SavedTensor(np.array(to_array(value))) if is_tensor else snapshot(value)
+            if not self.adapter.is_tensor(value):
+                return snapshot(value)
+            return SavedTensor(np.array(to_array(value)), self.adapter.device_of(value))
 
         return map_leaves((tuple(arguments[0]), dict(arguments[1])), save)  # type: ignore[no-any-return]
 
     def restored(self, arguments: Arguments) -> Arguments:
         def restore(value: Any) -> Any:
             is_saved = isinstance(value, SavedTensor)
-            return self.adapter.to_tensor(value.array) if is_saved else snapshot(value)
+            return value.restored(self.adapter) if is_saved else snapshot(value)
 
         return map_leaves(arguments, restore)  # type: ignore[no-any-return]
 
@@ -138,7 +139,7 @@ def with_first_input(arguments: Arguments, array: Array) -> Arguments:
 
     def replaced(value: Any) -> Any:
         if waiting and isinstance(value, SavedTensor):
-            return SavedTensor(waiting.pop().astype(value.array.dtype, copy=False))
+            return SavedTensor(waiting.pop().astype(value.array.dtype, copy=False), value.device)
         return value
 
     return map_leaves(arguments, replaced)  # type: ignore[no-any-return]

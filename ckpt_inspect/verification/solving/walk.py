@@ -116,7 +116,8 @@ class Walk:
             wanted = self._in_place_of(opened, to_array(output))
         if wanted is None or not self.target.adapter.is_tensor(output):
             return None
-        return self.target.adapter.to_tensor(wanted.astype(to_array(output).dtype, copy=False))
+        adapter, wanted = self.target.adapter, wanted.astype(to_array(output).dtype, copy=False)
+        return adapter.to_tensor_on(adapter.device_of(output), wanted)
 
     def _is_watched(self, path: str) -> bool:
         return not self.target.is_busy and path in self.target.watched and path != self._scope.path
