@@ -4,8 +4,8 @@ import argparse
 import os
 import warnings
 
-from . import networks
-from .cases import Port, score
+from . import libraries, networks
+from .cases import drawn, score
 
 FAULTS = {
     "branches": ("activation",),
@@ -18,7 +18,7 @@ FAULTS = {
 def report(label, kind, seeds, fault, is_verbose):
     scores = []
     for seed in seeds:
-        scores.append(one := score(Port(kind, seed, fault=fault), has_fault=bool(fault)))
+        scores.append(one := score(drawn(kind, seed, fault=fault), has_fault=bool(fault)))
         if is_verbose and (not one.solved or one.false_agreement or one.false_confirmed):
             print(f"seed {seed}, {one.false_confirmed[:3]}: {str(one.result)[:900]}")
     cells = (
@@ -34,7 +34,7 @@ def report(label, kind, seeds, fault, is_verbose):
 
 
 def main():
-    kinds = networks.KINDS
+    kinds = (*networks.KINDS, *libraries.NAMES)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", help=", ".join(kinds))
     parser.add_argument("--seeds", type=int, default=8, help="ports of each kind")
@@ -51,7 +51,7 @@ def main():
     print("|---|---|---|---|---|---|---|")
     for name in given.kinds or kinds:
         for fault in FAULTS.get(name, ()) if given.faults else [None]:
-            report(f"{name}, {fault}" if fault else name, kinds[name], seeds, fault, given.verbose)
+            report(f"{name}, {fault}" if fault else name, name, seeds, fault, given.verbose)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from ckpt_inspect.conversion import mapped
 from ckpt_inspect.frameworks import adapter_for
 from ckpt_inspect.verification.recording.pytrees import leaves
 
-from .networks import BATCH, TOKENS, WORDS
+from .networks import BATCH, KINDS, TOKENS, WORDS
 from .sides import Side
 
 PAIRS = (
@@ -24,27 +24,17 @@ PAIRS = (
 
 
 class Port:
-    """`truth` holds the target's right weights. The target itself is given random ones."""
+    """`truth` holds the right weights, which the target came with. It is given random ones."""
 
-    def __init__(self, kind, seed, frameworks=None, fault=None):
-        frameworks = frameworks or PAIRS[seed % len(PAIRS)]
-        self.source, shape = kind(Side(frameworks[0], seed, "source"))
-        self.target, target_shape = kind(Side(frameworks[1], seed, "target", fault))
-        random = np.random.default_rng(seed)
-        self.inputs = (
-            random.standard_normal(shape, "f4")
-            if shape
-            else random.integers(0, WORDS, (BATCH, TOKENS))
-        )
-        self.truth = {name: tensor.read() for name, tensor in ci.open(self.target).items()}
-        adapter = adapter_for(self.target)
+    def __init__(self, source, target, inputs, target_inputs=None):
+        self.source, self.target, self.inputs = source, target, inputs
+        self.target_inputs = inputs if target_inputs is None else target_inputs
+        self.truth = {name: tensor.read() for name, tensor in ci.open(target).items()}
+        adapter, random = adapter_for(target), np.random.default_rng(0)
         for slot in adapter.slots.values():
             if slot.dtype == "float32":
                 adapter.replace(slot.tensor, random.uniform(0.05, 0.3, slot.shape).astype("f4"))
         self.suffix = adapter.suffixes[0]
-        self.target_inputs = (
-            self.inputs if shape == target_shape else np.moveaxis(self.inputs, -1, 1)
-        )
 
     def wrong(self, mapping, names):
         """Those of these targets that the mapping gives other values than the right ones."""
@@ -63,9 +53,26 @@ class Port:
         for model, given in ((self.source, self.inputs), (self.target, self.target_inputs)):
             own = adapter_for(model)
             with own.running():
-                outputs.append([own.to_array(y) for _, y in leaves(model(own.to_tensor(given)))])
+                if isinstance(given, dict):
+                    output = model(**{name: own.to_tensor(x) for name, x in given.items()})
+                else:
+                    output = model(own.to_tensor(given))
+                outputs.append([own.to_array(y) for _, y in leaves(output)])
         pairs = zip(*outputs, strict=True)
         return all(np.abs(a - b).max() <= 1e-3 * np.abs(a).max() for a, b in pairs)
+
+
+def drawn(name, seed, frameworks=None, fault=None):
+    if name not in KINDS:
+        from . import libraries  # imports transformers
+
+        return Port(*libraries.pair(name, seed))
+    frameworks = frameworks or PAIRS[seed % len(PAIRS)]
+    source, shape = KINDS[name](Side(frameworks[0], seed, "source"))
+    target, target_shape = KINDS[name](Side(frameworks[1], seed, "target", fault))
+    random = np.random.default_rng(seed)
+    x = random.standard_normal(shape, "f4") if shape else random.integers(0, WORDS, (BATCH, TOKENS))
+    return Port(source, target, x, x if shape == target_shape else np.moveaxis(x, -1, 1))
 
 
 class Score(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -162,4 +162,16 @@ class MindSpore(ModuleTreeAdapter):
             else:
                 undo.callback(os.environ.pop, "MS_JIT")
             os.environ["MS_JIT"] = "0"
+            with suppress(AttributeError):  # a later version may lack it, and is only slower
+                self._run_ops_at_once(undo)
             yield
+
+    def _run_ops_at_once(self, undo: ExitStack) -> None:
+        """Hooks read every result, and spinning for MindSpore's op queue costs more than the op.
+
+        Of the public switches, one cannot be undone and the other warns on each use.
+        """
+        context = self.library().context
+        state, switch = context._context(), context.ms_ctx_param.pynative_synchronize
+        undo.callback(state.set_param, switch, state.get_param(switch))
+        state.set_param(switch, True)

@@ -16,7 +16,7 @@ def state(source, target):
     return (
         [(name, t.read().tobytes()) for m in (source, target) for name, t in ci.open(m).items()],
         [(m.training, [len(getattr(m, name, ())) for name in hooks]) for m in modules],
-        (ms.get_context("mode"), os.environ.get("MS_JIT")),
+        (ms.get_context("mode"), ms.get_context("pynative_synchronize"), os.environ.get("MS_JIT")),
         (torch.is_grad_enabled(), torch.get_rng_state().tolist()),
     )
 
