@@ -30,16 +30,18 @@ def stage(inputs, outputs, stride):
 
 
 class ResNet18(nn.Cell):
-    def __init__(self):
+    """With no classes, it gives the features that the classifier would get."""
+
+    def __init__(self, channels=3, classes=1000):
         super().__init__()
-        self.conv1 = conv(3, 64, 7, 2)
+        self.conv1 = conv(channels, 64, 7, 2)
         self.bn1 = nn.BatchNorm2d(64)
         self.max_pool = nn.MaxPool2d(3, 2, pad_mode="pad", padding=1)
         self.layer1 = stage(64, 64, 1)
         self.layer2 = stage(64, 128, 2)
         self.layer3 = stage(128, 256, 2)
         self.layer4 = stage(256, 512, 2)
-        self.classifier = nn.Dense(512, 1000)
+        self.classifier = nn.Dense(512, classes) if classes else nn.Identity()
 
     def construct(self, images):
         x = self.max_pool(ops.relu(self.bn1(self.conv1(images))))

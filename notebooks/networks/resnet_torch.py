@@ -25,7 +25,9 @@ def stage(inputs, outputs, stride):
 
 
 class ResNet18(nn.Module):
-    def __init__(self):
+    """With no classes, it gives the features that the classifier would get."""
+
+    def __init__(self, classes=1000):
         super().__init__()
         self.conv1 = nn.Conv2d(3, 64, 7, 2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
@@ -34,7 +36,7 @@ class ResNet18(nn.Module):
         self.layer2 = stage(64, 128, 2)
         self.layer3 = stage(128, 256, 2)
         self.layer4 = stage(256, 512, 2)
-        self.fc = nn.Linear(512, 1000)
+        self.fc = nn.Linear(512, classes) if classes else nn.Identity()
 
     def forward(self, images):
         x = self.maxpool(self.bn1(self.conv1(images)).relu())
