@@ -95,7 +95,9 @@ class InputFile:
         """The content of a JSON object or array in any encoding; None for any other file."""
         narrow = self.head.replace(b"\0", b"")
         is_wide = b"\0" in self.head[:4]  # then any byte can be half of a character
-        is_binary = bytes(8) in self.head or (not is_wide and re.search(rb"[\0-\x08]", self.head))
+        # No text has four zero bytes as one unit, and the length that starts safetensors has.
+        has_null = any(self.head[at : at + 4] == bytes(4) for at in range(0, len(self.head), 4))
+        is_binary = has_null or (not is_wide and re.search(rb"[\0-\x08]", self.head))
         if is_binary or not _JSON_START.match(narrow):
             return None
         return limits.bounded_json(self.text(), self.label)

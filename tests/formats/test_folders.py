@@ -143,3 +143,11 @@ def test_another_package_adds_a_format(tmp_path):
     )
     assert done.stdout == "[7 9]\n"
     assert "'broken' failed to load" in done.stderr
+
+
+@pytest.mark.parametrize("length", [0x0A00, 0x0B20, 0x2020, 0x5B00, 0x7B20])
+def test_a_shard_whose_header_length_reads_like_text(length, tmp_path):
+    header = json.dumps({"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}})
+    written(tmp_path / "a", length.to_bytes(8, "little") + header.ljust(length).encode() + b"\xf7")
+    index = written(tmp_path / "m.index.json", json.dumps({"weight_map": {"w": "a"}}))
+    assert ci.open(index)["w"].read().tolist() == [0xF7]
