@@ -21,7 +21,7 @@ EXPECTED = {
     "02_quantised.ipynb": {
         "ci.workbench": r"2 unmapped",
         "ci.convert": r"(?s)104 written \(2 kept\), 0 left out.*config\.json",
-        "ci.diff": r"relative difference is \d\.\d%",
+        "ci.diff": r"^39 changed, 65 same. The largest relative difference is 17\.0%",
     },
     "03_repair.ipynb": {
         "inputs, broken)": r"(?s)^The port diverges at blocks.0.attention.query.*passes with it",
@@ -70,6 +70,12 @@ def test_a_notebook_runs_and_its_cells_can_be_run_again(name, kernel):
         client.execute()
     finally:
         client.kc.stop_channels()
+    if name == "03_repair.ipynb":
+        page = str(
+            next(cell.outputs for cell in notebook.cells if "inputs, broken)" in cell.source)
+        )
+        assert "names the cause, blocks.0.attention.query" in page
+        assert "first shows: the input of blocks.0.attention.output" in page
     for code, pattern in EXPECTED[name].items():
         outputs = [shown(cell) for cell in notebook.cells if code in cell.source]
         assert outputs and all(re.search(pattern, text, re.MULTILINE) for text in outputs), outputs

@@ -12,9 +12,8 @@ def dense(inputs, outputs, has_bias=True):
 
 
 class Attention(nn.Cell):
-    def __init__(self, scale):
+    def __init__(self):
         super().__init__()
-        self.scale = scale
         self.query = dense(WIDTH, WIDTH)
         self.key = dense(WIDTH, WIDTH)
         self.value = dense(WIDTH, WIDTH)
@@ -27,15 +26,15 @@ class Attention(nn.Cell):
             for layer in (self.query, self.key, self.value)
         )
         future = ms.Tensor(np.triu(np.full((length, length), -1e9), 1), x.dtype)
-        weights = ops.softmax(q @ k.swapaxes(2, 3) * self.scale + future)
+        weights = ops.softmax(q @ k.swapaxes(2, 3) * (WIDTH // HEADS) ** -0.5 + future)
         return self.output((weights @ v).swapaxes(1, 2).reshape(x.shape))
 
 
 class Block(nn.Cell):
-    def __init__(self, epsilon, scale):
+    def __init__(self, epsilon):
         super().__init__()
         self.attention_norm = nn.LayerNorm((WIDTH,), epsilon=epsilon)
-        self.attention = Attention(scale)
+        self.attention = Attention()
         self.ffn_norm = nn.LayerNorm((WIDTH,), epsilon=epsilon)
         self.ffn_in = dense(WIDTH, 4 * WIDTH)
         self.gelu = nn.GELU(approximate=True)
@@ -47,13 +46,11 @@ class Block(nn.Cell):
 
 
 class GPT2(nn.Cell):
-    """`scale` multiplies the attention scores."""
-
-    def __init__(self, epsilon=1e-5, scale=(WIDTH // HEADS) ** -0.5):
+    def __init__(self, epsilon=1e-5):
         super().__init__()
         self.token_embedding = nn.Embedding(WORDS, WIDTH, embedding_table="zeros")
         self.position_embedding = nn.Embedding(POSITIONS, WIDTH, embedding_table="zeros")
-        self.blocks = nn.SequentialCell([Block(epsilon, scale) for _ in range(BLOCKS)])
+        self.blocks = nn.SequentialCell([Block(epsilon) for _ in range(BLOCKS)])
         self.final_norm = nn.LayerNorm((WIDTH,), epsilon=epsilon)
         self.lm_head = dense(WIDTH, WORDS, has_bias=False)
 

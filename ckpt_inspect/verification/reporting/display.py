@@ -45,7 +45,7 @@ def result_html(
         f'<div style="font-size:15px"><b style="color:{colour}">{sign}</b> ',
         f"<b>{text(verdict)}</b></div>",
         table(("where", "arose", "fault", "cause"), faults) if faults else "",
-        *(f"<div>{text(line)}</div>" for line in remarks if line),
+        *(f"<div>{text(line)}</div>" for line in (*remarks, _why_elsewhere(rows, first)) if line),
         f'<img alt="Error by depth" style="max-width:100%" src="data:image/png;base64,{picture}">',
         _entries(entries_title, changed),
         _layers(rows, first),
@@ -72,6 +72,22 @@ def _first_at(rows: Sequence[Compared], divergence: Divergence | None) -> int | 
     if divergence is None:
         return None
     return next((i for i, row in enumerate(rows) if row.error == divergence.error), None)
+
+
+def _why_elsewhere(rows: Sequence[Compared], divergence: Divergence | None) -> str:
+    """Said where the verdict names one layer, and the plot and the table mark another."""
+    first = _first_at(rows, divergence)
+    if divergence is None or first is None or rows[first].target == divergence.target:
+        return ""
+    blamed, seen = named(divergence.target), rows[first]
+    said = (
+        f"The verdict names the cause, {blamed}. The plot and the table mark where it first "
+        f"shows: the {seen.value} of {named(seen.target)}."
+    )
+    own = (row for row in rows[:first] if row.target == divergence.target)
+    if layout := next((row.layout for row in own if row.layout), ""):
+        said += f" The row of {blamed} says “{layout}”, which does not check where each value lies."
+    return said
 
 
 def _layers(rows: Sequence[Compared], divergence: Divergence | None) -> str:
@@ -115,7 +131,10 @@ def error_plot(rows: Sequence[Compared], divergence: Divergence | None) -> Noteb
             axes.scatter(depth[chosen], errors[chosen], 14, colour, marker=marker, label=verdict)
     if divergence and (first := _first_at(rows, divergence)) is not None:
         axes.axvline(first + 1, c=RED, linewidth=0.8)
-        axes.set_title(f"first seen at {label(named(rows[first].target))}", fontsize=10)
+        title = f"first seen at {label(named(rows[first].target))}"
+        if rows[first].target != divergence.target:
+            title = f"caused at {label(named(divergence.target))}, {title}"
+        axes.set_title(title, fontsize=10)
     axes.set(yscale="log", ylim=(LOWEST / 3, HIGHEST * 3), ylabel="relative error")
     axes.set_xlabel("inputs and outputs of layers, in the order that they ran")
     axes.spines[["top", "right"]].set_visible(False)
