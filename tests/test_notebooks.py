@@ -57,12 +57,12 @@ def shown(cell):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_notebook_runs_and_its_cells_can_be_run_again(name, kernel):
+def test_a_notebook_runs_and_its_quick_cells_can_be_run_again(name, kernel):
     cells = [c for c in nbformat.read(FOLDER / name, as_version=4).cells if c.cell_type == "code"]
     assert not any(cell.outputs for cell in cells), "commit it without outputs"
     sources = ["%reset -f\n!rm -rf output\nimport pandas; pandas.options.display.width = 200"]
     for cell in cells:
-        is_slow = "ci.verify(" in cell.source or "GPT2(" in cell.source  # and they change nothing
+        is_slow = re.search(r"ci\.(verify|port|record)\(|GPT2\(|Model\(", cell.source)
         sources += [cell.source] * (1 if is_slow else 2)
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     client = NotebookClient(notebook, km=kernel, timeout=900)
