@@ -74,6 +74,7 @@ class Layer:
     is_renumbered: bool = False
     falls: bool = False  # the file lists it and its equals by falling numbers
     host: Layer | None = field(default=None, repr=False)  # the kernel whose module holds it
+    is_of_block: bool = False  # a block's own parameter, such as `blocks.3.gamma`
     in_series: bool = False  # its own number counts through the model, as in `conv2d_57`
 
     def __post_init__(self) -> None:
@@ -83,7 +84,7 @@ class Layer:
         self.templates, self.concepts, self.own_name, self.own_concepts = words.read(self.path)
         self.numbers = sum(map(words.numbers, self.path), ())
         own = len(words.numbers(self.path[-1])) if self.path else 0
-        counts_repeats = self.in_series or (
+        counts_repeats = (self.in_series or self.is_of_block) or (
             own == len(self.numbers) and self.templates[-1:] == ("",)
         )
         self.indices = self.numbers[: len(self.numbers) - (0 if counts_repeats else own)]

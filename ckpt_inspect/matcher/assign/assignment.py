@@ -112,6 +112,7 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
         rows, columns = _best_pairs(scores)
     is_free = ~(same_path | pinned.places)[rows, columns]
     columns = _in_repeat_order(targets, sources, rows, columns, is_free, scores)
+    rows, columns = rounds.tie_norms(rows, columns, scores, same_path | pinned.given)
     return Assignment(
         target,
         source,
@@ -152,6 +153,16 @@ class _Rounds:
                 scores[1:, 1:] += settings.STEP * soft[:-1, :-1]
                 scores[:-1, :-1] += settings.STEP * soft[1:, 1:]
         return scores, context
+
+    def tie_norms(
+        self, rows: Array, columns: Array, scores: Array, is_held: Array
+    ) -> tuple[Array, Array]:
+        """Pair the batch norms of paired kernels. Other pairs give way, unless they are held."""
+        chosen = np.zeros(scores.shape, bool)
+        chosen[rows, columns] = True
+        tied = self._is_attached & chosen[np.ix_(*self.kernels)]
+        rank = chosen + 3 * tied + 6 * (chosen & is_held)  # one of a rank outweighs two below
+        return _best_pairs(scores + rank * (1 + scores.max(initial=0)) * 2)
 
 
 def _contested(
@@ -197,11 +208,13 @@ def _turned_by_chance(targets: Layers, sources: Layers, same_path: Array, fit: A
 def _in_repeat_order(
     targets: Layers, sources: Layers, rows: Array, columns: Array, free: Array, scores: Array
 ) -> Array:
-    """Put the partners of one layer's repeats in order, if that loses little score."""
+    """Put the partners of repeats and numbered siblings in order, if that loses little score."""
     groups: dict[Hashable, list[int]] = {}
     for index in np.flatnonzero(free):
         pair = (targets[rows[index]], sources[columns[index]])
         groups.setdefault(tuple((x.family, x.shape) for x in pair), []).append(int(index))
+        siblings = tuple((x.path[:-1], x.templates, x.roles, x.shape) for x in pair)
+        groups.setdefault(siblings, []).append(int(index))
     columns = columns.copy()
     for members in groups.values():
         now, in_order = columns[members], np.sort(columns[members])

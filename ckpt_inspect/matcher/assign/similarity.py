@@ -112,6 +112,25 @@ def _conflicts(targets: Layers, sources: Layers) -> Array:
         ours, theirs = (np.array([word in m for m in side], bool) for side in meanings)
         if ours.any() and theirs.any():
             found |= np.not_equal.outer(ours, theirs)
+    ours_differ, theirs_differ = _contrasts(targets), _contrasts(sources)
+    for word in ours_differ.keys() & theirs_differ.keys():
+        found |= np.outer(ours_differ[word], theirs_differ[word]) < 0
+    return found
+
+
+def _contrasts(layers: Layers) -> dict[str, Array]:
+    """Words that alone tell two layers of a block apart: 1 for that with it, -1 for the other."""
+    telling = vocabulary.KNOWN - vocabulary.GENERIC - vocabulary.LOOSE
+    keys = [((x.concepts & telling) | x.roles, x.indices[:1], x.shape) for x in layers]
+    alike: dict[Hashable, list[int]] = {}
+    for index, key in enumerate(keys):
+        alike.setdefault(key, []).append(index)
+    found: dict[str, Array] = {}
+    for index, (meaning, *place) in enumerate(keys):
+        for word in meaning & telling:
+            if plain := alike.get((meaning - {word}, *place)):
+                signs = found.setdefault(word, np.zeros(len(layers), np.int8))
+                signs[index], signs[plain] = 1, -1
     return found
 
 

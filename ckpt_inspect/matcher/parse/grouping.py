@@ -101,11 +101,16 @@ def _with_parted_biases(layers: list[Layer]) -> list[Layer]:
 
 
 def _link_hosts(layers: list[Layer]) -> None:
-    """A scale beside a kernel is told from its equals by that kernel's name."""
+    """A scale beside a kernel is told from its equals by that kernel's name, and a block's own
+    parameter by the block's number."""
+    blocks = {layer.path[:depth] for layer in layers for depth in range(1, len(layer.path))}
     kernels = {layer.path: layer for layer in layers if len(layer.main.shape) > 1}
     for layer in layers:
         if len(layer.tensors) == 1 and layer.path[1:] and (host := kernels.get(layer.path[:-1])):
             layer.host = host
+            layer.read_path()
+        elif layer.path in blocks and layer.own_numbers and len(layer.main.shape) == 1:
+            layer.is_of_block = True
             layer.read_path()
 
 
