@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ...checkpoint import Checkpoint
 from ...description import LAYER_NAMES
+from ...formats.gguf_conventions import norms_as_named_before
 from ...naming.frameworks import guess_framework
 from ...naming.parts import classify
 from .. import settings
@@ -32,11 +33,14 @@ def read_sides(
     matched = ("weights", "adapter") if both_adapt else ("weights",)
     sides = []
     renamed: tuple[Mapping[str, str], ...] = ({}, {**plain_names, **aliases})
-    for checkpoint, found, names in zip((target, source), parts, renamed, strict=True):
+    pairs = ((target, source), (source, target))
+    for (checkpoint, opposite), found, names in zip(pairs, parts, renamed, strict=True):
         tensors = [t for t in checkpoint.values() if found[t.name].kind in matched]
-        by_graph = checkpoint.description.known(LAYER_NAMES)
+        by_file = checkpoint.description.known(LAYER_NAMES)
+        if checkpoint.framework == "gguf":
+            by_file = norms_as_named_before(checkpoint, opposite)
         given = ((names.get(tensor.name, tensor.name), tensor) for tensor in tensors)
-        layers = group((by_graph.get(name, name), tensor) for name, tensor in given)
+        layers = group((by_file.get(name, name), tensor) for name, tensor in given)
         sides.append(Side(checkpoint, found, checkpoint.framework, layers))
     for side, other, run in zip(
         sides, sides[::-1], order[::-1] if order else ((), ()), strict=True
