@@ -1,7 +1,12 @@
 """Pairs in which names, numbers, order and shapes do not all say the same."""
 
+from itertools import pairwise
+
 import pytest
 
+import ckpt_inspect as ci
+from ckpt_inspect.checkpoint import Checkpoint
+from ckpt_inspect.tensor import Tensor
 from tests.matcher.models import WIDTH, WORDS, dense, norm
 from tests.matcher.test_proposals import propose
 
@@ -156,3 +161,61 @@ def test_a_square_stack_of_experts_is_turned_as_its_sibling_is():
 def test_a_last_layer_that_is_not_named_as_a_classifier_is_no_new_head(old, new):
     mapping = propose(encoder("layers") | old, encoder("layers") | new)
     assert mapping[next(iter(new))].status != "keep"
+
+
+def batch_norm(name, width):
+    leaves = ("weight", "bias", "running_mean", "running_var")
+    return {f"{name}.{leaf}": (width,) for leaf in leaves}
+
+
+@pytest.mark.parametrize("order", [list, sorted])
+def test_a_batch_norm_goes_with_its_kernel_whatever_its_number(order):
+    widths = [3, 8, 16, 16, 32, 32, 32]
+    source, target = {}, {}
+    for i, (inputs, outputs) in enumerate(pairwise(widths)):
+        source |= conv(f"net.conv{i}", inputs, outputs)
+        source |= batch_norm(f"net.batchnorm{i}", outputs) if i in (2, 4) else {}
+        target |= conv(f"body.conv{i + 1}.conv", inputs, outputs)
+        target |= batch_norm(f"body.conv{i + 1}.bn", outputs)
+    target |= batch_norm("body.bn1", 32)
+    mapping = propose({name: source[name] for name in order(source)}, target)
+    assert_paired(mapping, {"body.conv3.bn": "net.batchnorm2", "body.conv5.bn": "net.batchnorm4"})
+
+
+def test_twin_streams_are_told_apart_by_the_one_word_that_differs():
+    pairs = {
+        f"blocks.{i}.attn.{new}{x}": f"joint.{i}.{old}.attn.{x}"
+        for i in range(2)
+        for old, new in (("x_stream", "to_"), ("context_stream", "add_"))
+        for x in "qkv"
+    }
+    source = joined(dense(name, WIDTH, WIDTH) for name in sorted(pairs.values()))
+    assert_paired(propose(source, joined(dense(name, WIDTH, WIDTH) for name in pairs)), pairs)
+
+
+def test_a_blocks_own_parameter_is_counted_with_the_blocks():
+    source, target = {}, {}
+    for i in range(14):
+        number = f"_{i}" * (i > 0)
+        source[f"layer_scale{number}.gamma"] = (8,)
+        source |= dense(f"dense_{2 * i + 1}", 8, 32) | dense(f"dense_{2 * i + 2}", 32, 8)
+        block = f"stages.{i // 7}.blocks.{i % 7}"
+        target[f"{block}.gamma"] = (8,)
+        target |= dense(f"{block}.mlp.fc1", 8, 32) | dense(f"{block}.mlp.fc2", 32, 8)
+    mapping = propose(dict(sorted(source.items())), target)
+    taken = [mapping[name].sources[0] for name in target if name.endswith("gamma")]
+    assert taken == [name for name in source if name.endswith("gamma")]
+
+
+def test_the_table_of_ggufs_writer_says_which_norm_is_which():
+    pairs = {
+        f"blk.{i}.{new}": f"transformer.h.{i}.{old}"
+        for i in range(2)
+        for old, new in (("ln_attn", "attn_norm_2"), ("ln_mlp", "attn_norm"))
+    }
+    source, target = (
+        Checkpoint([Tensor(f"{name}.weight", (8,), "float32") for name in names], framework=kind)
+        for names, kind in ((pairs.values(), "torch"), (pairs, "gguf"))
+    )
+    assert_paired(ci.propose(source, target), pairs)
+    assert_paired(ci.propose(target, source), {old: new for new, old in pairs.items()})

@@ -154,13 +154,23 @@ def _renumber(ours: Series, theirs: Series) -> None:
             unmoved.add((parent, numbers))
     for (parent, stem), segments in renamed.items():
         # `conv1..3` and `bn1..3` of one module are both shifted, or neither is.
-        if (parent, _numbers(ours[parent, stem])) not in unmoved:
-            for segment, block in zip(segments, _rising(ours[parent, stem]), strict=True):
-                for layer in block:
-                    _move(
-                        layer, (*layer.path[: len(parent)], segment, *layer.path[len(parent) + 1 :])
-                    )
-                    layer.is_renumbered = True
+        numbers = _numbers(ours[parent, stem])
+        if (parent, numbers) in unmoved:
+            continue
+        for segment, block in zip(segments, _rising(ours[parent, stem]), strict=True):
+            _rename(block, len(parent), segment)
+        shift = words.numbers(segments[0])[0] - numbers[0]
+        for (home, other), blocks in ours.items():  # `bn2` and `bn4` follow `conv0..5`
+            is_sparse = home == parent and set(_numbers(blocks)) < set(numbers)
+            if is_sparse and (home, other) not in renamed and "norm" in words.concepts(other):
+                for segment, block in blocks.items():
+                    _rename(block, len(parent), f"{other}{words.numbers(segment)[0] + shift}")
+
+
+def _rename(block: list[Layer], depth: int, segment: str) -> None:
+    for layer in block:
+        _move(layer, (*layer.path[:depth], segment, *layer.path[depth + 1 :]))
+        layer.is_renumbered = True
 
 
 def _numbers(blocks: Blocks) -> tuple[int, ...]:
