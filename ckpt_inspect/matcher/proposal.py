@@ -11,6 +11,7 @@ from ..computing import with_derived
 from ..entries.derived import in_order
 from ..mapping import Mapping, MappingLike, as_mapping
 from ..opening import open_argument
+from .computed.adapter_scales import with_adapter_scales
 from .computed.completeness import doubt_incomplete
 from .computed.decoded_sides import DecodedSides
 from .computed.encoded_targets import stored_entries
@@ -72,6 +73,7 @@ def propose(
 
     entries |= by_target(stored_entries(sides, entries)) | given
     entries = {name: entries[name] for name in target}
+    entries |= by_target(with_adapter_scales(entries, target, whole))
     for step in (sides.refused, sides.explained):
         entries |= by_target(step(e for e in entries.values() if e.target not in given))
     entries |= by_target(doubt_incomplete(entries.values(), sides, ours, theirs, derived))

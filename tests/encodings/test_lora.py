@@ -205,3 +205,15 @@ def test_streaming_in_small_tiles_gives_the_same_values(monkeypatch, build):
         assert isinstance(streamed, tiles.Tiled) == (":" in tensor.name)
         values = streamed.read(tuple(slice(0, n) for n in tensor.shape))
         np.testing.assert_allclose(values, tensor.read(), rtol=1e-5, atol=1e-6)
+
+
+def test_an_adapter_keeps_its_effect_in_a_target_with_another_alpha():
+    source = adapted(Mixed(), ["square", "wide"])
+    target = peft.get_peft_model(
+        Mixed(), peft.LoraConfig(r=2, lora_alpha=64, target_modules=["square", "wide"])
+    ).eval()
+    mapping = ci.propose(source, target)
+    asked = [entry.target for entry in mapping.entries if entry.status == "review"]
+    assert len(asked) == 2 and all("lora_B" in name for name in asked)
+    ci.load_into(target, source, mapping.confirm(*asked))
+    np.testing.assert_allclose(output(target), output(source), atol=1e-5)
