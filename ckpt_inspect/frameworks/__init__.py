@@ -47,13 +47,17 @@ MODEL_LOCK = threading.RLock()
 
 @cache
 def adapters() -> dict[str, type[Adapter]]:
-    """Every adapter in this package, by its framework's name. No framework is imported."""
+    """Every adapter in this package, by its framework's name. No framework is imported.
+
+    They are asked in the order of their files. So Keras gets its models that are torch Modules too.
+    """
     files = (import_module(f".{file.name}", __name__) for file in pkgutil.iter_modules(__path__))
     return {
         found.name: found
         for file in files
         for found in vars(file).values()
         if isinstance(found, ABCMeta) and issubclass(found, Adapter) and "name" in vars(found)
+        and found.__module__ == file.__name__
     }
 
 

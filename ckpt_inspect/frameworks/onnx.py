@@ -147,13 +147,13 @@ class Onnx(Adapter):
         folder_option = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(folder_option, self.model.folder)
         more = self.library().ModelProto()  # appended to a message, it adds to its lists
-        known = {output.name for output in self.model.proto.graph.output}
-        for layer in self._layers:
-            for name in (
-                layer.outputs if layer.kind not in _NO_ARRAYS or _is_plain_cast(layer) else ()
-            ):
-                if name not in known:
-                    more.graph.output.add().name = name
+        graph = self.model.proto.graph
+        layers = (x for x in self._layers if x.kind not in _NO_ARRAYS or _is_plain_cast(x))
+        wanted = [name for x in layers for name in x.outputs + x.inputs * (x.kind == "Gather")]
+        known = {value.name for value in (*graph.input, *graph.output)}
+        for name in dict.fromkeys(wanted):
+            if name not in known:
+                more.graph.output.add().name = name
         whole = self.model.proto.SerializeToString() + more.SerializeToString()
         try:
             return runtime.InferenceSession(whole, options, providers=["CPUExecutionProvider"])

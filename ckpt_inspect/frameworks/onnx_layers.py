@@ -56,7 +56,7 @@ class _Grouping:
         for node in graph.node:
             names = list(filter(None, node.input))
             is_fixed = not subgraphs(node) and not node.op_type.startswith("Random")
-            if is_fixed and all(name in self._constants for name in names):
+            if is_fixed and not self._is_lookup(node) and all(n in self._constants for n in names):
                 behind = self._stored(names) if node.op_type != "Shape" else []
                 for name in node.output:
                     self._constants[name] = [name] if node.op_type == "Constant" else behind
@@ -71,6 +71,7 @@ class _Grouping:
         for number, node in enumerate(self._nodes):
             outputs = list(filter(None, node.output))
             layer = Layer(node.op_type, [node], self._variables(node), outputs, self._weights(node))
+            layer.inputs = [node.input[1]] if self._is_lookup(node) else layer.inputs
             first = layer.inputs[0] if len(layer.inputs) == 1 else ""
             before = found.get(place := self._makers.get(first, -1))
             if before and self._uses[first] == 1 and (bias := self._bias(node, before)):
@@ -83,6 +84,11 @@ class _Grouping:
                     found.pop(inner, None)
             found[number] = layer
         return list(found.values())
+
+    def _is_lookup(self, node: Any) -> bool:
+        """An embedding is a layer even where its indices are fixed, as positions often are."""
+        is_by_rows = node.op_type == "Gather" and not any(one.i for one in node.attribute)
+        return is_by_rows and len(self._shapes.get(node.input[0], ())) == 2
 
     def _stored(self, names: Sequence[str]) -> list[str]:
         behind = (stored for name in names for stored in self._constants.get(name, ()))

@@ -37,7 +37,7 @@ def test_by_prefix_folder_or_any_file(name, tmp_path):
 
 def test_a_saved_model(tmp_path):
     tf_bundle(tmp_path / "variables" / "variables")
-    written(tmp_path / "saved_model.pb", b"\x08\x01\x12\x00")
+    written(tmp_path / "saved_model.pb", b"\x08\x01\x12\x02\x0a\x00")
     assert_holds(ci.open(tmp_path), WEIGHTS)
 
 

@@ -102,7 +102,7 @@ class _Item(NamedTuple):
 
 def is_strategy(file: InputFile) -> bool:
     if _START.match(file.head):
-        return True
+        return not file.name.endswith("saved_model.pb")  # TensorFlow's begins the same way
     return bool(_JSON_KEYS.search(file.head.replace(b"\0", b""))) and file.json is not None
 
 
