@@ -56,7 +56,9 @@ def adapters() -> dict[str, type[Adapter]]:
         found.name: found
         for file in files
         for found in vars(file).values()
-        if isinstance(found, ABCMeta) and issubclass(found, Adapter) and "name" in vars(found)
+        if isinstance(found, ABCMeta)
+        and issubclass(found, Adapter)
+        and "name" in vars(found)
         and found.__module__ == file.__name__
     }
 

@@ -112,13 +112,15 @@ class Onnx(Adapter):
         return layers_of(self.model.proto.graph, weights)
 
     def read_slots(self) -> dict[str, Slot]:
+        """In order of use, since only its place among a node's inputs shows a tensor's role."""
         owners: dict[str, dict[str, None]] = {}
         for layer in self._layers:
             for name in layer.weights:
                 owners.setdefault(name, {})[layer.path] = None
+        arrays = {name: self.model.arrays[name] for name in (*owners, *self.model.arrays)}
         return {
             name: Slot(array, array.shape, dtype_name(array.dtype), tuple(owners.get(name, [""])))
-            for name, array in self.model.arrays.items()
+            for name, array in arrays.items()
         }
 
     def describe(self) -> dict[str, Module]:

@@ -29,7 +29,10 @@ def _facts(module: Any) -> dict[str, Any]:
         facts["kind"] = type(module).__name__
     if "_active_adapter" in own and "_disable_adapters" in own:  # a layer or a wrapper of peft
         is_off = own["_disable_adapters"] or own.get("merged_adapters")
-        facts["active_adapters"] = [] if is_off else list(module.active_adapters)
+        active = own["_active_adapter"]  # older wrappers of peft have one name
+        facts["active_adapters"] = (
+            [] if is_off else [active] if isinstance(active, str) else [*active]
+        )
         if isinstance(own.get("scaling"), dict):
             facts["scaling"] = dict(own["scaling"])
     elif "merge_weights" in own and "scaling" in own:  # of loralib

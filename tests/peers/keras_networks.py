@@ -28,6 +28,11 @@ def recurrent():
     return trained(keras.Sequential(steps))
 
 
+def stacked(kind=layers.LSTM):
+    levels = [layers.Bidirectional(kind(4, return_sequences=True)) for _ in range(2)]
+    return trained(keras.Sequential([keras.Input((5, 6)), *levels, layers.Dense(3)]))
+
+
 class MyLayerNorm(layers.Layer):
     """It creates its shift before its scale."""
 

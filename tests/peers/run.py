@@ -20,7 +20,7 @@ TOOLS = ["torch==2.13.0", "pytest", "hypothesis", "jsonschema", "msgpack", "safe
 
 class Environment(NamedTuple):
     packages: list[str]
-    runs: list[tuple[str, str]]  # Keras' backend, and pytest's arguments
+    runs: list[tuple[str, str]]  # Keras' backend, and the files or folders of tests/
 
 
 def floors():
@@ -39,21 +39,19 @@ ENVIRONMENTS = {
             *("paddlepaddle", "flax", "orbax-checkpoint", "transformers>=5", "peft"),
         ],
         [
-            ("tensorflow", "tests/peers/test_tensorflow.py tests/peers/test_keras_files.py"),
-            ("tensorflow", "tests/peers/test_keras_models.py"),
-            ("torch", "tests/peers/test_keras_models.py"),
-            ("jax", "tests/peers/test_keras_models.py tests/peers/test_flax_orbax.py"),
-            ("", "tests/peers/test_paddle.py"),
-            ("", "tests/verification/test_onnx_source.py tests/conversion/test_pretrained.py"),
-            ("", "tests/encodings/test_lora.py tests/encodings/test_peft_folder.py"),
+            ("tensorflow", "peers/test_tensorflow.py peers/test_keras_*.py"),
+            ("torch", "peers/test_keras_models.py verification/test_onnx_source.py"),
+            ("jax", "peers/test_keras_models.py peers/test_flax_orbax.py"),
+            ("", "peers/test_paddle.py conversion/test_pretrained.py"),
+            ("", "encodings/test_lora.py encodings/test_peft_folder.py"),
         ],
     ),
     # Transformers 4 needs a huggingface_hub that Transformers 5 refuses.
     "lowest": Environment(
         ["--editable=.", *floors(), "transformers<5", "peft"],
         [
-            ("", "tests/formats tests/conversion tests/encodings tests/inspection tests/ops"),
-            ("", "tests/mapping tests/exports tests/selection tests/cli tests/matcher"),
+            ("", "formats conversion encodings inspection ops sharded"),
+            ("", "mapping exports selection cli matcher verification/test_onnx_source.py"),
         ],
     ),
 }
@@ -68,6 +66,10 @@ def call(name, command, **variables):
     output = done.stdout.decode(errors="replace")
     print(f"== {name} ({time.monotonic() - began:.0f} s)\n{output}", flush=True)
     return done.returncode == 0
+
+
+def paths(pattern):
+    return sorted((ROOT / "tests").glob(pattern)) or [pattern]  # which pytest then misses
 
 
 def passes(name):
@@ -86,7 +88,7 @@ def passes(name):
     results = [
         call(
             f"{name}: {tests}" + f", Keras on {backend}" * bool(backend),
-            [*pytest, *tests.split()],
+            [*pytest, *(path for pattern in tests.split() for path in paths(pattern))],
             KERAS_BACKEND=backend,
             OMP_NUM_THREADS="1",
             PYTHONDONTWRITEBYTECODE="",  # so that what is imported is compiled only once

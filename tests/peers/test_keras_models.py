@@ -14,8 +14,8 @@ from tests.verification.foreign_ports import (
     TOKENS,
     Branches,
     Encoder,
-    Recurrent,
     assert_ported,
+    stacked,
 )
 
 LAST = np.moveaxis(IMAGES, 1, -1)
@@ -30,7 +30,8 @@ def output(model, inputs):
     [
         (networks.branches, Branches, IMAGES, LAST),
         (networks.encoder, Encoder, TOKENS, TOKENS),
-        (networks.recurrent, Recurrent, STEPS, STEPS),
+        (networks.stacked, stacked, STEPS, STEPS),
+        (lambda: networks.stacked(keras.layers.GRU), lambda: stacked(torch.nn.GRU), STEPS, STEPS),
     ],
 )
 def test_port(network, target, inputs, own, tmp_path):

@@ -42,12 +42,17 @@ class Encoder(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self):
+    def __init__(self, kind=nn.LSTM, levels=1, directions=1):
         super().__init__()
-        self.rnn, self.fc = nn.LSTM(6, 4, batch_first=True), nn.Linear(4, 3)
+        self.rnn = kind(6, 4, levels, batch_first=True, bidirectional=directions == 2)
+        self.fc = nn.Linear(4 * directions, 3)
 
     def forward(self, steps):
         return self.fc(self.rnn(steps)[0])
+
+
+def stacked(kind=nn.LSTM):
+    return Recurrent(kind, levels=2, directions=2)
 
 
 def random_like(name, shape, random):

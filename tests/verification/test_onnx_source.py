@@ -16,6 +16,7 @@ from tests.verification.foreign_ports import (
     Encoder,
     Recurrent,
     assert_ported,
+    stacked,
     trained,
 )
 
@@ -42,6 +43,17 @@ def grouped():
     return nn.Sequential(nn.Conv2d(3, 4, 3), nn.GroupNorm(2, 4), nn.PReLU(4), nn.Conv2d(4, 1, 1))
 
 
+class Positioned(nn.Module):
+    """No input affects the lookup of its positions."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.places, self.fc = nn.Embedding(20, 4), nn.Embedding(20, 4), nn.Linear(4, 4)
+
+    def forward(self, tokens):
+        return self.fc(self.words(tokens) + self.places(torch.arange(5)[None]))
+
+
 @pytest.mark.parametrize(
     ("network", "inputs", "options"),
     [
@@ -50,6 +62,9 @@ def grouped():
         (Encoder, TOKENS, {"opset_version": 14}),  # which writes a layer norm as nine nodes
         (Encoder, TOKENS, {"opset_version": 17, "do_constant_folding": False}),
         (Recurrent, STEPS, {}),
+        (stacked, STEPS, {}),
+        (lambda: Recurrent(nn.GRU, levels=3), STEPS, {}),
+        (Positioned, TOKENS, {}),
         (grouped, IMAGES, {}),
     ],
 )

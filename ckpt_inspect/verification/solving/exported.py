@@ -105,7 +105,9 @@ def _unpacked(source: Source, layer: Layer) -> Layer:
             if not name.endswith("bias"):
                 names.append(name)
             else:
-                names += parts(name, 2) if shape[1:] else [name, _constant(source, "bias", shape, 0)]
+                names += (
+                    parts(name, 2) if shape[1:] else [name, _constant(source, "bias", shape, 0)]
+                )
     if not names:
         return layer
     unpacked = _layer(source, layer, names, "unpacked", (layer,))
