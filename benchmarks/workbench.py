@@ -14,10 +14,10 @@ SETUP = """
 import time
 import ckpt_inspect as ci
 from benchmarks.workbench import pair
-from ckpt_inspect.ui.state import session
+from ckpt_inspect.ui.state import proposer
 
 source, target = pair({tensors}, repeated={repeated})
-propose = session.propose
+propose = proposer.propose
 
 def timed(*arguments, **options):
     global proposed_at, proposal_seconds
@@ -27,7 +27,7 @@ def timed(*arguments, **options):
         proposed_at, proposal_seconds = time.time(), time.time() - start
     return mapping
 
-session.propose = timed
+proposer.propose = timed
 bench = ci.workbench(source, target)
 bench
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -13,6 +13,7 @@ from .derived import Derived, in_order, reached, with_described
 from .entry import Entry
 from .reasons import STATUSES, Status
 from .unused_blocks import unused_blocks
+from .usage import Usage
 
 
 class Contents(Mapping[str, Entry]):
@@ -28,15 +29,19 @@ class Contents(Mapping[str, Entry]):
         source_adapter: str = "",
         loading_advice: tuple[str, ...] = (),
     ) -> None:
-        self._entries: dict[str, Entry] = {}
+        by_target: dict[str, Entry] = {}
         for entry in entries:
-            if self._entries.setdefault(entry.target, entry) is not entry:
+            if by_target.setdefault(entry.target, entry) is not entry:
                 raise MappingError(f"{entry.target!r} has two entries. Remove one.")
+        # An edit copies only the tuple. All edits share the rest.
+        self._entries = tuple(by_target.values())
+        self._places = {target: place for place, target in enumerate(by_target)}
         described = (Tensor(t.name, t.shape, t.dtype) for t in (source_tensors or {}).values())
         self._derived = in_order(list(derived))
         self._sources = with_described(
             {tensor.name: tensor for tensor in described}, self._derived.values()
         )
+        self._usage = Usage(self._sources, self._derived)
         self._reasons = dict(reasons or {})
         self.source_framework = source_framework
         self.target_framework = target_framework
@@ -45,26 +50,31 @@ class Contents(Mapping[str, Entry]):
         self.loading_advice = loading_advice  # from a live target, for the report. Not saved.
 
     def __getitem__(self, target: str) -> Entry:
-        if target not in self._entries:
-            hint = nearest(str(target), self._entries)
-            raise UnknownNameError(f"The mapping has no target {target!r}.{hint}")
-        return self._entries[target]
+        try:
+            return self._entries[self._places[target]]
+        except KeyError:
+            hint = nearest(str(target), self._places)
+            raise UnknownNameError(f"The mapping has no target {target!r}.{hint}") from None
 
     def __contains__(self, target: object) -> bool:
-        return target in self._entries
+        return target in self._places
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
+        return iter(self._places)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def get(self, target: str, default: Any = None) -> Any:
-        return self._entries.get(target, default)
+        return self[target] if target in self._places else default
+
+    def entries_of(self, targets: Iterable[str]) -> list[Entry]:
+        """As `self[target]` for each, but fast enough for a row that folds thousands."""
+        return list(map(self._entries.__getitem__, map(self._places.__getitem__, targets)))
 
     @property
     def entries(self) -> tuple[Entry, ...]:
-        return tuple(self._entries.values())
+        return self._entries
 
     @property
     def source_tensors(self) -> Mapping[str, Tensor]:
@@ -73,12 +83,12 @@ class Contents(Mapping[str, Entry]):
 
     @property
     def stored_tensors(self) -> dict[str, Tensor]:
-        return {name: t for name, t in self._sources.items() if name not in self._derived}
+        return dict(self._usage.stored)
 
     @property
     def derived(self) -> dict[str, Derived]:
         """The derived tensors that entries need, each after those that it uses."""
-        used = self._used() if self._derived else set()
+        used = self._used() if self._derived else ()
         return {name: one for name, one in self._derived.items() if name in used}
 
     @property
@@ -94,18 +104,18 @@ class Contents(Mapping[str, Entry]):
         """The stored tensors that these sources are, or are derived from."""
         return [name for name in reached(names, self._derived) if name not in self._derived]
 
-    def _used(self) -> set[str]:
-        taken = (name for entry in self._entries.values() for name in entry.sources)
-        return set(reached(taken, self._derived))
+    def _used(self) -> Collection[str]:
+        return self._usage.used(self._entries)
+
+    def is_used(self, source: str) -> bool:
+        return source in self._used()
 
     @property
     def unused(self) -> dict[str, str]:
         """Each stored tensor that no entry takes, with the reason."""
-        used = self._used()
         return {
             name: self._reasons.get(name) or "no target takes it"
-            for name in self._sources
-            if name not in used and name not in self._derived
+            for name in self._usage.unused(self._entries)
         }
 
     @property
@@ -116,8 +126,8 @@ class Contents(Mapping[str, Entry]):
     @property
     def warnings(self) -> list[str]:
         """What no entry shows, and every summary says first."""
-        return unused_blocks(self.unused, self.stored_tensors)
+        return unused_blocks(self.unused, self._usage.stored, self._usage.sorted_names)
 
     def counts(self) -> dict[Status, int]:
-        found = Counter(entry.status for entry in self._entries.values())
+        found = Counter(entry.status for entry in self._entries)
         return {status: found[status] for status in STATUSES}

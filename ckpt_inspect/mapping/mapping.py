@@ -8,6 +8,8 @@ from collections import abc
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
+from operator import is_not
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -68,7 +70,7 @@ class Mapping(Contents):
         # The checkpoint that it was proposed for or last given, with its values. Not saved.
         given = contents.get("source_tensors")
         self.made_for = given if isinstance(given, Checkpoint) and given.format != "live" else None
-        self._index = _FamilyIndex(list(self._entries), self._sources)
+        self._index = _FamilyIndex(self._places, self._sources)
 
     # Reading
 
@@ -98,13 +100,13 @@ class Mapping(Contents):
 
     def questions(self) -> list[Question]:
         """The open doubts that have a list of answers, each once. `answer` settles one."""
-        return open_questions(self._entries.values(), self._need_advisor().choice)
+        return open_questions(self._entries, self._need_advisor().choice)
 
     @property
     def to_be_dropped(self) -> dict[str, str]:
         """The learned tensors among `unused`, until they are taken or `drop` accepts their loss."""
-        unused = {n: why for n, why in self.unused.items() if not why.startswith(_ON_PURPOSE)}
-        return {name: why for name, why in unused.items() if name in self._index.learned}
+        learned, unused = self._index.learned, self.unused.items()
+        return {n: why for n, why in unused if n in learned and not why.startswith(_ON_PURPOSE)}
 
     @property
     def dropped(self) -> frozenset[str]:
@@ -119,10 +121,12 @@ class Mapping(Contents):
         """The targets whose sources, ops, derivation or status differ from an earlier mapping's."""
         earlier = as_mapping(earlier, "earlier")
         is_redefined = self._derived is not earlier._derived and self._derived != earlier._derived
+        suspects = self._entries if is_redefined else self._replaced(earlier)
         return [
             name
-            for name, new in self._entries.items()
-            if ((old := earlier.get(name)) is not new and (not old or old.decision != new.decision))
+            for name, new in ((entry.target, entry) for entry in suspects)
+            if not (old := earlier.get(name))
+            or old.decision != new.decision
             or (is_redefined and self.derivation(new.sources) != earlier.derivation(new.sources))
         ]
 
@@ -130,8 +134,13 @@ class Mapping(Contents):
         """As `changes`, for a mapping of the same targets, but every field of an entry counts."""
         if self._derived is not other._derived and self._derived != other._derived:
             return [name for name in self if not self.is_like(other, name)]
-        theirs = other._entries
-        return [n for n, e in self._entries.items() if e is not theirs[n] and e != theirs[n]]
+        return [entry.target for entry in self._replaced(other) if entry != other[entry.target]]
+
+    def _replaced(self, other: Mapping) -> Iterable[Entry]:
+        """Our entries, without those that the other shares as an edit of the same mapping."""
+        if len(self) != len(other):
+            return self._entries
+        return compress(self._entries, map(is_not, self._entries, other._entries))
 
     def is_like(self, other: Mapping, target: str) -> bool:
         return self[target] == other[target] and self.has_values_of(other, target)
@@ -152,7 +161,7 @@ class Mapping(Contents):
 
         rows = [
             (e.target, e.shape, e.dtype, ", ".join(e.sources), describe(e.ops), e.status, e.why)
-            for e in self._entries.values()
+            for e in self._entries
         ]
         columns = ["target", "shape", "dtype", "sources", "ops", "status", "why"]
         return pd.DataFrame(rows, columns=columns)
@@ -186,7 +195,7 @@ class Mapping(Contents):
         if not problems:
             return
         headline = f"The mapping does not fit {source.label}"
-        if len(problems) > max(1, sum(e.is_filled for e in self._entries.values()) // 2):
+        if len(problems) > max(1, sum(e.is_filled for e in self._entries) // 2):
             headline += "; it seems to be made for another checkpoint"
         raise MappingError(f"{headline}:", problems)
 
@@ -195,7 +204,10 @@ class Mapping(Contents):
     def with_entries(self, entries: Iterable[Entry]) -> Mapping:
         """Replace entries, matched by their target."""
         edited = self.with_advisor(self._advisor)
-        edited._entries = self._entries | {self[entry.target].target: entry for entry in entries}
+        replaced = list(self._entries)
+        for entry in entries:
+            replaced[self._places[self[entry.target].target]] = entry
+        edited._entries = tuple(replaced)
         return edited
 
     def with_reasons(self, reasons: abc.Mapping[str, str]) -> Mapping:
@@ -434,7 +446,7 @@ class Mapping(Contents):
     def invert(self) -> Mapping:
         """The way back. What cannot be restored is `unmapped`, and its `why` says what was lost."""
         entries = self.entries
-        if not self._used() <= self._sources.keys():
+        if not self._sources.keys() >= set(self._used()):
             raise MappingError("Inverting needs the source: use mapping.with_source(source).")
         source = Checkpoint(self.stored_tensors.values(), label="its source")
         source.adapter = self.source_adapter
@@ -456,11 +468,11 @@ class Mapping(Contents):
         if siblings:
             kinds = dict.fromkeys(map(family_of, names))
             names = [name for kind in kinds for name in self._index.targets[kind]]
-        return [self._entries[name] for name in names]
+        return self.entries_of(names)
 
     def repeated(self, example: Entry) -> Iterator[Entry]:
         """An entry's answer in each repeated block that it fits, its own included."""
-        others = [self._entries[name] for name in self.siblings(example.target)]
+        others = self.entries_of(self.siblings(example.target))
         return repeat(example, others, self._sources, self._index.sources)
 
     def _ops_for(self, entry: Entry, names: tuple[str, ...]) -> Ops:
@@ -523,7 +535,7 @@ def as_mapping(given: object, argument: str = "mapping") -> Mapping:
 class _FamilyIndex:
     """Names by family and by kind, worked out once and shared by all edits of a mapping."""
 
-    def __init__(self, targets: list[str], sources: dict[str, Tensor]) -> None:
+    def __init__(self, targets: Iterable[str], sources: dict[str, Tensor]) -> None:
         self._targets, self._sources = targets, sources
 
     @cached_property

@@ -40,6 +40,7 @@ class Draft:
         self._is_composed = False
         self._preview: tuple[object, Preview] | None = None
         self._menus: tuple[object, dict[str, list[Choice]]] = None, {}
+        self._searched: tuple[object, list[Candidate]] = None, []
         self._write(entry.ops)
 
     @property
@@ -95,13 +96,14 @@ class Draft:
     def ops(self) -> Ops:
         return read_ops(self.text)
 
-    def describe(self, unused: dict[str, str], others: Sequence[str]) -> Data:
+    def describe(self, others: Sequence[str]) -> Data:
         """`others` are the further targets of its row."""
         candidates, mapping = self.candidates, self._session.choosable
         if not all(name in mapping.source_tensors for name in self.sources):  # undone meanwhile
             self.set_sources(self.entry.sources)
-        free = unused.keys() | (mapping.all_derived.keys() - mapping.derived.keys())
-        self.options = self._found(free) if self.query else (candidates or [])[:OPTIONS_SHOWN]
+        if self.query and self._searched[0] != (key := (self.query, len(self._source))):
+            self._searched = key, self._found()
+        self.options = self._searched[1] if self.query else (candidates or [])[:OPTIONS_SHOWN]
         problem, result = self._outcome()
         return {
             "key": self._serial,
@@ -119,7 +121,7 @@ class Draft:
             },
             "searching": bool(self.query),
             "waiting": candidates is None,
-            "options": [self._option(option, free) for option in self.options],
+            "options": [self._option(option) for option in self.options],
         }
 
     def _reach(self, others: Sequence[str]) -> Data:
@@ -155,9 +157,9 @@ class Draft:
         drafted = replace(self.entry, sources=self.sources, ops=ops).confirmed("user")
         return drafted.problem(self._source) or "", str(list(shape))
 
-    def _found(self, unused: set[str]) -> list[Candidate]:
+    def _found(self) -> list[Candidate]:
         """Sources that match the search: of the target's block, then of its size, then unused."""
-        entry, source = self.entry, self._source
+        entry, source, is_used = self.entry, self._source, self._session.choosable.is_used
         block = split_indices(entry.sources[0] if entry.sources else entry.target)[1]
 
         def rank(name: str) -> tuple[object, ...]:
@@ -165,21 +167,21 @@ class Draft:
             distance = [abs(a - b) for a, b in zip(indices, block, strict=False)]
             is_elsewhere = any(distance) or bool(indices) != bool(block)
             is_misfit = source[name].size != entry.size
-            return name != self.query, is_elsewhere, is_misfit, distance, name not in unused
+            return name != self.query, is_elsewhere, is_misfit, distance, is_used(name)
 
         best = heapq.nsmallest(OPTIONS_SHOWN, filter(searcher(self.query), source), key=rank)
         return [Candidate((name,)) for name in best]
 
-    def _option(self, option: Candidate, unused: set[str]) -> Data:
+    def _option(self, option: Candidate) -> Data:
         # A search result has no ops yet, so only its sources are compared.
-        entry = self.entry
+        entry, mapping = self.entry, self._session.choosable
         current = option.sources == entry.sources if self.query else option.recipe == entry.recipe
         return {
             "name": joined(option.sources) if option.sources else "no source",
             "form": form_of(self._source[n] for n in option.sources) if option.sources else "",
             "ops": describe(option.ops),
-            "why": option.why or "; ".join(formulas(self._session.choosable, option.sources)),
+            "why": option.why or "; ".join(formulas(mapping, option.sources)),
             "score": None if self.query else round(float(option.score), 2),
             "current": current,
-            "taken": any(n not in unused and n not in entry.sources for n in option.sources),
+            "taken": any(mapping.is_used(n) and n not in entry.sources for n in option.sources),
         }

@@ -213,7 +213,7 @@ class MappingPane(Pane):
             label = f"Change {plural(reach['count'], 'target')}"
             apply = button(label, "apply_preview", "a", bool(reach["count"]), primary=True)
             return {"spread": reach, "actions": [apply]}
-        entries = [self.mapping[name] for name in self.selected_names]
+        entries = self.mapping.entries_of(self.selected_names)
         if not entries:
             return {}
         draft = self.draft
@@ -253,7 +253,7 @@ class MappingPane(Pane):
             "badge": entry.status,
             "lines": [line for line in lines if line],
             "actions": actions,
-            "editor": draft.describe(self.unused, self.selection[0].names[1:]),
+            "editor": draft.describe(self.selection[0].names[1:]),
         }
 
     def reading(self) -> Reading | None:

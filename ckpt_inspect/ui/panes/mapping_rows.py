@@ -64,7 +64,7 @@ def describe_row(mapping: Mapping, row: Row) -> Data:
             counts[mapping[group.names[0]].status] += len(group.names)
         status = next(status for status in _MOST_URGENT_FIRST if counts[status])
         return {"badge": status, "note": tally(counts), "cells": []}
-    entries = [mapping[name] for name in row.names]
+    entries = mapping.entries_of(row.names)
     first, known = entries[0], mapping.source_tensors
     columns = list(zip(*(entry.sources for entry in entries), strict=True))
     source = {"text": "keeps its own value" if first.status == "keep" else "no source"}

@@ -75,9 +75,12 @@ class Outline:
         self._families = families(names)
         self._split, self._comparable = split, comparable
         self._groups = {key: self._grouped(group) for key, group in self._families.items()}
+        self._members: dict[str, Row] = {}  # of unfolded rows, which can have thousands
         self.toggled: set[str] = set()
 
-    def refresh(self, changed: Iterable[str]) -> None:
+    def refresh(self, changed: Collection[str]) -> None:
+        for name in changed:
+            self._members.pop(name, None)
         for key in set(map(family_of, changed)):
             self._groups[key] = self._grouped(self._families[key])
 
@@ -130,7 +133,11 @@ class Outline:
     def _unfolded(self, group: Row) -> Iterator[Row]:
         yield group
         if group.folds and group.id in self.toggled:
-            yield from (Row((name,), depth=group.depth + 1) for name in group.names)
+            members, depth = self._members, group.depth + 1
+            for name in group.names:
+                if (row := members.get(name)) is None or row.depth != depth:
+                    row = members[name] = Row((name,), depth=depth)
+                yield row
 
     def _nested(
         self, items: list[Placed], level: int, depth: int, prefix: str, shorten: bool
