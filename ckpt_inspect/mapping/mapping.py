@@ -105,8 +105,12 @@ class Mapping(Contents):
     @property
     def to_be_dropped(self) -> dict[str, str]:
         """The learned tensors among `unused`, until they are taken or `drop` accepts their loss."""
-        learned, unused = self._index.learned, self.unused.items()
-        return {n: why for n, why in unused if n in learned and not why.startswith(_ON_PURPOSE)}
+        learned, used = self._index.learned, self._used()
+        return {
+            name: why
+            for name, why in self.unused.items()
+            if name in learned and learned[name] not in used and not why.startswith(_ON_PURPOSE)
+        }
 
     @property
     def dropped(self) -> frozenset[str]:
@@ -547,7 +551,12 @@ class _FamilyIndex:
         return families(self._sources)
 
     @cached_property
-    def learned(self) -> set[str]:
+    def learned(self) -> dict[str, str | None]:
+        """Each with its moving average, which can stand for it."""
         parts = classify(self._sources)
-        kinds = ("weights", "adapter")
-        return {name for name, t in self._sources.items() if t.size and parts[name].kind in kinds}
+        averages = {part.owner: name for name, part in parts.items() if part.kind == "ema"}
+        return {
+            name: averages.get(name)
+            for name, tensor in self._sources.items()
+            if tensor.size and parts[name].kind in ("weights", "adapter")
+        }

@@ -5,6 +5,9 @@ import time
 
 import ipywidgets
 
+import ckpt_inspect as ci
+from tests.builders import values_of
+
 
 class Screen:
     def __init__(self, bench):
@@ -33,6 +36,17 @@ class Screen:
     @property
     def notice(self):
         return "\n".join(self.board.notice.get("lines", []))
+
+    @property
+    def unapplied(self):
+        return [row["label"] for row in self.rows if "not applied" in row["flags"]]
+
+    def written(self):
+        """The values that a conversion writes now."""
+        options = dict.fromkeys(("accept_review", "allow_unmapped", "force"), True)
+        mapping = self.bench.mapping
+        report = ci.convert(self.bench.source, mapping, "written.npz", progress=False, **options)
+        return values_of(report.path)
 
     def row(self, label):
         (row,) = (row for row in self.rows if row["title"] == label)

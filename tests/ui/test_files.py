@@ -1,6 +1,7 @@
 import datetime
 import json
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -10,6 +11,7 @@ from traitlets import Bunch
 
 import ckpt_inspect as ci
 from ckpt_inspect.cli import starter_notebook
+from ckpt_inspect.ops import parse_ops
 from ckpt_inspect.storage import Computed
 from ckpt_inspect.tensor import Tensor
 from tests.ui import pairs
@@ -32,6 +34,19 @@ def test_export_asks_before_it_replaces_someone_elses_file(bench, screen):
     assert path.read_text() == theirs
     screen.accept("Replace")
     assert ci.Mapping.load(path) == bench.mapping
+
+
+def test_export_asks_before_it_replaces_its_own_file_that_was_edited_since(bench, screen):
+    screen.press("Export")
+    path = Path(screen.control("Mapping file").value)
+    path.write_text(edited := path.read_text().replace("Given as sure", "Checked"))
+    screen.press("Export")
+    with pytest.raises(ci.CheckpointError, match="was edited since"):
+        bench.export(path)
+    assert path.read_text() == edited
+    screen.accept("Import it")
+    screen.press("Export")
+    assert screen.notice.startswith("Exported") and "Checked" in path.read_text()
 
 
 def test_export_never_replaces_an_input():
@@ -120,6 +135,22 @@ def test_an_unanswered_offer_outlives_new_edits_until_it_is_discarded(bench):
     assert third.board.head["restorable"] == 2
     third.do("discard")
     assert Screen(pairs.bench()).board.head["restorable"] == 0
+
+
+@pytest.mark.parametrize("action", ["restore", "discard"])
+def test_restore_and_discard_can_be_undone_without_loss(bench, action):
+    entry = bench.mapping["h.1.norm.gamma"]
+    flipped = replace(entry, ops=parse_ops({"op": "flip", "axes": [0]}), dtype="float16")
+    bench.load(bench.mapping.with_entries([flipped]).save("edited.json"))
+    second = Screen(pairs.bench())
+    second.do(action)
+    second.do("undo")
+    assert second.board.head["restorable"] == 1
+    third = Screen(pairs.bench())
+    third.do("restore")
+    third.bench.keep("head.weight")
+    expected = pairs.arrays()["layers.1.norm.weight"][::-1].astype("float16")
+    assert third.written()["h.1.norm.gamma"].tobytes() == expected.tobytes()
 
 
 def test_an_edit_that_cannot_be_saved_is_made_and_says_so():

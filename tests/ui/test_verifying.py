@@ -18,6 +18,20 @@ def test_verify_selects_the_diverging_row_and_its_repair_can_be_undone():
     assert not screen.bench.verify().ok
 
 
+def test_a_failed_run_stands_in_the_way_of_convert_until_one_passes():
+    screen = Screen(live.bench("torch"))
+    screen.press("Verify")
+    screen.press("Convert")
+    assert screen.notice.startswith("Not converted: The last run failed with this mapping.")
+    screen.accept("Convert anyway")
+    assert "mix" in screen.notice and "mix" in screen.board.head["warnings"][0]
+    screen.bench.set_ops("mix.weight", [])
+    with pytest.warns(UserWarning, match="not verified"):
+        screen.bench.convert("out.npz", progress=False)
+    screen.press("Verify")
+    assert screen.board.head["warnings"] == []
+
+
 def test_a_repair_does_not_overwrite_a_later_edit():
     bench = live.bench("torch")
     bench.verify()

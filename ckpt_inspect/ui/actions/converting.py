@@ -15,8 +15,8 @@ from ...mapping import OPEN_STATUSES, Mapping
 from ...opening import open as open_checkpoint
 from ...render.units import plural
 from ..frontend.board import Offer
+from ..state.overrides import LABELS, advised, holds_blocks, with_blocks_decoded
 from .editing import MappingEditor
-from .overrides import LABELS, advised
 
 _FORCE_ADVICE = re.compile(r" Pass force=True .*")
 
@@ -66,11 +66,11 @@ class Converter:
 
     def _source(self, dequantize: bool, in_part: bool) -> Checkpoint:
         source = self._session.source
-        if not (dequantize or in_part):
-            return source
-        # GGUF's blocks are decoded by its reader.
-        thing = source.files[0] if source.format == "gguf" else source
-        return open_checkpoint(thing, dequantize=dequantize, partial=in_part)
+        if dequantize and holds_blocks(source):
+            source, dequantize = with_blocks_decoded(source), False
+        if dequantize or in_part:
+            source = open_checkpoint(source, dequantize=dequantize, partial=in_part)
+        return source
 
     def _objects(self, path: Path) -> bool:
         """Say why the output may not be what the user wants, if there is a reason."""

@@ -14,8 +14,8 @@ from ...overwriting import CHECKPOINT, refuse_to_replace
 from ...render.units import plural
 from ...verification import Result, port
 from ..frontend.board import Offer
+from ..state.overrides import LABELS
 from .editing import MappingEditor
-from .overrides import LABELS
 from .verifying import Verifier, failure_of, fault_lines
 
 

@@ -15,6 +15,7 @@ import traitlets
 
 from ...errors import CancelledError, CheckpointError
 from ...render.units import printable
+from ..state.overrides import LABELS, advised
 from .jobs import Jobs, Work
 
 Data = dict[str, Any]
@@ -75,6 +76,7 @@ class Board(anywidget.AnyWidget):
         self.jobs = Jobs(self.guard)
         self.tabs: list[View] = []
         self.pane: View
+        self.overrides: dict[str, Callable[[], None]] = {}  # for any error that advises them
         self._title = title
         self._offers: Sequence[Offer] = ()
         self.on_msg(lambda widget, content, buffers: self.act(**content))
@@ -102,10 +104,14 @@ class Board(anywidget.AnyWidget):
         except CancelledError as error:
             self.say("info", str(error))
         except CheckpointError as error:
-            self.say("error", str(error))
+            self.say("error", str(error), *self.offers_for(error))
         except Exception as error:
             _log.exception("A workbench action failed")
             self.say("error", f"{type(error).__name__}: {error}")
+
+    def offers_for(self, error: object) -> list[Offer]:
+        keys = (key for key in advised(error) if key in self.overrides)
+        return [Offer(LABELS[key], self.overrides[key]) for key in keys]
 
     def show(self, pane: View) -> None:
         self.pane = pane

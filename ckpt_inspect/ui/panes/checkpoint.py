@@ -16,6 +16,7 @@ from ...render.tree import KIND_LABELS, amount, composition, dtype_counts
 from ...render.units import shortened, size_text
 from ..frontend.board import Board, Data
 from ..state.outline import Outline, Row, searcher, split_by
+from ..state.overrides import with_blocks_decoded
 from .pane import Pane, Reading, button, form_of, number_text, picture, short_label
 
 _METADATA_SHOWN = 100
@@ -36,6 +37,13 @@ class CheckpointPane(Pane):
         for cached in ("_kinds", "_overview"):
             vars(self).pop(cached, None)
         self.start_afresh("all")
+
+    def decode_blocks(self) -> None:
+        row, plain = self.current, with_blocks_decoded(self.checkpoint)
+        if plain is not self.checkpoint:
+            self.replace(plain)
+            if row:
+                self.single_out(row.names[0])
 
     @cached_property
     def _kinds(self) -> dict[str, str]:

@@ -103,7 +103,8 @@ class Draft:
             self.set_sources(self.entry.sources)
         if self.query and self._searched[0] != (key := (self.query, len(self._source))):
             self._searched = key, self._found()
-        self.options = self._searched[1] if self.query else (candidates or [])[:OPTIONS_SHOWN]
+        options = self._searched[1] if self.query else (candidates or [])[:OPTIONS_SHOWN]
+        self.options = [o for o in options if all(name in self._source for name in o.sources)]
         problem, result = self._outcome()
         return {
             "key": self._serial,

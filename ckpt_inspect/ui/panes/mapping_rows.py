@@ -16,6 +16,7 @@ from .pane import form_of
 
 _MOST_URGENT_FIRST = ("unmapped", "review", "sure", "confirmed", "keep")
 _SOURCES_NAMED = 4
+Indices = tuple[tuple[int, ...], ...]  # of each source of an entry
 
 
 class Grouping:
@@ -24,7 +25,7 @@ class Grouping:
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
         self._forms: dict[str, int] = {}
-        self._indices: dict[str, tuple[tuple[int, ...], ...]] = {}
+        self._indices: dict[str, Indices] = {}
 
     def note(self, mapping: Mapping, targets: Iterable[str]) -> None:
         """Take in these targets' entries, so that an edit need not look at its siblings again."""
@@ -38,10 +39,25 @@ class Grouping:
 
     def split(self, names: list[str]) -> list[list[str]]:
         groups = split_by(self._forms.__getitem__)(names)
-        return [p for g in groups for p in _in_order(g, list(map(self._indices.__getitem__, g)))]
+        for split in (_evenly_shared, _in_order):
+            groups = [p for g in groups for p in split(g, list(map(self._indices.__getitem__, g)))]
+        return groups
 
 
-def _in_order(names: list[str], indices: list[tuple[tuple[int, ...], ...]]) -> list[list[str]]:
+def _evenly_shared(names: list[str], indices: list[Indices]) -> list[list[str]]:
+    """Split off entries that share a source while others do not, since a label names it once."""
+    if len(set(indices)) == len(names):
+        return [names]
+    takers = Counter(indices)
+    usual = Counter(takers.values()).most_common(1)[0][0]
+    keys = {
+        name: own if takers[own] != usual else None
+        for name, own in zip(names, indices, strict=True)
+    }
+    return split_by(keys.__getitem__)(names)
+
+
+def _in_order(names: list[str], indices: list[Indices]) -> list[list[str]]:
     """Split off entries whose source indices are out of order, which `{0..11}` would hide."""
     rising = sorted(indices)
     if indices in (rising, rising[::-1]):

@@ -287,6 +287,9 @@ class Pane:
                 self._reader.request(self.board.then_publish(lambda: self._read(key, read)))
         return self._values
 
+    def read_again(self) -> None:
+        self._reading = None
+
     def _read(self, key: Hashable, read: Callable[[], Data]) -> None:
         try:
             values = read()
@@ -295,6 +298,8 @@ class Pane:
         with self.board.lock:
             if key == self._reading:
                 self._values = values
+                if offers := self.board.offers_for(values.get("text")):
+                    self.board.say("info", values["text"], *offers)
 
     def chip(self, name: str, label: str, count: int) -> Data:
         return {"name": name, "label": label, "count": count, "on": name == self.filter}

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...checkpoint import Checkpoint
 from ...errors import MappingError
-from ...mapping import Advisor, Candidate, Derived, Entry, Mapping
+from ...mapping import OPEN_STATUSES, Advisor, Candidate, Derived, Entry, Mapping
 from ...mapping.mapping import NO_ADVICE
 from ...mapping.questions import Choice
 from ...matcher import propose
@@ -60,15 +60,19 @@ class Proposer:
             self._own = given, given.changes(self.propose(given, basis))
         return self._own[1]
 
-    def updated(self, mapping: Mapping, pinned: Collection[str], basis: object) -> Mapping:
+    def updated(
+        self, mapping: Mapping, pinned: Collection[str], has_new_recipes: bool, basis: object
+    ) -> Mapping:
         """The entries that did not change are shared with `mapping`."""
         proposed = self.propose(mapping, basis)
         retyped = (e for e in proposed.entries if e.dtype != mapping[e.target].dtype)
         proposed = proposed.with_entries(replace(e, dtype=mapping[e.target].dtype) for e in retyped)
+        taken = {name for entry in mapping.entries if entry.is_settled for name in entry.sources}
         names = [
             name
             for name in proposed.differing(mapping)
-            if _may_change(mapping[name], proposed[name], name in pinned)
+            if name not in pinned or mapping[name].status == "unmapped"
+            if _may_change(mapping[name], proposed[name], taken, has_new_recipes)
         ]
         updated = mapping.with_entries_of(proposed, names) if names else mapping
         known, dropped = mapping.reasons, mapping.dropped
@@ -80,8 +84,10 @@ class Proposer:
         return self.with_spare_derived(updated.with_reasons(reasons) if reasons else updated)
 
 
-def _may_change(old: Entry, new: Entry, is_pinned: bool) -> bool:
-    """A rule that kept a target may not see its reason any more once other layers are settled."""
-    if old.is_settled or (old.status, new.status) == ("keep", "unmapped"):
+def _may_change(old: Entry, new: Entry, taken: set[str], has_new_recipes: bool) -> bool:
+    """The matcher sees less of the pair once layers are settled, which is no reason to change."""
+    if old.is_settled:
         return False
-    return old.status == "unmapped" or not is_pinned
+    if new.status == "unmapped" != old.status:
+        return not taken.isdisjoint(old.sources)
+    return has_new_recipes or old.status in OPEN_STATUSES or old.recipe == new.recipe

@@ -288,7 +288,9 @@ class Session:
     def _proposed_after(self, step: Step) -> Step:
         own = () if step.given is None else self.proposer.own_entries(step.given, None)
         basis = object()
-        mapping = self.proposer.updated(step.mapping, step.pinned.union(own), basis)
+        mapping = self.proposer.updated(
+            step.mapping, step.pinned.union(own), step.has_new_recipes, basis
+        )
         return replace(step, mapping=mapping, followed=mapping.changes(step.mapping), basis=basis)
 
 

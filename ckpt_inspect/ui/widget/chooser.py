@@ -19,12 +19,15 @@ from ...inspection.run_folder import holds_numbered
 from ...naming.families import natural_key
 from ...opening import open as open_checkpoint
 from ...render.units import printable
+from ..state.overrides import LABELS, advised
 from .example import example_pair
 from .static_summary import StaticSummary
 
 _FOLDERS_SEARCHED = 200
 _FILES_OFFERED = 500
 _DEPTH = 3
+Allowed = dict[str, dict[str, Any]]  # for each side, the overrides that were pressed
+_NONE: Allowed = {"source": {}, "target": {}}
 
 
 class Chooser(widgets.VBox):
@@ -42,10 +45,21 @@ class Chooser(widgets.VBox):
                 ("Target", "A checkpoint or listing of the new model; leave empty to inspect"),
             )
         ]
+        self._further = {  # shown once an error asks for them
+            key: kind(
+                description=label, placeholder=hint, layout={"width": "98%", "display": "none"}
+            )
+            for key, kind, label, hint in (
+                ("strategy", widgets.Text, "Strategy", "The strategy file of the ranks"),
+                ("cfg", widgets.Text, "Darknet cfg", "The .cfg of the Darknet weights"),
+                ("key", widgets.Password, "Key", "The key of the encrypted file"),
+            )
+        }
+        self._opening, self._overrides = "source", widgets.HBox(layout={"margin": "4px 0 4px 88px"})
         start = widgets.Button(description="Open", button_style="primary")
         start.on_click(lambda button: self._open(self._typed))
         example = widgets.Button(description="Try the example")
-        example.on_click(lambda button: self._open(example_pair))
+        example.on_click(lambda button: self._open(lambda allowed: example_pair()))
         self._back = widgets.Button(description="Back", layout={"display": "none"})
         self._back.on_click(lambda button: self._show_bench())
         self._again = widgets.Button(
@@ -54,7 +68,9 @@ class Chooser(widgets.VBox):
         self._again.on_click(lambda button: self._show_form())
         self._message = widgets.HTML()
         buttons = widgets.HBox([start, example, self._back], layout={"margin": "4px 0 4px 88px"})
-        self._form = widgets.VBox([*self._fields, buttons, self._message]).add_class("ci-chooser")
+        fields = [*self._fields, *self._further.values()]
+        self._form = widgets.VBox([*fields, buttons, self._overrides, self._message])
+        self._form.add_class("ci-chooser")
         super().__init__()
         self._show_form()
 
@@ -90,25 +106,45 @@ class Chooser(widgets.VBox):
         self._back.layout.display = None
         self.children = [self._bench, self._again]
 
-    def _typed(self) -> tuple[Any, str | None]:
+    def _typed(self, allowed: Allowed) -> tuple[Any, Any]:
         # A path that was copied from a file manager comes in quotes.
         source, adapter, target = (field.value.strip().strip("\"'") for field in self._fields)
         if not source:
             raise CheckpointError("Choose a source first, or try the example.")
-        return open_checkpoint(source, adapter=adapter) if adapter else source, target or None
+        given = {key: field.value for key, field in self._further.items() if field.value}
+        self._opening = "target"
+        target = open_checkpoint(target, **given, **allowed["target"]) if target else None
+        self._opening = "source"
+        options = given | allowed["source"] | ({"adapter": adapter} if adapter else {})
+        # A bare path may be a run's folder, which is no one checkpoint.
+        return open_checkpoint(source, like=target, **options) if options else source, target
 
-    def _open(self, pair: Callable[[], tuple[Any, Any]]) -> None:
-        self._message.value = "Opening…"
+    def _explain(self, error: Exception, allowed: Allowed) -> None:
+        """Show the error, with a button or a field for each way out that it names."""
+        text = "<br>".join(html.escape(printable(line)) for line in str(error).splitlines())
+        style = "color:var(--jp-error-color1,#c0272d)"
+        self._message.value = (
+            f'<div role="alert" class="mathjax_ignore" style="{style}">{text}</div>'
+        )
+        for key, field in self._further.items():
+            if f"{key}=" in str(error):
+                field.layout.display = None
+        side = self._opening
+        for key in advised(error, allowed[side]):
+            more = allowed | {side: allowed[side] | {key: True}}
+            override = widgets.Button(description=LABELS[key])
+            override.on_click(lambda button, more=more: self._open(self._typed, more))
+            self._overrides.children += (override,)
+
+    def _open(self, pair: Callable[[Allowed], tuple[Any, Any]], allowed: Allowed = _NONE) -> None:
+        self._message.value, self._overrides.children = "Opening…", ()
         try:
-            bench = self._open_pair(*pair())
+            bench = self._open_pair(*pair(allowed))
         except Exception as error:  # Jupyter hides a callback's exceptions
-            text = "<br>".join(html.escape(printable(line)) for line in str(error).splitlines())
-            style = "color:var(--jp-error-color1,#c0272d)"
-            self._message.value = (
-                f'<div role="alert" class="mathjax_ignore" style="{style}">{text}</div>'
-            )
+            self._explain(error, allowed)
         else:
             earlier, self._bench = self._bench, bench
+            self._further["key"].value = ""  # a notebook can be saved with its widgets' state
             self._show_bench()
             self._summary.hand_over(bench._summary)
             if earlier is not None:

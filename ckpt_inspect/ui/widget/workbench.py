@@ -25,6 +25,7 @@ from ..frontend.jobs import Debouncer
 from ..panes.analysis import DiffPane, DriftPane
 from ..panes.checkpoint import CheckpointPane
 from ..panes.pane import Pane, short_label
+from ..state.overrides import holds_blocks
 from ..state.session import Plan, Session
 from .static_summary import StaticSummary
 
@@ -54,7 +55,25 @@ class Inspector(widgets.VBox):
         self._summary = StaticSummary(lambda: self.source._repr_html_())
         self._summary.on_update = lambda saved: setattr(board, "saved", saved)
         board.tabs = list(panes)
+        self._panes = panes
+        self._sides = [pane for pane in panes if isinstance(pane, CheckpointPane)]
+        if any(holds_blocks(side.checkpoint) for side in self._sides):
+            board.overrides["dequantize"] = self._dequantize
         board.perform(lambda: board.on_tab(0))
+
+    def _dequantize(self) -> None:
+        """The names and shapes stay, and so does the mapping."""
+        for side in self._sides:
+            side.decode_blocks()
+        self._take_sides()
+        del self._board.overrides["dequantize"]
+        for pane in self._panes:
+            pane.read_again()
+        self._board.say("done", "Quantised tensors are now read as float32.")
+        self._board.pane.on_shown()
+
+    def _take_sides(self) -> None:
+        self.source = self._sides[0].checkpoint
 
     def __repr__(self) -> str:
         return f"<Workbench of {self.source!r}>"
@@ -110,6 +129,10 @@ class Workbench(Inspector):
         pane.on_settled = self._summary.update
         if session.is_large:  # it takes a second or more, so it waits for a pause
             pane.on_settled = lambda: self._summariser.request(self._summary.update)
+
+    def _take_sides(self) -> None:
+        self.source, self.target = (side.checkpoint for side in self._sides)
+        self._session.source, self._session.target = self.source, self.target
 
     def __repr__(self) -> str:
         return f"<Workbench of {self._session.mapping!r}>"
