@@ -75,6 +75,10 @@ def compared(mapping):
     return ci.compare_traces(*traces, mapping).ok
 
 
+def ported(source, **options):
+    return ci.port(source, model(-WEIGHT), INPUTS, progress=False, **options).ok
+
+
 CHECKPOINTS = {
     "path": lambda: ci.convert(ARRAYS, None, "in.safetensors", progress=False).path,
     "text path": lambda: str(ci.convert(ARRAYS, None, "in.ckpt", progress=False).path),
@@ -99,6 +103,11 @@ TAKE_A_CHECKPOINT = {
     "convert source": (lambda x: converted(x, MAPPING), 2 * WEIGHT),
     "convert target": (lambda x: converted({"other": -WEIGHT}, KEEPING, target=x), WEIGHT),
     "load_into source": (lambda x: loaded(x, MAPPING), 2 * WEIGHT),
+    "port checkpoint": (lambda x: ported(ci.record(model(), INPUTS), checkpoint=x), True),
+    "verify checkpoint": (
+        lambda x: ci.verify(ci.record(model(), INPUTS), model(-WEIGHT), INPUTS, checkpoint=x).ok,
+        True,
+    ),
     "stats checkpoint": (lambda x: list(ci.stats(x)["max"]), [11]),
     "health checkpoint": (lambda x: len(ci.health(x)), 0),
     "diff a": (lambda x: ci.diff(x, ARRAYS).summary(), "1 same"),
@@ -131,6 +140,7 @@ TAKE_A_MAPPING = {
         f"{NAME}: equal",
     ),
     "verify mapping": (lambda x: ci.verify(model(), model(), INPUTS, x).ok, False),
+    "port mapping": (lambda x: ported(model(), mapping=x), True),
     "compare_traces mapping": (compared, True),
     "workbench mapping": (lambda x: bench(mapping=x).mapping == MAPPING, True),
     "workbench mapping assigned": (lambda x: assigned(x) == MAPPING, True),
