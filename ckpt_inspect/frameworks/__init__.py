@@ -56,7 +56,7 @@ def adapters() -> dict[str, type[Adapter]]:
         found.name: found
         for file in files
         for found in vars(file).values()
-        if isinstance(found, ABCMeta)
+        if issubclass(type(found), ABCMeta)  # in Python 3.10, an alias passes for an instance
         and issubclass(found, Adapter)
         and "name" in vars(found)
         and found.__module__ == file.__name__

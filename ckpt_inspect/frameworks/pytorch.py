@@ -211,9 +211,9 @@ class Torch(ModuleTreeAdapter):
         """
         torch = self.library()
         backends, cudnn = torch.backends, torch.backends.cudnn
-        products = (backends.cuda.matmul, getattr(backends.mkldnn, "matmul", None))
-        owners = (*products, getattr(cudnn, "conv", None), getattr(cudnn, "rnn", None))
-        newer = [owner for owner in owners if hasattr(owner, "fp32_precision")]
+        newer = []
+        if hasattr(backends, "fp32_precision"):
+            newer = [backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
         with ExitStack() as undo:
             for owner in newer:
                 undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)

@@ -5,22 +5,24 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
-import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = (ROOT / "pyproject.toml").read_text()
-TOOLS = ["torch==2.13.0", "pytest", "hypothesis", "jsonschema", "msgpack", "safetensors"]
+TORCH = "torch==2.13.0"
+TOOLS = ["pytest", "hypothesis", "jsonschema", "msgpack", "safetensors"]
 
 
 class Environment(NamedTuple):
     packages: list[str]
     runs: list[tuple[str, str]]  # Keras' backend, and the files or folders of tests/
+    python: str = sys.executable
 
 
 def floors():
@@ -34,6 +36,7 @@ ENVIRONMENTS = {
     # NumPy 2, which JAX needs and MindSpore cannot use.
     "latest": Environment(
         [
+            TORCH,
             "--editable=.[keras,onnx,orbax,gguf,zstd]",
             *("tensorflow-cpu" if sys.platform == "linux" else "tensorflow", "keras"),
             *("paddlepaddle", "flax", "orbax-checkpoint", "transformers>=5", "peft"),
@@ -48,17 +51,21 @@ ENVIRONMENTS = {
     ),
     # Transformers 4 needs a huggingface_hub that Transformers 5 refuses.
     "lowest": Environment(
-        ["--editable=.", *floors(), "transformers<5", "peft"],
+        [TORCH, "--editable=.", *floors(), "transformers<5", "peft"],
         [
             ("", "formats conversion encodings inspection ops sharded"),
             ("", "mapping exports selection cli matcher verification/test_onnx_source.py"),
         ],
     ),
+    # Our oldest Python, with no framework.
+    "python3.10": Environment(
+        ["--editable=.[dask]"], [("", "mapping naming ops selection")], "python3.10"
+    ),
 }
 
 
 def call(name, command, **variables):
-    """Whether it succeeded. The output is printed in one piece, since two run at a time."""
+    """Whether it succeeded. The output is printed in one piece, since several run at a time."""
     began, variables = time.monotonic(), os.environ | variables
     done = subprocess.run(
         command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -73,15 +80,19 @@ def paths(pattern):
 
 
 def passes(name):
-    packages, runs = ENVIRONMENTS[name]
+    packages, runs, base = ENVIRONMENTS[name]
     folder = ROOT / f".venv-{name}"
     python, stamp = folder / "bin" / "python", folder / "installed"
     wanted = " ".join([*TOOLS, *packages, PROJECT.partition("\n[project.scripts]")[0]])
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing into {folder.name}. The first time takes a few minutes.", flush=True)
-        venv.create(folder, with_pip=True, symlinks=True)
+        if not shutil.which(base):
+            print(f"{name}: {base} is not on the PATH. Install it, or name the other environments.")
+            return False
+        create = [base, "-m", "venv", folder]
         install = [python, "-m", "pip", "install", "-qq", "--no-compile", *TOOLS, *packages]
-        if not call(f"{name}: install", install):
+        is_made = call(f"{name}: create", create, PYENV_VERSION="3.10")  # for a shim of pyenv
+        if not is_made or not call(f"{name}: install", install):
             return False
         stamp.write_text(wanted)
     pytest = [python, "-m", "pytest", "--quiet", "-p", "tests.peers.no_skips"]
@@ -102,7 +113,7 @@ def passes(name):
 
 def main(names):
     if unknown := set(names) - ENVIRONMENTS.keys():
-        sys.exit(f"{', '.join(unknown)}: the environments are {' and '.join(ENVIRONMENTS)}.")
+        sys.exit(f"{', '.join(unknown)}: the environments are {', '.join(ENVIRONMENTS)}.")
     with ThreadPoolExecutor() as pool:
         results = dict(zip(names, pool.map(passes, names), strict=True))
     for name, has_passed in results.items():
