@@ -119,7 +119,7 @@ def holds_numbered(names: Iterable[str]) -> bool:
 
 
 def _parsed(name: str) -> _Name:
-    counts = []
+    counts: list[tuple[str, int]] = []
 
     def blank(match: re.Match[str]) -> str:
         if match["count"]:

@@ -116,13 +116,13 @@ def _steps(rows: list[tuple[str, str, Tensor]], progress: Progress) -> tuple[lis
         first = previous = next(tensors)
         summary = summarize(first)
         figures = summary.norm, math.nan, 0.0, summary.nan + summary.inf
-        steps[start] = Step(*rows[start][:2], first.name, *figures)
+        steps[start] = Step(rows[start][0], rows[start][1], first.name, *figures)
         for index in later:
             tensor = next(tensors)
             recent = distance(previous, tensor)
             overall = recent if first is previous else distance(first, tensor)
             figures = math.sqrt(overall.b), recent.relative, overall.relative, recent.nonfinite_b
-            steps[index], previous = Step(*rows[index][:2], tensor.name, *figures), tensor
+            steps[index], previous = Step(rows[index][0], rows[index][1], tensor.name, *figures), tensor
         if has_only_negative_inf(summary):
             as_at_first += (i for i in (start, *later) if math.isfinite(steps[i].drift))
             is_buffer = not first.name.endswith(("weight", "kernel"))

@@ -45,11 +45,11 @@ def repeat(
         if not all(sibling.target in partner.sources for partner in partners):
             continue
         names = tuple(partner.sources[sibling.target] for partner in partners)
-        ops = example.ops
+        ops: Ops | None = example.ops
         if example.is_filled:
             ops = adapted(tuple(sources[name].shape for name in names), sibling.shape)
-            if ops is None:
-                continue
+        if ops is None:
+            continue
         entry = replace(sibling, sources=names, ops=ops).judged_like(example)
         is_open = is_guess and entry.target != example.target
         yield entry.proposed("", [doubt], "answer") if is_open else entry

@@ -158,9 +158,9 @@ class Side:
     stacks: dict[str, list[str]] = field(default_factory=dict)
 
     @cached_property
-    def averages(self) -> dict[str | None, str]:
+    def averages(self) -> dict[str, str]:
         """The name of each weight's moving average."""
-        return {part.owner: name for name, part in self.parts.items() if part.kind == "ema"}
+        return {p.owner: name for name, p in self.parts.items() if p.kind == "ema" and p.owner}
 
     def layers_by_tensor(self) -> dict[str, list[Layer]]:
         """The layer of each tensor, or its pieces if it was cut."""

@@ -95,7 +95,7 @@ def _grouped(names: list[str]) -> Groups:
 
 
 def _cut(prefix: str, names: list[str]) -> Groups:
-    """By the next numbered module, else by layer. A number that no sibling has is part of a name."""
+    """By the next numbered module, else by layer. A number without siblings is part of a name."""
     groups: Groups = {}
     for name in names:
         step = _STEP.match(name, len(prefix))

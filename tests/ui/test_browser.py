@@ -104,6 +104,39 @@ def test_a_port_is_settled_by_keys_alone(lab, app):
         expect(page.locator(".jp-CodeCell")).to_have_count(1)
 
 
+def test_a_slip_of_the_hand_edits_nothing_else_and_a_reloaded_page_stays_current(lab):
+    with lab.notebook(BENCH) as notebook:
+        page, keys = notebook.page, notebook.page.keyboard
+        notebook.run_all()
+        identity = notebook.python("id(bench)")
+        page.get_by_role("button", name="Keep", exact=True).dblclick(delay=150)
+        expect(page.locator(".ci-detail h3")).to_have_text("h.0.attn.o.weight")
+        page.get_by_label("Scale").focus()
+        keys.press("ArrowDown")
+        keys.press("Escape")
+        expect(page.get_by_label("Ops")).to_have_value("")
+        page.get_by_label("Ops").fill("transpose([1, 0])")
+        keys.press("Shift+Enter")
+        expect(notebook.notice).to_contain_text("Set the ops of 4 targets")
+        assert notebook.python("id(bench)") == identity
+        assert (notebook.python(COUNTS)["keep"], notebook.python(COUNTS)["confirmed"]) == (1, 4)
+
+        notebook.command("docmanager:save")
+        page.reload()
+        notebook.click("Overview")
+        page.locator(".ci-block", has_text="h.2.norm").click()
+        expect(page.locator(".ci-detail h3")).to_have_text("h.2.norm.gamma")
+        page.set_viewport_size({"width": 760, "height": 500})
+        page.locator(".ci-block", has_text="h.0.norm").click()
+        expect(page.locator(".ci-detail h3")).to_have_text("h.0.norm.gamma")
+        keys.press("k")
+        expect(notebook.notice).to_contain_text("Kept h.0.norm.gamma")
+        expect(notebook.notice).to_be_in_viewport(ratio=0.9)
+        expect(page.locator(".ci-saved")).to_contain_text("2 keep")
+        notebook.command("docmanager:save")
+        assert "2 keep" in (notebook.folder / "port.ipynb").read_text()
+
+
 def test_edits_survive_a_restart_and_a_saved_notebook_shows_a_summary(lab):
     with lab.notebook(BENCH) as notebook:
         page = notebook.page
