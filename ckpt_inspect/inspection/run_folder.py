@@ -35,13 +35,14 @@ _FIGURE = re.compile(
 _UNIT = re.compile(r"(?:(epoch|ep)|(step|iter|iteration|update)s?)[=_-]?$", re.IGNORECASE)
 _SAVED_COUNT = re.compile(r"(?:global_|cur_)?(?:step|iter|iteration|epoch)(?:_num)?")
 _FOLLOWER = re.compile(r"(?<![a-z])(?:ema|swa|avg|best|last|latest|optim\w*)(?![a-z])", re.I)
+Counts = tuple[tuple[str, int], ...]
 
 
 class _Name(NamedTuple):
     """`counts` are the numbers that tell the time, each with its unit if the name gives one."""
 
     pattern: str
-    counts: tuple[tuple[str, int], ...]
+    counts: Counts
 
 
 @dataclass
@@ -88,7 +89,15 @@ class Run:
         if shared := sorted(one.keys() & other.keys()):
             return [one[key] for key in shared] < [other[key] for key in shared]
         a, b = (_parsed(name).counts for _, name in pair)
-        return [unit for unit, _ in a] == [unit for unit, _ in b] and a < b
+        if [unit for unit, _ in a] != [unit for unit, _ in b]:
+            return False
+        # Bare numbers may count epochs in one series and steps in the other.
+        ours, theirs = ({_parsed(name).counts for name in self.series[title]} for title, _ in pair)
+        return a < b and (all(unit for unit, _ in a) or _overlap(ours, theirs))
+
+
+def _overlap(one: set[Counts], other: set[Counts]) -> bool:
+    return min(one) <= max(other) and min(other) <= max(one)
 
 
 def local_folder(thing: Any) -> Path | None:

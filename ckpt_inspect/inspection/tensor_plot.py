@@ -198,5 +198,6 @@ def _comparison(tensors: list[Tensor]) -> tuple[str, int | None]:
     if not found.differing:
         return ": equal", None
     at = f"◇ largest difference: {found.max_abs:.3g} at {_position(tensors[0], found.worst)}"
-    text = f": relative difference {found.relative:.3g}, cosine {found.cosine:.4f}\n{at}"
+    cosine = f", cosine {found.cosine:.4f}" if np.isfinite(found.cosine) else ""
+    text = f": relative difference {found.relative:.3g}{cosine}\n{at}"
     return text, found.worst

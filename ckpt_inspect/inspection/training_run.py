@@ -122,7 +122,10 @@ def _steps(rows: list[tuple[str, str, Tensor]], progress: Progress) -> tuple[lis
             recent = distance(previous, tensor)
             overall = recent if first is previous else distance(first, tensor)
             figures = math.sqrt(overall.b), recent.relative, overall.relative, recent.nonfinite_b
-            steps[index], previous = Step(rows[index][0], rows[index][1], tensor.name, *figures), tensor
+            steps[index], previous = (
+                Step(rows[index][0], rows[index][1], tensor.name, *figures),
+                tensor,
+            )
         if has_only_negative_inf(summary):
             as_at_first += (i for i in (start, *later) if math.isfinite(steps[i].drift))
             is_buffer = not first.name.endswith(("weight", "kernel"))

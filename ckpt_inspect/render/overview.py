@@ -21,6 +21,7 @@ _LOOKS = {
     "unmapped": ("✕", _BAD, "none"),
     "review": ("?", _WARN, "5 3"),
     "not shown by the run": ("○", "#999", "2 3"),
+    "its layer agrees": ("=", _GOOD, "none"),
     "agrees": ("✓", _GOOD, "none"),
     "sure": ("✓", _GOOD, "none"),
     "confirmed": ("✓✓", "var(--ci-accent,#0072b2)", "none"),
@@ -32,6 +33,7 @@ _RANKS = {state: rank for rank, state in enumerate(_LOOKS)}
 _STYLE = """
 .ci-map{display:grid;grid-template-columns:minmax(0,5fr) minmax(40px,4fr) minmax(0,5fr);
 max-width:960px;margin:0 auto;font-size:12px}
+.ci-view .ci-map{margin:0}
 .ci-map>b{padding:2px 0;opacity:.72}
 .ci-map svg{width:100%;display:block;fill:none}
 .ci-map path{vector-effect:non-scaling-stroke;cursor:pointer}
@@ -76,7 +78,7 @@ def overview_html(
         errors = [run[name][1] for name in block.names] if run else []
         known = [error for error in errors if not math.isnan(error)]
         shares = Counter(states[name] for name in block.names)
-        right.append(_block(tag, f"t{index}", block, shares, f"{max(known):.0e}" if known else ""))
+        right.append(_block(tag, f"t{index}", block, shares, f"{max(known):.1g}" if known else ""))
     height = ROW_PIXELS * max(len(left), len(right), 1)
     lines = _lines(blocks, links, states, height)
     return (

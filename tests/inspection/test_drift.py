@@ -116,6 +116,13 @@ def test_of_two_series_the_one_that_failed_earlier_is_named(tmp_path):
     assert ci.drift(tmp_path).first_nonfinite[0] == "G_3.pth"
 
 
+def test_bare_epochs_are_not_compared_with_bare_steps(tmp_path):
+    for epoch in range(1, 5):
+        for name, fails in ((f"net_{1000 * epoch}.npz", 3), (f"ema_{epoch}.npz", 4)):
+            saved(tmp_path / name, {"fc.weight": noise(3, 3) * (np.nan if epoch >= fails else 1)})
+    assert ci.drift(tmp_path).first_nonfinite[0] == "net_3000.npz"
+
+
 @pytest.mark.parametrize(
     "pattern",
     [

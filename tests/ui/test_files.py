@@ -128,6 +128,19 @@ def test_edits_saved_by_the_first_release_are_restored():
     assert mapping.counts()["confirmed"] == 3
 
 
+def test_edits_saved_in_version_2_are_restored():
+    saved = Path(__file__).parents[1] / "fixtures/v2.workbench-edits.jsonl"
+    Path("workbench-20162a17a208332f-1-2a07a1.jsonl").write_bytes(saved.read_bytes())
+    screen, source = Screen(pairs.bench(autosave=".")), pairs.arrays()
+    screen.do("restore")
+    written, mapping = screen.written(), screen.bench.mapping
+    total = source["layers.0.norm.weight"] + source["layers.1.norm.weight"]
+    np.testing.assert_equal(written["h.0.norm.gamma"], total)
+    assert written["tokens.table"].dtype == "float16"
+    assert (mapping["head.weight"].status, mapping["places.table"].status) == ("keep", "unmapped")
+    assert mapping.dropped == {"pos.weight"}
+
+
 def test_an_unanswered_offer_outlives_new_edits_until_it_is_discarded(bench):
     bench.keep("head.weight")
     pairs.bench().keep("places.table")

@@ -36,7 +36,7 @@ def test_a_run_colours_the_overview_until_the_mapping_changes():
     screen.do("toggle_overview")
     screen.press("Verify")
     found = {label: about.partition("; 1 ")[2] for label, (_, about) in blocks(screen, "t").items()}
-    assert found["first.weight"] == "agrees"
+    assert found["first.weight"] == "its layer agrees"
     assert (found["mix.weight"], found["last.weight"]) == ("diverges here", "differs")
     screen.bench.repair()
     assert "changed since the last run" in screen.board.head["overview"]["note"]

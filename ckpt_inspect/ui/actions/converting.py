@@ -76,7 +76,9 @@ class Converter:
         """Say why the output may not be what the user wants, if there is a reason."""
         pane, counts = self._pane, self._session.mapping.counts()
         lines, offers = [], []
-        if waiting := ", ".join(f"{n:,} {s}" for s, n in counts.items() if n and s in OPEN_STATUSES):
+        if waiting := ", ".join(
+            f"{n:,} {s}" for s, n in counts.items() if n and s in OPEN_STATUSES
+        ):
             lines.append(
                 f"{plural(pane.open_count, 'target')} still open ({waiting}). "
                 "Converting anyway takes the guesses and leaves the unmapped out."

@@ -48,8 +48,10 @@ class MappingEditor(MappingPane):
         self.session.settle()
         self.on_settled()
         if not self.session.is_large:
+            basis = self.session.proposer.basis
             self.session.advise(afresh=True)
-            self.board.publish()
+            if self.session.proposer.basis is not basis:  # they came from an edit that was undone
+                self.board.perform(self.forget_candidates)
 
     def _tell(self) -> None:
         step, offers = self.session.step, list(self._offers)

@@ -32,8 +32,8 @@ def outcomes(
             state = "differs" if any(paths) else "not shown by the run"
         elif name in result.unexercised or math.isnan(error) or not (result.ok or any(paths)):
             state = "not shown by the run"
-        else:
-            state = "agrees"
+        else:  # layers are paired through the mapping, so only a whole run proves a tensor
+            state = "agrees" if result.ok else "its layer agrees"
         found[name] = state, math.nan if state == "not shown by the run" else error
     return found
 

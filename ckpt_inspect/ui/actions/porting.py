@@ -46,7 +46,7 @@ class Porter:
         session.settle()
         before = session.mapping
         result = port(*verifier.models, verifier.inputs, out, mapping=before, **options)
-        lines, offers = [repr(result)], []
+        lines, offers = [repr(result).replace("result.mapping: ", "")], []
         if not result.ok:
             written = f"Wrote {result.path} as asked." if result.path else "Nothing was written."
             lines = [*fault_lines(result), *result.notes, written]

@@ -196,6 +196,10 @@ class MappingPane(Pane):
         for name in self._drafts.keys() & targets:
             del self._drafts[name]
 
+    def forget_candidates(self) -> None:
+        for draft in self._drafts.values():
+            draft.candidates = None
+
     def _rank(self, draft: Draft) -> None:
         try:
             self.session.advise()

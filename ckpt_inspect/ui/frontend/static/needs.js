@@ -20,6 +20,7 @@ function questionRow({ topic, text, answers, count, targets }, send) {
     ),
   );
   const show = { type: "button", title: targets, onclick: () => send("show_question", { topic }) };
+  const other = button({ label: "None of these…", title: "Edit the rows" }, show.onclick);
   return h(
     "div.ci-need.ci-question",
     { "data-status": "review" },
@@ -29,7 +30,7 @@ function questionRow({ topic, text, answers, count, targets }, send) {
       {},
       h("p", {}, text, " ", h("b", {}, "Which is right?")),
       h("button.ci-link.ci-note", show, `${count}: ${targets}`),
-      h("div.ci-answers", { role: "group", "aria-label": "Answers" }, buttons),
+      h("div.ci-answers", { role: "group", "aria-label": "Answers" }, buttons, other),
     ),
   );
 }
