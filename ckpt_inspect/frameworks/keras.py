@@ -119,6 +119,7 @@ class Keras(Adapter):
         for path, layer in self._watched.items():
             kind, own = type(layer).__name__, vars(layer).items()
             settings = {_SETTINGS.get(k, k): v for k, v in own if k[0] != "_" and is_plain(v)}
+            settings.pop("training", None)  # a torch Module's, which Keras pays no heed to
             if kind == "Activation":
                 kind = _name_of(layer.activation)
             modules[path] = Module(_KINDS.get(kind[:-2], kind), settings, _is_standard(layer))
