@@ -4,8 +4,8 @@ import argparse
 import os
 import warnings
 
-from . import libraries, networks
-from .cases import drawn, score
+from . import libraries
+from .cases import KINDS, drawn, score
 
 FAULTS = {
     "branches": ("activation",),
@@ -34,7 +34,7 @@ def report(label, kind, seeds, fault, is_verbose):
 
 
 def main():
-    kinds = (*networks.KINDS, *libraries.NAMES)
+    kinds = (*KINDS, *libraries.NAMES)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", help=", ".join(kinds))
     parser.add_argument("--seeds", type=int, default=8, help="ports of each kind")

@@ -12,9 +12,12 @@ from ckpt_inspect.conversion import mapped
 from ckpt_inspect.frameworks import adapter_for
 from ckpt_inspect.verification.recording.pytrees import leaves
 
-from .networks import BATCH, KINDS, TOKENS, WORDS
+from . import networks, rewritten
+from .networks import BATCH, TOKENS, WORDS
 from .sides import Side
 
+KINDS = networks.KINDS | rewritten.KINDS
+SECONDS = 120
 PAIRS = (
     ("torch", "mindspore"),
     ("mindspore", "torch"),
@@ -89,7 +92,7 @@ def score(port, has_fault=False):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, f"net{port.suffix}")
         began = time.perf_counter(), time.process_time()
-        result = ci.port(port.source, port.target, port.inputs, out=out, progress=False)
+        result = ci.port(port.source, port.target, port.inputs, out=out, progress=False, solve_seconds=SECONDS)
         seconds = time.perf_counter() - began[0], time.process_time() - began[1]
         is_false = (result.ok and not port.agrees_with(out)) or (out.exists() and not result.ok)
     mapping = result.mapping
