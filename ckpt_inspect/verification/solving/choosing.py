@@ -18,14 +18,15 @@ from .steps import Choice, Step
 from .target import Target
 
 NEARBY = 64  # source layers that are considered for a layer whose input says nothing
+REGROUPED = ("", "stacked", "unstacked", "bias alone", "with a bias")  # not changed in value
 
 
 def is_alike(layer: Layer, selection: Selection) -> bool:
-    """Whether it is stored, has as many tensors, and is whole unless it is a kernel."""
+    """Whether it has stored values, as many tensors, and is whole unless it is a kernel."""
     first = selection.layers[0]
-    if first.computed or len(selection.shapes()) != len(layer.shapes):
+    if first.computed not in REGROUPED or len(selection.shapes()) != len(layer.shapes):
         return False
-    return selection.is_plain or len(layer.shapes[0]) == 2
+    return selection.is_plain or len(layer.shapes[0]) == 2 + (first.computed == "stacked")
 
 
 @dataclass(eq=False)

@@ -14,6 +14,7 @@ from ...entries import Derived
 from ...ops import Op
 from ...ops.kinds.arithmetic import spread
 from ..comparing.tolerance import as_floats, error
+from ..explaining.signatures import multiple
 from ..recording.calls import Weight
 from .layers import Layer, layer_of
 from .source import Source, Use
@@ -23,6 +24,7 @@ EPSILONS = (1e-5, 1e-3, 1e-4, 2e-5, 1e-6)  # tried if the norm does not state it
 
 def add_computed_layers(source: Source) -> None:
     _add_decoded(source)
+    _add_merged(source)
     for kernel in [x for x in source.layers if x.matrices == 1 and x.can_be_cut]:
         for use in source.uses[kernel] if len(source.uses[kernel]) == 1 else ():
             for after in source.given(use.output):
@@ -45,6 +47,39 @@ def _add_decoded(source: Source) -> None:
         layer.stands_for = tuple(x for x in stored if f"{x.path}.".startswith(inside))
         layer.computed = "decoded"
         source.add(layer, source.recorded_uses(layer))
+
+
+def _add_merged(source: Source) -> None:
+    """A dense layer with a low-rank branch beside it, whose factor the run shows."""
+    inside: dict[object, list[Use]] = {}
+    for layer in (x for x in source.layers if not x.computed and len(x.shapes[0]) == 2):
+        for use in source.uses[layer][:1]:
+            inside.setdefault(use.call.parent, []).append(use)
+    for uses in (uses for uses in inside.values() if len(uses) == 3):
+        for base, down, up in permutations(uses):
+            if (scale := _low_rank_scale(source, base, down, up)) is None:
+                continue
+            kernel, *bias = base.layer.names
+            names = kernel, up.layer.names[0], down.layer.names[0]
+            op = Op("add_product", scale=scale, transposed=base.layer.axes[0] == 1)
+            merged = source.derive(Derived(f"{kernel}:low rank", names, (op,)))
+            path = base.call.parent.path if base.call.parent else ""
+            layer = Layer(path, (merged, *bias), base.layer.shapes, True, computed="merged")
+            layer.stands_for = base.layer, down.layer, up.layer
+            source.add(layer, source.recorded_uses(layer))
+            break
+
+
+def _low_rank_scale(source: Source, base: Use, down: Use, up: Use) -> float | None:
+    total = base.call.parent.first("output") if base.call.parent else None
+    if total is None or total.shape != base.output.shape or total.shape != up.output.shape:
+        return None
+    if any(use.layer.names[1:] or use.layer.axes[0] for use in (down, up)):
+        return None
+    if not (source.agree(base.input, down.input) and source.agree(down.output, up.input)):
+        return None
+    scale = multiple(as_floats(total) - as_floats(base.output), up.output, 1e-2)
+    return scale and float(f"{scale:.6g}")
 
 
 def _add_folds(source: Source, first: Use, second: Use) -> None:

@@ -96,8 +96,8 @@ def by_owner(weights: Mapping[str, Weight]) -> dict[str, list[str]]:
         if not is_float(weight.dtype) or 0 in weight.shape:
             continue
         twins = [n for n, w in weights.items() if w == weight] if weight.owners[1:] else [name]
-        for owner in weight.owners or (_parent(name),):
-            own = [twin for twin in twins if _parent(twin) == owner]
+        for owner in weight.owners or (parent_of(name),):
+            own = [twin for twin in twins if parent_of(twin) == owner]
             if name in (own or twins):
                 found.setdefault(owner, []).append(name)
     return found
@@ -115,9 +115,9 @@ def _together(
 
 def _nearest_caller(trace: Trace, path: str) -> str:
     while path not in trace.calls_at:
-        path = _parent(path)
+        path = parent_of(path)
     return path
 
 
-def _parent(path: str) -> str:
+def parent_of(path: str) -> str:
     return path[: max(path.rfind("."), path.rfind("/"), 0)]

@@ -30,6 +30,10 @@ def is_permuting(move: Move) -> bool:
     return any(part.order for choice in move.edits.values() for part in choice.selection.parts)
 
 
+def is_grouped(selection: Selection) -> bool:
+    return selection.groups > 1 or any(part.groups > 1 for part in selection.parts)
+
+
 def selection_of(step: Step) -> Selection:
     assert step.filling is not None
     return step.filling.selection
@@ -116,8 +120,8 @@ def refusions(steps: Sequence[Step]) -> Iterator[Move]:
 
 def _rejoined(step: Step) -> Iterator[Move]:
     selection = selection_of(step)
-    for groups in _divisors(selection.widths):
-        for order in _orders(len(selection.parts)):
+    for groups in divisors(selection.widths):
+        for order in orders(len(selection.parts)):
             parts = tuple(selection.parts[index] for index in order)
             if (new := selection._replace(parts=parts, groups=groups)) != selection:
                 yield Move(
@@ -132,8 +136,8 @@ def _recut(source: Layer, steps: list[Step]) -> Iterator[Move]:
     if rest < 0:
         return
     widths += [rest] * (rest > 0)
-    for groups in _divisors(widths):
-        for order in _orders(len(widths)) if len(widths) <= MOST_PERMUTED else [range(len(widths))]:
+    for groups in divisors(widths):
+        for order in orders(len(widths)) if len(widths) <= MOST_PERMUTED else [range(len(widths))]:
             edits = {}
             for index, stop in zip(order, accumulate(widths[i] for i in order), strict=True):
                 for step in steps[index : index + 1]:
@@ -146,22 +150,21 @@ def _recut(source: Layer, steps: list[Step]) -> Iterator[Move]:
                 yield Move(edits, ("cut", source), ("groups", groups))
 
 
-def _orders(count: int) -> Iterable[Sequence[int]]:
+def orders(count: int) -> Iterable[Sequence[int]]:
     if count <= MOST_PERMUTED:
         return permutations(range(count))
     pairs = ((0, 0), *combinations(range(count), 2))
     return ([{a: b, b: a}.get(i, i) for i in range(count)] for a, b in pairs)
 
 
-def _divisors(widths: Sequence[int]) -> list[int]:
+def divisors(widths: Sequence[int]) -> list[int]:
     """Numbers of groups: one, one for each row, and then the others."""
     common = math.gcd(*widths)
     return list(dict.fromkeys((1, common, *(n for n in range(2, common) if common % n == 0))))
 
 
-def _splits(step: Step, read: int) -> Iterator[Selection]:
+def splits(selection: Selection, read: int) -> Iterator[Selection]:
     """A layer that both sides fuse, as gate and up, or as q, k and v. `read` is the width of q."""
-    selection = selection_of(step)
     source, part = selection.layers[0], selection.parts[0]
     width = selection.width_of(source)
     is_whole = len(selection.layers) == 1 and sum(selection.widths) == width
@@ -177,19 +180,23 @@ def _splits(step: Step, read: int) -> Iterator[Selection]:
 
 def resplits(step: Step, read: int, *, usual: bool) -> Iterator[Move]:
     """Other groupings and orders of its parts. It is `usual` that q, k and v keep their order."""
-    for split in sorted(_splits(step, read), key=lambda split: len(split.parts)):
-        orders = list(_orders(len(split.parts)))
+    for split in sorted(splits(selection_of(step), read), key=lambda split: len(split.parts)):
+        listed = list(orders(len(split.parts)))
         count = 1 if split.parts[2:] else 2
-        for order in orders[:count] if usual else orders[count:]:
-            for groups in _divisors(split.widths):
-                parts = tuple(split.parts[index] for index in order)
-                grouped = tuple(part._replace(groups=groups) for part in parts)
-                for new in dict.fromkeys(
-                    (split._replace(parts=parts, groups=groups), split._replace(parts=grouped))
-                ):
-                    if new != split:
-                        edits = {step.layer: taking(step, new)}
-                        yield Move(edits, ("split", step.layer), f"{groups} groups")
+        for order in listed[:count] if usual else listed[count:]:
+            for groups in divisors(split.widths):
+                for new in regrouped(split, order, groups):
+                    edits = {step.layer: taking(step, new)}
+                    yield Move(edits, ("split", step.layer), f"{groups} groups")
+
+
+def regrouped(split: Selection, order: Sequence[int], groups: int) -> Iterator[Selection]:
+    """The parts in this order, where the target holds them in groups, or the source does."""
+    if math.gcd(*split.widths) % groups == 0:
+        parts = tuple(split.parts[index] for index in order)
+        grouped = tuple(part._replace(groups=groups) for part in parts)
+        ways = split._replace(parts=parts, groups=groups), split._replace(parts=grouped)
+        yield from (new for new in dict.fromkeys(ways) if new != split)
 
 
 def output_orders(step: Step, hints: Hints) -> Iterator[Move]:
@@ -213,8 +220,8 @@ def rotations(
     parts = [(step, index) for step, view in views.items() for index in range(len(view.parts))]
     yield from _rotated(views, combinations(parts, 2), norms, hints)
     for step in (step for step in kernels if views[step].is_plain):  # both sides fuse it alike
-        for split in (split for split in _splits(step, read) if split.parts[2:]):
-            for groups in _divisors(split.widths):
+        for split in (split for split in splits(selection_of(step), read) if split.parts[2:]):
+            for groups in divisors(split.widths):
                 grouped = tuple(part._replace(groups=groups) for part in split.parts)
                 view = {step: split._replace(parts=grouped, groups=groups)}
                 for move in _rotated(view, [((step, 0), (step, 1))], norms, hints):

@@ -75,6 +75,8 @@ def _width_taken(layer: Layer, source: Layer, axis: int) -> int:
     have, want = source.shapes[0], layer.shapes[0]
     if not (source.can_be_cut and layer.can_be_cut) or source.matrices != layer.matrices:
         return 0
+    if not source.observed and len(squeezed(have)) != len(squeezed(want)):
+        return 0  # nearly any tensor has a slice of the right size, and no output rules it out
     width, rest = divmod(math.prod(want) * have[axis], math.prod(have))
     return 0 if rest or not turns((*have[:axis], width, *have[axis + 1 :]), want) else width
 

@@ -6,16 +6,18 @@ are sorted one swap at a time.
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from . import moves
+from . import experts, moves
 from .choosing import Chooser
+from .enumerating import assignments
 from .layers import Layer
 from .moves import Move
-from .steps import Step, Stop, position_after
+from .steps import Step, Stop, each_layer_once, position_after
 from .trials import Trials, Verdict
 
 CLOSER = 0.995  # the share of the distance that a change of sources may leave
@@ -25,15 +27,20 @@ LAST_KERNELS = 4  # whose layout is in doubt
 RECENT_GROUPS = 6  # that are tried before any layout
 INNER_TRIALS = 40  # to sort out the inside of a branch that has moved
 SIDESTEPS = 6
+FIRST_TRIALS = 150  # of moves that help, before every assignment is tried
 
 
 class Stage(NamedTuple):
-    """A greedy stage keeps each move that helps. Others keep the best of all."""
+    """A greedy stage keeps the first move that helps, and an exhaustive one the best of all.
+
+    Others keep the best, or the first that is decisive.
+    """
 
     moves: Iterable[Move]
     gain: float = CLOSER
     is_greedy: bool = False
     group: object = None
+    is_exhaustive: bool = False
 
 
 class Budget:
@@ -60,9 +67,33 @@ class Search:
         self._near_misses: list[tuple[float, Move, Verdict]] = []
         self._is_regrouped = False  # the last gain was among many orders of fused parts
         self._tried: set[object] = set()
+        self._inner_trials, self._is_cut_short = INNER_TRIALS, False
 
     def find(self) -> Verdict | None:
         """The run that passes. If there is none, `trials` holds the closest."""
+        trials, budget = self.trials, self.budget
+        start, later = trials.saved(), max(budget.trials - FIRST_TRIALS, 0)
+        budget.trials -= later
+        passed = self._climb()
+        is_spent, budget.trials = budget.trials <= 0, max(budget.trials, 0) + later
+        if passed or not later or trials.is_only_shuffled:
+            return passed
+        climbed = trials.saved()
+        trials.restore(start)
+        self._inner_trials = max(INNER_TRIALS, later // 8)
+        self._is_cut_short &= not self.only
+        listed = islice(assignments(trials), later // 2)
+        if passed := self._run(Stage(listed, is_exhaustive=True)):
+            return passed
+        if climbed.distance < trials.distance:
+            trials.restore(climbed)
+            if not (is_spent or self._is_cut_short):
+                return None
+        if self._is_cut_short:  # what seemed settled may only have needed more trials
+            self.settled, self._useless = set(), set()
+        return self._climb()
+
+    def _climb(self) -> Verdict | None:
         while self.budget.trials > 0:
             if self.trials.is_only_shuffled:
                 return None
@@ -99,9 +130,12 @@ class Search:
             is_rebuffed &= verdict.is_early
             if not verdict.is_early and not moves.is_permuting(move):
                 self._near_misses.append((verdict.distance, move, verdict))
-            if verdict.distance < (best[1].distance if best else stage.gain * self.trials.distance):
+            gain = min(stage.gain, MUCH_CLOSER) if self._changes_grouping(move) else stage.gain
+            bound = min(best[1].distance if best else math.inf, gain * self.trials.distance)
+            if verdict.distance < bound:
                 best = move, verdict
-                if stage.is_greedy or verdict.distance < DECISIVE * self.trials.distance:
+                is_decisive = verdict.distance < DECISIVE * self.trials.distance
+                if stage.is_greedy or (is_decisive and not stage.is_exhaustive):
                     break
         if best:
             self._is_regrouped = len(ordered) > 12 and not stage.is_greedy
@@ -110,20 +144,28 @@ class Search:
             self.settled.add(stage.group)
         return None
 
+    def _changes_grouping(self, move: Move) -> bool:
+        return isinstance(move.trait, tuple) and move.trait[0] == "groups" and move.trait[1] > 1
+
     def _try(self, move: Move) -> tuple[Move, Verdict]:
         """When two branches change places, the choices inside them are open again."""
         verdict, edits = self.trials.run(move.edits), move.edits
         while verdict.is_early and (stop := verdict.outcome.stop) and stop.values:
             steps = verdict.outcome.steps
             moved = {s.anchor for s in steps if s.layer in move.edits}
-            guessed = {s.layer for s in steps if s.is_guess and s.anchor not in moved}
+            others = [s for s in steps if s.anchor not in moved and s.layer not in edits]
+            guessed = {s.layer for s in others if s.is_guess}
+            changed = {s.layer for s in others if s.choice != self.chooser.plan.get(s.layer)}
+            guessed |= changed if self._inner_trials > INNER_TRIALS else set()  # for their layouts
             if not guessed:
+                self._is_cut_short |= bool(changed)
                 break
-            budget = Budget(min(INNER_TRIALS, self.budget.trials), self.budget.deadline)
+            budget = Budget(min(self._inner_trials, self.budget.trials), self.budget.deadline)
             self.budget.trials -= budget.trials
             passed = Search(Trials(self.chooser, steps, stop, edits), budget, set(), guessed).find()
             self.budget.trials += max(budget.trials, 0)
             if passed is None:
+                self._is_cut_short = True
                 break
             inside = (s for s in passed.outcome.steps if s.layer in guessed and s.choice)
             edits = edits | {step.layer: step.choice for step in inside if step.choice}
@@ -149,7 +191,8 @@ class Search:
         return None
 
     def _stages(self) -> Iterator[Stage]:
-        steps = self._open(self.trials.steps)
+        steps = each_layer_once(self.trials.steps)
+        steps = [step for step in steps if not self.only or step.layer in self.only]
         groups = (stage for stage in map(self._reassigning, groups_of(steps)) if stage)
         blind = [s for s in steps if not s.uses and s.layer not in self.settled]
         last = steps[-LAST_KERNELS:]
@@ -164,18 +207,9 @@ class Search:
             yield Stage(usual, MUCH_CLOSER)
         yield from self._blind_stages(blind) if not is_blind_first else ()
         yield from islice(groups, RECENT_GROUPS)
-        yield from [Stage(self._layouts(steps), MUCH_CLOSER)] if not self.only else ()
+        if not self.only or self.budget.trials > INNER_TRIALS:
+            yield Stage(self._layouts(steps), MUCH_CLOSER)
         yield from groups
-
-    def _open(self, steps: Sequence[Step]) -> list[Step]:
-        """Each layer once. A module that did run is not also a bare layer of its parent."""
-        by_names: dict[object, Step] = {}
-        for step in steps:
-            known = by_names.get(step.layer.names)
-            if known is None or (step.layer.observed and known.layer is not step.layer):
-                by_names[step.layer.names] = step
-        chosen = sorted(by_names.values(), key=lambda step: step.event)
-        return [step for step in chosen if not self.only or step.layer in self.only]
 
     def _reassigning(self, group: list[Step]) -> Stage | None:
         key = frozenset((step.layer, step.choice) for step in group)
@@ -207,6 +241,9 @@ class Search:
     def _blind_stages(self, blind: list[Step]) -> Iterator[Stage]:
         suspects = self.trials.influencing(blind, self.settled)
         filled = [step for step in suspects if step.filling]
+        if whole := list(experts.swaps(filled)):
+            yield Stage(whole, is_greedy=True)
+            return  # one matrix of many moves the value too little to be judged alone
         yield Stage([*moves.swaps(filled), *moves.refusions(filled)])
         fixed = [s for s in self.trials.steps if s.uses or s.layer in self.settled]
         position = position_after(self.trials.steps)

@@ -17,6 +17,8 @@ from ...mapping import Mapping
 from ..comparing.tolerance import precision_of
 from ..recording.runner import Run, Runner
 from ..recording.trace import Trace
+from .biases import add_regrouped_biases
+from .experts import add_stacks
 from .bridging import by_output, go_past
 from .choosing import Chooser
 from .computed import add_computed_layers
@@ -31,7 +33,7 @@ from .trials import Trials
 from .walk import Walk
 
 MOST_VISITS = 6  # to one stop
-TRIALS = 1500  # at one stop
+TRIALS = 3000  # at one stop
 TRIALS_AT_A_KNOWN_FAULT = 12  # at a stop like one that no search got past
 
 
@@ -84,6 +86,8 @@ def solve(
         add_computed_layers(source)
         add_unexported_layers(source, run.trace)
         target = Target(runner.adapter, run)
+        add_stacks(source, target)
+        add_regrouped_biases(source, target)
         stack.enter_context(target.changing())
         named = {
             name: frozenset(entry.sources)

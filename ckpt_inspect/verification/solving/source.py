@@ -49,6 +49,7 @@ class Source:
         self.derived: list[Derived] = []
         self.layers: list[Layer] = []
         self.uses: dict[Layer, list[Use]] = {}
+        self.stacks: dict[Layer, list[Layer]] = {}  # each stack of experts, taken apart
         self._by_size: dict[int, list[tuple[float, Use]]] = {}
         self._siblings: dict[Layer, list[Layer]] = {}
         self._spans = {path: list(map(self.span, calls)) for path, calls in trace.calls_at.items()}

@@ -98,6 +98,16 @@ class Outcome(NamedTuple):
     has_passed: bool = False
 
 
+def each_layer_once(steps: Sequence[Step]) -> list[Step]:
+    """A module that did run is not also a bare layer of its parent."""
+    by_names: dict[object, Step] = {}
+    for step in steps:
+        known = by_names.get(step.layer.names)
+        if known is None or (step.layer.observed and known.layer is not step.layer):
+            by_names[step.layer.names] = step
+    return sorted(by_names.values(), key=lambda step: step.event)
+
+
 def claims_of(steps: Sequence[Step]) -> Claims:
     claims = Claims()
     for step in steps:

@@ -39,6 +39,14 @@ class Reader(NamedTuple):
     is_early: bool
 
 
+class Saved(NamedTuple):
+    steps: list[Step]
+    stop: Stop
+    distance: float
+    edits: Edits
+    plan: Edits
+
+
 class Trials:
     """`edits` are those that led to this stop, and that the chooser's plan does not hold yet."""
 
@@ -86,6 +94,14 @@ class Trials:
             self.chooser.plan |= {step.layer: step.choice for step in self.steps if step.choice}
         else:
             self._edits |= edits
+
+    def saved(self) -> Saved:
+        return Saved(self.steps, self.stop, self.distance, {**self._edits}, {**self.chooser.plan})
+
+    def restore(self, saved: Saved) -> None:
+        """Take back every move that was adopted since."""
+        self.steps, self.stop, self.distance = saved[:3]
+        self._edits, self.chooser.plan = dict(saved.edits), dict(saved.plan)
 
     def first_reader(self, step: Step) -> Reader | None:
         """None if nothing so far depends on the layer."""
