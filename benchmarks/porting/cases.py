@@ -92,7 +92,9 @@ def score(port, has_fault=False):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, f"net{port.suffix}")
         began = time.perf_counter(), time.process_time()
-        result = ci.port(port.source, port.target, port.inputs, out=out, progress=False, solve_seconds=SECONDS)
+        result = ci.port(
+            port.source, port.target, port.inputs, out=out, progress=False, solve_seconds=SECONDS
+        )
         seconds = time.perf_counter() - began[0], time.process_time() - began[1]
         is_false = (result.ok and not port.agrees_with(out)) or (out.exists() and not result.ok)
     mapping = result.mapping

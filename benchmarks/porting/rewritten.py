@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from .networks import BATCH, TOKENS, attention, images, joined, language_model, mlp, pooled, residual
+from .networks import (
+    BATCH,
+    TOKENS,
+    attention,
+    images,
+    joined,
+    language_model,
+    mlp,
+    pooled,
+    residual,
+)
 
 
 def attend(side, q, k, v, size):
@@ -68,7 +78,9 @@ def bare_attention(side):
         values = [side.dense_values(width, width, False) for _ in range(4)]
         if is_bare:
             held = [side.parameter(w.T if side.transposes else w) for (w,) in values]
-            kernels = [lambda x, w=w: side.ops.matmul(x, w if side.transposes else w.T) for w in held]
+            kernels = [
+                lambda x, w=w: side.ops.matmul(x, w if side.transposes else w.T) for w in held
+            ]
         else:
             held = kernels = [side.dense_from(*one) for one in values]
         project = side.in_any_order(kernels[:3])
@@ -109,7 +121,8 @@ def stacked_experts(side):
     def mixture():
         router = side.dense(width, count)
         ups, downs = (
-            [side.values(*shape) for _ in range(count)] for shape in ((hidden, width), (width, hidden))
+            [side.values(*shape) for _ in range(count)]
+            for shape in ((hidden, width), (width, hidden))
         )
         if is_stacked:
             turned = (0, 2, 1) if side.transposes else (0, 1, 2)
@@ -145,7 +158,9 @@ def unet(side):
     def block(inputs):
         first, second = side.conv_norm(inputs, width), side.conv(width, width, groups=width)
         shortcut = side.conv(inputs, width, 1)
-        modulate, layers = side.projections([side.dense_values(width, width) for _ in "ab"], [width])
+        modulate, layers = side.projections(
+            [side.dense_values(width, width) for _ in "ab"], [width]
+        )
         excite = mlp(side, width, width)
 
         def run(x, condition):

@@ -81,7 +81,7 @@ class Adapter(ABC):
 
     @classmethod
     def library(cls) -> Any:
-        return import_module(cls.package)
+        return sys.modules.get(cls.package) or import_module(cls.package)
 
     @classmethod
     def is_imported(cls) -> bool:

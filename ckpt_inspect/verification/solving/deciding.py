@@ -104,13 +104,16 @@ class Decider:
         """Calls of the source that count as having this input; a name for it; is it bridged."""
         related = set(self.chooser.related(layer))
         if uses := [use for use in self.source.given(value) if use.layer in related]:
-            yield uses, id(self.source.given(uses[0].input)[0]), False
+            yield uses, id(self.source.sharing_input(uses[0])[0]), False
         if uses := self.source.given_rows(value, self.chooser.related(layer)):
-            yield sorted(uses, key=lambda use: use.start), (value.shape, l1_norm(value)), False
+            # Experts that each get some of the rows that all of the source's got are rivals.
+            most = max((use.input for use in uses), key=np.size)
+            most = most if most.size > value.size else value
+            yield sorted(uses, key=lambda use: use.start), (most.size, l1_norm(most)), False
         same = (use for seen, use in self._bridged[-2:] if np.array_equal(seen, value))
         if stand_in := self.chooser.stand_ins.get(layer) or next(same, None):
             self._bridged.append((value, stand_in))
-            uses = self.source.given(self._in_turn(layer, stand_in).input)
+            uses = self.source.sharing_input(self._in_turn(layer, stand_in))
             yield [use for use in uses if use.layer in related], id(uses[0]), True
 
     def _in_turn(self, layer: Layer, use: Use) -> Use:
@@ -160,7 +163,7 @@ class Decider:
         _, (filling, output, error), partners = best
         step = Step(layer, Choice(filling.selection), filling, visit.frame, visit.event, partners)
         step.anchor, step.output, step.differs = anchor, output, bool(error)
-        step.is_bridged, step.is_guess = is_bridged, is_guess
+        step.is_bridged, step.is_guess, step.rivals = is_bridged, is_guess, uses
         return step, error
 
     def _remoteness(self, use: Use) -> tuple[bool, int]:
@@ -175,9 +178,11 @@ class Decider:
         is_bridged: bool,
     ) -> Fit | None:
         arguments, (value, *others) = visit.arguments, inputs_of(visit.arguments)
+        key = value.shape, *map(l1_norm, others)
+        if known := self.chooser.fitter.known.get((layer, selection, uses, key)):
+            return known
         if is_bridged or not self.source.agree(value, uses[0].input):
             arguments = with_first_input(arguments, self.source.laid_out_like(value, uses[0].input))
-        key = value.shape, *map(l1_norm, others)
         return self.chooser.fitter.fit(layer, selection, uses, arguments, key=key)
 
     def _is_tolerated(self, step: Step, error: float) -> bool:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from ...dtypes import Array
+from ...dtypes import Array, Shape
 from ..comparing.alignment import arrangements
-from ..comparing.tolerance import as_floats, unmasked
+from ..comparing.tolerance import LEAST_MASK, as_floats, peak, unmasked
+
+SAMPLE = 1 << 14
 
 
 def nearest(found: Array, expected: Array) -> tuple[float, Array]:
@@ -27,12 +31,50 @@ def distance(found: Array, expected: Array) -> float:
     return nearest(found, expected)[0]
 
 
+class Goals:
+    """The distance to the nearest of several values, judged by a sample of each."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._arrays = arrays
+        self._tables: dict[Shape, Array | None] = {}
+
+    def distance(self, found: Array) -> float:
+        if found.shape not in self._tables:
+            self._tables[found.shape] = self._table(found.shape)
+        if (table := self._tables[found.shape]) is None:
+            return min((distance(found, array) for array in self._arrays), default=math.inf)
+        sizes = np.linalg.norm(table, axis=1)
+        gap = float((np.linalg.norm(table - _sample(found), axis=1) / sizes).min())
+        return gap if math.isfinite(gap) else 1e9
+
+    def _table(self, shape: Shape) -> Array | None:
+        """None where masks or zeros need the whole values."""
+        fitting = [array for array in self._arrays if array.size == math.prod(shape)]
+        rows = [_sample(way) for array in fitting for way, _ in arrangements(array, shape)]
+        return np.stack(rows) if rows and all(0 < peak(row) < LEAST_MASK for row in rows) else None
+
+
+def _sample(array: Array) -> Array:
+    if array.size > SAMPLE:  # at random places, since a stride could pass over whole channels
+        array = array[np.unravel_index(_places(array.size), array.shape)]
+    return as_floats(array).ravel()
+
+
+@lru_cache(maxsize=16)
+def _places(size: int) -> Array:
+    return np.sort(np.random.default_rng(0).integers(0, size, SAMPLE))
+
+
 def row_marks(array: Array) -> Array:
     """Two numbers for each row, which equal rows share."""
     rows = as_floats(array).reshape(-1, array.shape[-1]).astype(np.float64)
-    directions = np.random.default_rng(0).standard_normal((rows.shape[1], 2))
-    marks: Array = rows @ directions
+    marks: Array = rows @ _directions(rows.shape[1])
     return marks
+
+
+@lru_cache(maxsize=16)
+def _directions(width: int) -> Array:
+    return np.random.default_rng(0).standard_normal((width, 2))
 
 
 def are_nested(one: Array, other: Array, within: float) -> bool:

@@ -66,7 +66,7 @@ def _assignments(trials: Trials, suspects: list[Step], fixed: list[Step]) -> Ite
 def _offered(trials: Trials, step: Step, suspects: list[Step], claims: Claims) -> list[Selection]:
     chooser = trials.chooser
     if step.uses:
-        found = chooser.among(step.layer, chooser.source.given(step.uses[0].input), claims)
+        found = chooser.among(step.layer, step.rivals, claims)
         found = [selection for selection in found if claims.allow(selection)]
         own = moves.selection_of(step)
         kind = [s for s in found if s.layers[0].computed == own.layers[0].computed]
@@ -132,7 +132,7 @@ def _disjoint(
 def _edits(
     chooser: Chooser, steps: Sequence[Step], way: Sequence[Selection], is_turned: bool
 ) -> dict[Layer, Choice]:
-    """With `is_turned`, every blind square matrix is stored the other way round, if there is one."""
+    """With `is_turned`, every blind square matrix is turned. Empty if there is none."""
     edits, has_turned = {}, False
     for step, selection in zip(steps, way, strict=True):
         edits[step.layer] = Choice(selection)

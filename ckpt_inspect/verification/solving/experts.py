@@ -115,7 +115,9 @@ def firsts(chooser: Chooser, offered: Sequence[Selection]) -> list[Selection]:
     return [selection for selection in offered if first.issuperset(selection.layers)]
 
 
-def spread(chooser: Chooser, edits: dict[Layer, Choice], alike: Twins) -> Iterator[dict[Layer, Choice]]:
+def spread(
+    chooser: Chooser, edits: dict[Layer, Choice], alike: Twins
+) -> Iterator[dict[Layer, Choice]]:
     """Give every expert what the first gets: from its own place in the stacks, and then shifted."""
     stacks = {layers[0]: layers for layers in chooser.source.stacks.values()}
     taken = [edits[layer].selection for layer in alike if layer in edits]
@@ -127,9 +129,8 @@ def spread(chooser: Chooser, edits: dict[Layer, Choice], alike: Twins) -> Iterat
             for place, step in enumerate(alike[layer]):
                 number = parent_of(step.layer.path).rpartition(".")[2]
                 index = ((int(number) if number.isdecimal() else place) + shift) % count
-                parts = (p._replace(layer=stacks[p.layer][index]) for p in choice.selection.parts)
-                selection = choice.selection._replace(parts=tuple(parts))
-                made[step.layer] = choice._replace(selection=selection)
+                own = {first: stacks[first][index] for first in choice.selection.layers}
+                made[step.layer] = choice._replace(selection=choice.selection.taken_from(own))
         yield made
 
 
@@ -137,7 +138,9 @@ def swaps(blind: Sequence[Step]) -> Iterator[Move]:
     """Two experts change places, in all of their matrices."""
     members = list(zip(*twins(blind).values(), strict=True))
     yield from (Move(exchanged(one, other)) for one, other in combinations(members, 2))
-    stacked = [s for s in blind if s.filling and s.filling.selection.layers[0].computed == "stacked"]
+    stacked = [
+        s for s in blind if s.filling and s.filling.selection.layers[0].computed == "stacked"
+    ]
     counts = {step.layer.shapes[0][0] for step in stacked}
     for a, b in combinations(range(counts.pop()), 2) if len(counts) == 1 else ():
         yield Move({step.layer: _with_swapped(step, a, b) for step in stacked})

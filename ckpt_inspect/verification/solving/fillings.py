@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +79,10 @@ class Selection(NamedTuple):
         places = dict(zip(self.layers, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         cut = [evaluate([places[p.layer]], _cut(p, places[p.layer].shape, 0)) for p in self.parts]
         return evaluate(cut, grouped_concat([rows.shape for rows in cut], 0, self.groups))
+
+    def taken_from(self, others: Mapping[Layer, Layer]) -> Selection:
+        """The same parts of other layers."""
+        return self._replace(parts=tuple(p._replace(layer=others[p.layer]) for p in self.parts))
 
     def with_part(self, index: int, part: Part) -> Selection:
         return self._replace(parts=(*self.parts[:index], part, *self.parts[index + 1 :]))

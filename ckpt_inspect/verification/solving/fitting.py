@@ -33,7 +33,7 @@ class Fit(NamedTuple):
 class Fitter:
     def __init__(self, source: Source, target: Target) -> None:
         self.source, self.target = source, target
-        self._known: dict[object, Fit | None] = {}
+        self.known: dict[object, Fit | None] = {}
         self._habits: dict[object, Arrangement] = {}
 
     def options(self, layer: Layer, selection: Selection) -> Iterator[Arrangement]:
@@ -60,8 +60,8 @@ class Fitter:
     ) -> Fit | None:
         """The first exact fit, or else the nearest. Calls with the same `key` get one input."""
         known = (layer, selection, uses, key)
-        if key is not None and known in self._known:
-            return self._known[known]
+        if key is not None and known in self.known:
+            return self.known[known]
         best, expected = None, list(self.source.expected(selection, uses))
         for arrangement in self.options(layer, selection) if expected else ():
             for reordered in _with_input_order(layer, arrangement, input_order):
@@ -73,7 +73,7 @@ class Fitter:
                 break
             if best and best.error == math.inf:  # no arrangement changes the output's size
                 break
-        self._known[known] = best
+        self.known[known] = best
         return best
 
     def _tried(

@@ -16,6 +16,7 @@ from .steps import Choice, Step, claims_of
 
 MOST_PERMUTED = 4  # every order of this many parts is tried; more are swapped two at a time
 MOST_ARRANGEMENTS = 24
+MOST_FREE = 60
 
 
 class Move(NamedTuple):
@@ -69,25 +70,29 @@ def bundle_swaps(bundles: Sequence[Sequence[Step]]) -> Iterator[Move]:
                 yield Move(exchanged(one, order))
 
 
+def to_free_sources(bundles: Sequence[Sequence[Step]], steps: Sequence[Step]) -> Iterator[Move]:
+    """A whole bundle takes layers that no other has, such as those of an expert that was idle."""
+    claims = claims_of(steps)
+    for bundle in bundles:
+        old = list(dict.fromkeys(x for step in bundle for x in selection_of(step).layers))
+        rivals = dict.fromkeys(use.layer for use in bundle[0].rivals)
+        free = [x for x in rivals if not claims.on(x) and x.computed == old[0].computed]
+        for new in islice(permutations(free, len(old)), MOST_FREE):
+            if [x.shapes for x in new] == [x.shapes for x in old]:
+                others = dict(zip(old, new, strict=True))
+                yield Move({s.layer: Choice(selection_of(s).taken_from(others)) for s in bundle})
+
+
 def other_sources(chooser: Chooser, group: Sequence[Step], steps: Sequence[Step]) -> Iterator[Move]:
     """Give one layer a source that is free, or that a layer of its group has in another form."""
     for step in group[::-1]:
         claims, own = claims_of([s for s in steps if s not in group]), selection_of(step)
         held = [selection_of(s) for s in group if s.layer.shapes[0] == step.layer.shapes[0]]
-        given = chooser.source.given(step.uses[0].input)
-        if isinstance(step.anchor, tuple):  # matched by rows, so each candidate has its own input
-            given = [use for x in chooser.related(step.layer) for use in chooser.source.uses[x]]
-            given = [use for use in given if use.call.parent and claims.allow(_whole(use.layer))]
-            given = sorted(given, key=lambda use: abs(use.start - step.uses[0].start))[:32]
-        for selection in chooser.among(step.layer, given, claims):
+        for selection in chooser.among(step.layer, step.rivals, claims):
             is_new = selection not in held and set(selection.layers) != set(own.layers)
             if is_new and claims.allow(selection):
                 trait = "computed", selection.layers[0].computed
                 yield Move({step.layer: Choice(selection)}, trait=trait)
-
-
-def _whole(layer: Layer) -> Selection:
-    return Selection((Part(layer),))
 
 
 def blind_changes(

@@ -198,18 +198,34 @@ class Search:
         last = steps[-LAST_KERNELS:]
         is_blind_first = any(step.event >= last[0].frame.event for step in blind) if last else False
         first = next(groups, None)
+        near = self._nearest(steps)
         if self._is_regrouped and not self.only:
-            yield Stage(self._rotations(steps), MUCH_CLOSER)
+            yield Stage(self._rotations(near), MUCH_CLOSER)
         yield from self._blind_stages(blind) if is_blind_first else ()
         yield from [first] if first else ()
         if any(isinstance(trait, str) for trait in self.chooser.liked):
-            usual = (move for move in self._layouts(steps) if move.trait in self.chooser.liked)
+            usual = (move for move in self._layouts(near) if move.trait in self.chooser.liked)
             yield Stage(usual, MUCH_CLOSER)
         yield from self._blind_stages(blind) if not is_blind_first else ()
+        may_permute = not self.only or self.budget.trials > INNER_TRIALS
+        is_enclosed = 0 < len(near) < len(steps) and len(groups_of(near)) == 1
+        if may_permute and is_enclosed:
+            yield Stage(self._layouts(near), MUCH_CLOSER)
         yield from islice(groups, RECENT_GROUPS)
-        if not self.only or self.budget.trials > INNER_TRIALS:
+        if may_permute and not is_enclosed:
             yield Stage(self._layouts(steps), MUCH_CLOSER)
         yield from groups
+        if may_permute and is_enclosed and not set(last_kernels(steps)) <= set(near):
+            yield Stage(self._layouts(steps), MUCH_CLOSER)
+
+    def _nearest(self, steps: list[Step]) -> list[Step]:
+        """Those in the call that made the value. A trial of any other runs much more again."""
+        inside = [step for step in steps if step.event >= self.trials.stop.frame.event]
+        if not last_kernels(inside):
+            return steps
+        rivals = (group for group in groups_of(inside) if group[0].layer.matrices)
+        first = min((step.event for step in next(rivals, inside)), default=0)
+        return [step for step in inside if step.event >= first]
 
     def _reassigning(self, group: list[Step]) -> Stage | None:
         key = frozenset((step.layer, step.choice) for step in group)
@@ -218,7 +234,7 @@ class Search:
         found = [*moves.swaps(group), *moves.refusions(group)]
         found += moves.other_sources(self.chooser, group, self.trials.steps)
         is_large = len(group) > moves.MOST_PERMUTED
-        if len(group) > 3 and found:
+        if len(group) > 3 or (len(group) > 1 and isinstance(group[0].anchor, tuple)):
             found = self._with_bundles(group, found)
         return Stage(found, CLOSER, is_large, key) if found else None
 
@@ -232,7 +248,9 @@ class Search:
             if reader is None or not reader.is_early:
                 unchecked.add(step.layer)
         read = [bundle for reader, bundle in bundles.items() if reader is not None]
-        together = moves.bundle_swaps([bundle for bundle in bundles.values() if bundle[1:]])
+        together = [*moves.bundle_swaps([bundle for bundle in bundles.values() if bundle[1:]])]
+        checked = [bundle for bundle in read if unchecked.isdisjoint(s.layer for s in bundle)]
+        together += moves.to_free_sources(checked, self.trials.steps)
         alone = unchecked | {bundle[0].layer for bundle in read if not bundle[1:]}
         singles = [move for move in found if alone.issuperset(move.edits) or move.trait]
         singles = [m for m in singles if alone.intersection(m.edits)]

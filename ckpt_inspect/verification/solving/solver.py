@@ -18,12 +18,12 @@ from ..comparing.tolerance import precision_of
 from ..recording.runner import Run, Runner
 from ..recording.trace import Trace
 from .biases import add_regrouped_biases
-from .experts import add_stacks
 from .bridging import by_output, go_past
 from .choosing import Chooser
 from .computed import add_computed_layers
 from .doubts import unresolved
 from .entries import mapping_from
+from .experts import add_stacks
 from .exported import add_unexported_layers
 from .search import Budget, Search
 from .source import Source

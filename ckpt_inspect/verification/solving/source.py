@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 
@@ -24,6 +26,8 @@ from ..recording.trace import Trace
 from .distance import are_nested, nearest, row_marks
 from .fillings import Recipe, Selection
 from .layers import Layer, layers_in
+
+_NORM = itemgetter(0)
 
 
 @dataclass(eq=False)
@@ -51,6 +55,8 @@ class Source:
         self.uses: dict[Layer, list[Use]] = {}
         self.stacks: dict[Layer, list[Layer]] = {}  # each stack of experts, taken apart
         self._by_size: dict[int, list[tuple[float, Use]]] = {}
+        self._sharing: dict[Use, list[Use]] = {}
+        self._nested: dict[object, list[Use]] = {}
         self._siblings: dict[Layer, list[Layer]] = {}
         self._spans = {path: list(map(self.span, calls)) for path, calls in trace.calls_at.items()}
         for layer in layers_in(trace):
@@ -69,7 +75,9 @@ class Source:
     def add(self, layer: Layer, uses: Iterable[Use]) -> None:
         self.uses[layer] = list(uses)
         for use in self.uses[layer]:
-            self._by_size.setdefault(use.input.size, []).append((l1_norm(use.input), use))
+            listed = self._by_size.setdefault(use.input.size, [])
+            insort(listed, (l1_norm(use.input), use), key=_NORM)
+        self._sharing.clear()
         for one in (layer, *layer.pieces):
             self.uses.setdefault(one, [])
             one.axes = self._output_axes(one)
@@ -93,12 +101,18 @@ class Source:
     def given(self, value: Array) -> list[Use]:
         """The calls whose input was this value, in any layout."""
         size, seen, found = l1_norm(value), {}, []
-        for norm, use in self._by_size.get(value.size, ()):
-            if abs(norm - size) <= (self.tolerance + 1e-4) * size:
-                if id(use.input) not in seen:
-                    seen[id(use.input)] = self.agree(value, use.input)
-                found += [use] * seen[id(use.input)]
-        return sorted(found, key=lambda use: use.start)
+        listed, slack = self._by_size.get(value.size, []), (self.tolerance + 1e-4) * size
+        first = bisect_left(listed, size - slack, key=_NORM)
+        for _, use in listed[first : bisect_right(listed, size + slack, key=_NORM)]:
+            if id(use.input) not in seen:
+                seen[id(use.input)] = self.agree(value, use.input)
+            found += [use] * seen[id(use.input)]
+        return sorted(found, key=lambda use: (use.start, bool(use.layer.computed)))
+
+    def sharing_input(self, use: Use) -> list[Use]:
+        if use not in self._sharing:
+            self._sharing[use] = self.given(use.input) or [use]
+        return self._sharing[use]
 
     def given_rows(self, value: Array, layers: Iterable[Layer]) -> list[Use]:
         """The calls that got more or fewer of these rows, as an expert does, or another order."""
@@ -119,7 +133,10 @@ class Source:
                 value.ndim == 2 or use.input.ndim == 2 or (is_list and use.input.size != value.size)
             )
         ]
-        return [use for use in uses if are_nested(marks, use.marks, self.tolerance)]
+        key = value.shape, hash(marks.tobytes()), hash(tuple(uses))
+        if key not in self._nested:  # each trial asks again for every expert
+            self._nested[key] = [u for u in uses if are_nested(marks, u.marks, self.tolerance)]
+        return self._nested[key]
 
     def agree(self, found: Array, expected: Array) -> bool:
         return align(found, expected, self.tolerance).error <= self.tolerance

@@ -63,10 +63,18 @@ class Step:
     event: int
     uses: tuple[Use, ...] = ()
     anchor: object = None
+    rivals: Sequence[Use] = field(default=(), repr=False)  # the calls that had its input
     output: Array | None = field(default=None, repr=False)
     differs: bool = False  # no weights give the source's output
     is_bridged: bool = False  # its input is not the source's, so the source's stands in
     is_guess: bool = False  # this walk chose it from several
+    goes_on_with: Array | None = field(default=None, repr=False)  # `output`, once it has fitted
+
+    def again(self, frame: Frame) -> Step:
+        """The same step in another walk."""
+        twin = object.__new__(Step)
+        vars(twin).update(vars(self), frame=frame, is_guess=False)
+        return twin
 
     @property
     def is_blind(self) -> bool:

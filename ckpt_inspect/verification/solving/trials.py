@@ -12,13 +12,14 @@ import numpy as np
 from ...dtypes import Array
 from ...ops.layouts import FLATTEN
 from .choosing import Chooser
-from .distance import distance
+from .distance import Goals, distance
 from .layers import Layer
 from .source import Use
 from .steps import Edits, Frame, Outcome, Step, Stop, claims_of, position_after
 from .walk import Walk
 
 MOST_GOALS = 32
+NEAR = 0.5  # no value that agrees is further away, even in bfloat16
 
 
 class Verdict(NamedTuple):
@@ -59,6 +60,7 @@ class Trials:
         self._is_repeatable: dict[int, bool] = {}
         self.goals = self._goals()
         self._shuffled = list(self._other_flatten_orders())
+        self._wanted = Goals([*(goal.input for goal in self.goals), *self._shuffled])
         self.distance = self._distance(stop.values)
 
     @property
@@ -168,16 +170,24 @@ class Trials:
         outcome = walk.run()
         stop = outcome.stop
         if outcome.has_passed or (stop and stop.event > self.stop.event):
-            return Verdict(outcome, {}, 0.0, has_passed=True)
+            is_passed = self._has_reached(outcome)
+            return Verdict(outcome, {}, 0.0 if is_passed else math.inf, is_passed, not is_passed)
         if stop is None and outcome.returned is not None:
             values: Mapping[str, Array] = {"": outcome.returned}
-            if any(self.chooser.source.agree(outcome.returned, g.input) for g in self.goals):
+            agree, is_near = self.chooser.source.agree, self._distance(values) < NEAR
+            if is_near and any(agree(outcome.returned, goal.input) for goal in self.goals):
                 return Verdict(outcome, values, 0.0, has_passed=True)
         elif stop and stop.event == self.stop.event and stop.values:
             values = stop.values
         else:
             return Verdict(outcome, is_early=True)
         return Verdict(outcome, values, self._distance(values))
+
+    def _has_reached(self, outcome: Outcome) -> bool:
+        """Another router calls other experts, so a count of calls does not show that."""
+        if (layer := self.stop.layer) is None:
+            return outcome.has_passed
+        return any(step.layer is layer or step.layer in layer.pieces for step in outcome.steps)
 
     def _goals(self) -> list[Use]:
         """The source's calls that the stopped layer could be, the nearest in the run first."""
@@ -208,5 +218,4 @@ class Trials:
         if self.stop.layer is None:
             pairs = self.chooser.source.paired_outputs(values)
             return sum(min(distance(*pair), 1e9) for pair in pairs)
-        wanted = (*(goal.input for goal in self.goals), *self._shuffled)
-        return min((distance(values[""], array) for array in wanted), default=math.inf)
+        return self._wanted.distance(values[""])

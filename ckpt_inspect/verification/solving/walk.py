@@ -106,17 +106,19 @@ class Walk:
             return None
         while (last := self._open.pop())[0] != path:  # the model caught an error in there
             pass
-        opened, wanted = last[1], None
+        opened, wanted, adapter = last[1], None, self.target.adapter
         if isinstance(opened, Frame):
             self._frame = opened.parent or opened
             if (returned := first_array(output)) is not None:
                 self._returned.append((opened, returned))
-                wanted = self._after_fault(opened, returned)
-        elif opened and opened.layer not in self._shaken and self.target.adapter.is_tensor(output):
-            wanted = self._in_place_of(opened, to_array(output))
-        if wanted is None or not self.target.adapter.is_tensor(output):
+                if (wanted := self._after_fault(opened, returned)) is not None:
+                    wanted = wanted.astype(returned.dtype, copy=False)
+        elif opened and opened.layer not in self._shaken and adapter.is_tensor(output):
+            if opened.goes_on_with is None:
+                opened.goes_on_with = self._in_place_of(opened, adapter.to_array(output))
+            wanted = opened.goes_on_with
+        if wanted is None or not adapter.is_tensor(output):
             return None
-        adapter, wanted = self.target.adapter, wanted.astype(to_array(output).dtype, copy=False)
         return adapter.to_tensor_on(adapter.device_of(output), wanted)
 
     def _is_watched(self, path: str) -> bool:
@@ -125,9 +127,7 @@ class Walk:
     def _enter(self, path: str, arguments: Arguments, frame: Frame | None) -> Step | None:
         """Decide the layers of one call. Returns the step whose output the call's is."""
         if self._event in self._trusted:
-            steps = [
-                replace(s, frame=self._frame, is_guess=False) for s in self._trusted[self._event]
-            ]
+            steps = [step.again(self._frame) for step in self._trusted[self._event]]
             for step in steps:
                 self._decider.add(step)
         else:
@@ -162,8 +162,10 @@ class Walk:
         if wanted is None:
             return None
         if step.differs or step.is_bridged:
-            return wanted if wanted.ndim == output.ndim else None
-        return wanted if error(output, wanted) <= 4 * self.source.tolerance else None
+            fits = wanted.ndim == output.ndim
+        else:
+            fits = error(output, wanted) <= 4 * self.source.tolerance
+        return wanted.astype(output.dtype, copy=False) if fits else None
 
     def _after_fault(self, frame: Frame, returned: Array) -> Array | None:
         """A fault can lie on a residual path, so a block with one returns the source's output."""
