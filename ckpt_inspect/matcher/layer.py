@@ -11,6 +11,7 @@ from ..checkpoint import Checkpoint
 from ..dtypes import Shape
 from ..naming.families import split_leaf
 from ..naming.parts import Part
+from ..ops import Ops
 from ..tensor import Tensor
 from . import vocabulary, words
 from .words import Path
@@ -57,7 +58,8 @@ class Layer:
     fused_in: Layer | None = None
     stacked: int = 0  # how many experts it holds along a first axis
     block: int | None = None  # which block it is, of those that its tensors hold along a first axis
-    inputs: Rows | None = None  # which rows it is, of a kernel for a cell's inputs and its state
+    cuts: dict[str, Ops] | None = None  # by parameter, how to take it from the stored tensor
+    is_of_joined_kernel: bool = False  # of one kernel for a cell's inputs and its state
     repeats: int = 1  # how many layers it stands for
     twin: Layer | None = field(default=None, repr=False)  # the other kernel of a recurrent cell
     roles: frozenset[str] = frozenset()  # what it does in its block: is_q, is_down, norm_2
@@ -111,6 +113,11 @@ class Layer:
     def shape_class(self) -> Shape:
         """Equal for all layers that some layout could pair."""
         return _shape_class(self.shape)
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether its tensors have the shapes that they have in the file."""
+        return self.block is None and not self.cuts
 
     @property
     def origin(self) -> Layer:

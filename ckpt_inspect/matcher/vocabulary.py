@@ -31,6 +31,7 @@ PARAM_ENDINGS = (
 RECURRENT_PARAM = r"(weight|bias)_(ih|hh|hr)(?:_(l[0-9]+))?(?:_(reverse))?"
 # A kernel that an ONNX export has numbered instead of named.
 GRAPH_KERNEL = r"(?:.*::)?(?:MatMul_)?([0-9]{1,9})"
+GRAPH_CELL = r"onnx::(LSTM|GRU|RNN)_([0-9]{1,9})"
 FOLDED_GRAPH_TENSOR = r"(?:onnx::Conv_)?([0-9]{1,9})"
 # What Keras 3 means by vars/0, vars/1, ..., from which of them are matrices (m) and vectors (v).
 POSITIONAL_PARAMS = {

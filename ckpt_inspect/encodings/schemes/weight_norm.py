@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from ...description import Description
 from ...dtypes import Shape
 from ...entries import Derived, Doubt
-from ...ops import Op, Ops
+from ...ops import Op, Ops, Reshape, Transpose
 from ...ops.fitting import squeezed
 from ...tensor import Tensor
 from ..encoded import Encoded, Stage
@@ -18,12 +18,19 @@ STAGE: Stage = "reparametrised"
 SCHEME = "weight norm"
 
 _WEIGHT = re.compile(r"(^|[./_])(weight|kernel|bias)(_\w+)?$")
+# Flax names the magnitude after its kernel, inside the wrapper.
+_FLAX = re.compile(r"(|.*?/)(?:WeightNorm_\d+/)?([^/]+/kernel)/scale")
 
 
 def find(tensors: Mapping[str, Tensor], description: Description) -> Iterator[Encoded]:
     for name, parts in parametrized(tensors).items():
         if set(parts) == set(WEIGHT_NORM):
             yield _encoded(name, parts["original1"], parts["original0"], tensors)
+    for magnitude in [key for key in tensors if key.endswith("/scale")]:
+        if found := _FLAX.fullmatch(magnitude):
+            kernel = found[1] + found[2] if found[1] + found[2] in tensors else found[0][:-6]
+            if kernel in tensors:
+                yield _encoded(kernel, kernel, magnitude, tensors)
     for magnitude in [key for key in tensors if key.endswith("_g")]:
         name = magnitude.removesuffix("_g")
         if (direction := f"{name}_v") in tensors:
@@ -53,6 +60,31 @@ def parts_from_weight(
     }
 
 
+def parts_from_parts(
+    source: Encoded, target: Encoded, shape: Shape, ops: Ops, tensors: Mapping[str, Tensor]
+) -> dict[str, tuple[str, Ops]] | None:
+    """By the target's key, the source's and its ops, if both are normed along the same axis.
+
+    `ops` take the source's weight, of `shape`, to the target's layout.
+    """
+    if not (source.scheme.startswith(SCHEME) and target.scheme.startswith(SCHEME)):
+        return None
+    axis, wanted = (x.derived[-1].ops[0].arguments.get("axis") for x in (source, target))
+    for op in ops if axis is not None else ():
+        before, shape = shape, op.result_shape(shape)
+        if isinstance(op, Transpose):
+            axis = op.arguments["axes"].index(axis)
+        elif isinstance(op, Reshape) and before[axis] > 1 and squeezed(before) == squeezed(shape):
+            axis = [at for at, n in enumerate(shape) if n != 1][len(squeezed(before[:axis]))]
+        elif op.name != "flip" or axis in op.arguments["axes"]:
+            return None
+    if axis != wanted:
+        return None
+    magnitude = (Op("reshape", shape=tensors[target.parts["magnitude"]].shape),)
+    ways = {"direction": ops, "magnitude": magnitude}
+    return {target.parts[role]: (source.parts[role], way) for role, way in ways.items()}
+
+
 def _is_pair(name: str, direction: Shape, magnitude: Shape) -> bool:
     """A gate and a value are called g and v too, but they have one shape."""
     if _WEIGHT.search(name):
@@ -78,7 +110,10 @@ def _axes(direction: Shape, magnitude: Shape) -> list[int | None]:
 def _encoded(name: str, direction: str, magnitude: str, tensors: Mapping[str, Tensor]) -> Encoded:
     parts = {"direction": direction, "magnitude": magnitude}
     v, g = tensors[direction], tensors[magnitude]
-    if not (axes := _axes(v.shape, g.shape)):
+    axes = _axes(v.shape, g.shape)
+    if name == direction and len(v.shape) - 1 in axes:  # Flax's default
+        axes = [len(v.shape) - 1]
+    if not axes:
         problem = (
             f"{magnitude!r} ({SCHEME}) is {list(g.shape)}, which fits no axis of {direction!r}, "
             f"{list(v.shape)}."
@@ -90,12 +125,13 @@ def _encoded(name: str, direction: str, magnitude: str, tensors: Mapping[str, Te
         f"{magnitude} fits the axes {' and '.join(map(str, axes))}; axis {axes[0]} was taken. "
         "If the layer has another dim, change the axis of its weight_norm op.",
     )
+    # Some ports keep the last result as a parameter, under the weight's own name.
     return Encoded(
         name,
         SCHEME + ("" if axes[0] is None else f" along axis {axes[0]}"),
         parts,
         (Derived(f"{name}:normed", (v.name, g.name), (op,)),),
         "g * v / |v|",
-        unneeded=(name,) * (name in tensors),  # some ports keep the last result as a parameter
+        unneeded=(name,) * (name in tensors and name != direction),
         doubts=(doubt,) * (len(axes) > 1),
     )

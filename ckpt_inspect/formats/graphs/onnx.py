@@ -14,6 +14,7 @@ from ..containers.protobuf import Message
 _NUMBERED = re.compile(r"(onnx::\w+_|val_|_v_)?[0-9]+")
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger")
 _PRODUCTS = ("MatMul", "MatMulInteger", "MatMulNBits")
+_CELLS = ("LSTM", "GRU", "RNN")
 _CODES = re.compile(r"_(quantized|Q4)$")
 
 
@@ -38,6 +39,10 @@ def documents(graph: Message, stored: Collection[str]) -> dict[str, Document]:
     names = [
         pair for node in kernels for pair in _names(node, readers.get(node.output, ()), stored)
     ]
+    cells = (node for node in kernels if node.kind in _CELLS)
+    for index, node in enumerate(cells):  # as torch's exporter names them, with gaps between cells
+        own = enumerate(node.inputs[1:4], start=5 * index)
+        names += [(name, f"onnx::{node.kind}_{at}") for at, name in own if name in stored]
     counts = Counter(name for pair in set(names) for name in pair)
     unique = {
         old: new for old, new in names if counts[old] == counts[new] == 1 and new not in stored

@@ -16,7 +16,7 @@ from ...dtypes import Array
 from .. import settings, vocabulary
 from ..layer import Layer, Side
 from . import ordering, similarity
-from .batch_norms import kernels_of_norms
+from .batch_norms import ties_of_norms
 from .pins import PinEvidence
 from .repeats import Repeats
 from .similarity import Layers, codes
@@ -136,7 +136,7 @@ class _Rounds:
     def __init__(self, target: Side, source: Side) -> None:
         self._near = [_neighbour_weights(side) for side in (target, source)]
         self._kinds = list(zip(_kinds(target.layers), _kinds(source.layers), strict=True))
-        self.kernels = [kernels_of_norms(side) for side in (target, source)]
+        self.kernels = ties_of_norms(target, source)
         self._is_attached = np.outer(self.kernels[0] >= 0, self.kernels[1] >= 0)
         self._in_run_order = target.in_run_order and source.in_run_order
 

@@ -10,9 +10,33 @@ from ..layer import KERNELS, Layer, Side
 from ..words import Path
 
 
-def kernels_of_norms(side: Side) -> Array:
-    """For each layer, the index of its kernel; -1 if it is no batch norm or nothing shows it."""
-    layers = side.layers
+def ties_of_norms(target: Side, source: Side) -> list[Array]:
+    """For both sides, the kernel that each batch norm follows.
+
+    In a sorted file of a pre-activation model, only the kernel that it feeds is known.
+    """
+    sides = (target, source)
+    if any(not side.in_run_order and _all_come_first(side.layers) for side in sides):
+        return [_fed_kernels(side) for side in sides]
+    return [kernels_of_norms(side) for side in sides]
+
+
+def _fed_kernels(side: Side) -> Array:
+    layers, named = side.layers, _named(side.layers)
+    found, come_first = np.full(len(layers), -1), _come_first(layers, named)
+    for norm, kernel in named.items():
+        if side.in_run_order:
+            is_next = norm + 1 < len(layers) and layers[norm + 1].kind in KERNELS
+            found[norm] = norm + 1 if is_next else -1
+        elif come_first:
+            found[norm] = kernel
+        if layers[found[norm]].shape[1:2] and layers[norm].shape[0] % layers[found[norm]].shape[1]:
+            found[norm] = -1
+    return found
+
+
+def _named(layers: list[Layer]) -> dict[int, int]:
+    """For each batch norm, the kernel that goes by its name, or -1."""
     beside: dict[Path, list[int]] = {}
     for index, layer in enumerate(layers):
         if layer.kind in KERNELS:
@@ -20,13 +44,29 @@ def kernels_of_norms(side: Side) -> Array:
             beside.setdefault(layer.path, []).append(index)
     norms = [index for index, layer in enumerate(layers) if "mean" in layer.tensors]
     named = {i: _by_name(layers[i], layers, beside.get(layers[i].path[:-1], [])) for i in norms}
-    named |= _by_series(layers, norms)
-    # In a pre-activation model `bn1` comes before `conv1`, so the names mislead.
-    come_first = any(
+    return named | _by_series(layers, norms)
+
+
+def _come_first(layers: list[Layer], named: dict[int, int]) -> bool:
+    """In a pre-activation model `bn1` comes before `conv1`."""
+    return any(
         layers[kernel].shape[1] == layers[norm].shape[0] != layers[kernel].shape[0]
         for norm, kernel in named.items()
         if kernel >= 0
     )
+
+
+def _all_come_first(layers: list[Layer]) -> bool:
+    named = _named(layers)
+    widths = ((layers[norm].shape[0], layers[k].shape) for norm, k in named.items() if k >= 0)
+    follow = sum(shape[0] == width != shape[1] > 1 and shape[0] % shape[1] > 0 for width, shape in widths)
+    return _come_first(layers, named) and follow <= 1  # the stem's can
+
+
+def kernels_of_norms(side: Side) -> Array:
+    """For each layer, the index of its kernel; -1 if it is no batch norm or nothing shows it."""
+    layers, named = side.layers, _named(side.layers)
+    norms, come_first = list(named), _come_first(layers, named)
     found = np.full(len(layers), -1)
     at = {
         layer.label: index for index, layer in enumerate(layers) if norms and layer.kind in KERNELS

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...dtypes import holds_codes
 from ...encodings import Encoded
-from ...encodings.schemes.weight_norm import parts_from_weight
+from ...encodings.schemes.weight_norm import parts_from_parts, parts_from_weight
 from ...entries import Doubt, Entry
 from ...naming.families import split_leaf
 from ...ops import Ops
@@ -22,7 +22,8 @@ _REARRANGED = Doubt(
 def stored_entries(sides: DecodedSides, entries: Mapping[str, Entry]) -> Iterator[Entry]:
     for name, steps in sides.ours.steps.items():
         entry = entries[name]
-        made = _part_by_part(sides, entry, steps) or _from_weight(sides, entry, steps)
+        made = _part_by_part(sides, entry, steps) or _normed_alike(sides, entry, steps)
+        made = made or _from_weight(sides, entry, steps)
         for key in _stored_parts(steps).values():
             yield made.get(key) or _lacking(sides, entry, steps, key, is_spare=bool(made))
 
@@ -64,6 +65,22 @@ def _fits(sides: DecodedSides, part: Entry) -> bool:
     tensors = [sides.stored_source[name] for name in part.sources]
     is_recast = holds_codes(part.dtype) and any(t.dtype != part.dtype for t in tensors)
     return not is_recast and fits([t.shape for t in tensors], part.ops, part.shape)
+
+
+def _normed_alike(sides: DecodedSides, entry: Entry, steps: Sequence[Encoded]) -> dict[str, Entry]:
+    """Weight norm on both sides, in two layouts: the parts go across, so training can go on."""
+    theirs = sides.source_steps(entry.sources[0]) if len(entry.sources) == 1 else ()
+    if len(theirs) != 1 or len(steps) != 1:
+        return {}
+    shape = sides.source[entry.sources[0]].shape
+    ways = parts_from_parts(theirs[0], steps[0], shape, entry.ops, sides.stored_target) or {}
+    for doubt in (*theirs[0].doubts, *steps[0].doubts):
+        entry = entry.doubted(doubt)
+    both = f"Both sides store it as {steps[0].formula}."
+    return {
+        key: _part(sides, entry, key, (source,), ops).noted(both)
+        for key, (source, ops) in ways.items()
+    }
 
 
 def _from_weight(sides: DecodedSides, entry: Entry, steps: Sequence[Encoded]) -> dict[str, Entry]:

@@ -36,7 +36,7 @@ class Folds:
     def entries(self) -> Iterator[Entry]:
         for pair in self._pairs if self._norm_after else ():
             ours, theirs = pair.target, pair.source
-            if ours.kind not in KERNELS or ours.rows or theirs.rows or theirs.block is not None:
+            if ours.kind not in KERNELS or ours.rows or theirs.rows or not theirs.is_as_stored:
                 continue
             kernel = self._entries.get(ours.main.name)
             if kernel is None or kernel.sources not in _as_is_or_folded(theirs.main):

@@ -284,7 +284,7 @@ class Ambiguities:
         if count not in layouts.GATE_ORDERS:
             return None
         want, have = (layouts.gates_of(side.framework, count) for side in self._sides)
-        if source.inputs:
+        if source.is_of_joined_kernel:
             have = vocabulary.JOINED_LSTM_GATES
         if want == have and None not in map(canonical.usual_inputs_first, self._sides):
             return None

@@ -18,6 +18,7 @@ from .layer_ops import source_tensor
 _FORGET_BIAS = Doubt(
     "encoding", "TensorFlow 1's cell adds forget_bias, usually 1, which this bias now holds."
 )
+_BOTH_BIASES = "The source holds a cell's two biases in one tensor. Derive each half, and add them."
 
 
 def entry_for(
@@ -115,12 +116,15 @@ class EntryWriter:
             if ambiguity and ambiguity.refusal:
                 yield Entry(tensor.name, tensor.shape, tensor.dtype, why=ambiguity.refusal)
                 continue
+            if param == "bias" and _lacks_room_for_cut_bias(pairs[0]):
+                yield Entry(tensor.name, tensor.shape, tensor.dtype, why=_BOTH_BIASES)
+                continue
             if special := _recurrent_bias(pairs[0], param):
                 gates = _gate_ops(ambiguity, self._chosen, tensor) if special.sources else ()
                 way = Candidate(special.sources, special.ops + gates)
                 why = "One side has one bias where the other adds two."
                 doubts = [ambiguity.doubt] if ambiguity else []
-                doubts += [_FORGET_BIAS] if pairs[0].source.inputs else []
+                doubts += [_FORGET_BIAS] if pairs[0].source.is_of_joined_kernel else []
                 yield entry_for(tensor, way, why, pairing, *doubts)
                 continue
             ops = ops_by_param[param]
@@ -144,7 +148,7 @@ class EntryWriter:
     def _ways(self, pairs: Sequence[Pair]) -> tuple[Ambiguity | None, dict[str, Ops | None]]:
         """The layer's ambiguity, and the ops for each parameter. Cached for its repeats."""
         key = tuple(
-            (x.family, x.axes, x.rows, x.block, x.inputs, x.main.shape, len(x.tensors))
+            (x.family, x.axes, x.rows, x.block, str(x.cuts), x.main.shape, len(x.tensors))
             for p in pairs
             for x in (p.target, p.source)
         )
@@ -172,6 +176,11 @@ def _gate_ops(ambiguity: Ambiguity | None, chosen: Mapping[str, str], tensor: Te
     return (way.op(tensor.shape, -1),) if way else ()
 
 
+def _lacks_room_for_cut_bias(pair: Pair) -> bool:
+    twin = pair.target.twin
+    return bool(twin and "bias" not in twin.tensors and "bias" in (pair.source.cuts or {}))
+
+
 def _recurrent_bias(pair: Pair, param: str) -> Candidate | None:
     """Keras keeps one bias, or both in one tensor, where others keep one for each kernel."""
     if param != "bias" or not (pair.target.twin and pair.source.twin):
@@ -190,7 +199,7 @@ def _recurrent_bias(pair: Pair, param: str) -> Candidate | None:
             Op("slice", axis=0, start=int(is_hidden), stop=is_hidden + 1),
             Op("reshape", shape=wanted),
         )
-    elif len(biases) == 1 and is_hidden and pair.source.inputs:
+    elif len(biases) == 1 and is_hidden and pair.source.is_of_joined_kernel:
         gates = (4, wanted[0] // 4)
         ones = (Op("fill", value=1, shape=(1, gates[1])), Op("resize", shape=gates, fill="zeros"))
         placed = (Op("reorder", axis=0, order=(1, 0, 2, 3)), Op("reshape", shape=wanted))

@@ -27,10 +27,9 @@ def way_between(pairs: Sequence[Pair], param: str, groups: int = 1) -> Candidate
     With `groups`, the fused side interleaves its parts in that many groups, such as heads.
     """
     way = _way_in_block(pairs, param, groups)
-    if way and param == "weight" and (rows := pairs[0].source.inputs):
-        return Candidate(
-            way.sources, (Op("slice", axis=0, start=rows.start, stop=rows.stop), *way.ops)
-        )
+    cuts = {(pair.source.cuts or {}).get(param, ()) for pair in pairs}
+    if way and any(cuts):
+        return Candidate(way.sources, cuts.pop() + way.ops) if len(cuts) == 1 else None
     blocks = {pair.source.block for pair in pairs}
     if way is None or len(blocks) > 1:
         return None

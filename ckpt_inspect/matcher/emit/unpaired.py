@@ -36,7 +36,7 @@ class UnpairedTargets:
         self._target, self._source, self._entries = target, source, entries
         self._partner = {pair.target.origin: pair.source.origin for pair in pairs}
         used = {name for entry in entries.values() for name in entry.sources}
-        origins = list(dict.fromkeys(x.origin for x in source.layers if x.block is None))
+        origins = list(dict.fromkeys(x.origin for x in source.layers if x.is_as_stored))
         self._spare = [x for x in origins if x.main.name not in used]
         self._loose = [
             (x, x.tensors["bias"])
@@ -56,12 +56,27 @@ class UnpairedTargets:
             for param, tensor in layer.tensors.items():
                 if tensor.name not in self._entries:
                     yield (
-                        self._tied(layer, param, tensor)
+                        self._last_left(layer, param, tensor)
+                        or self._tied(layer, param, tensor)
                         or self._shared(layer, param, tensor)
                         or self._loose_bias(layer, param, tensor)
                         or self._same_elements(layer, tensor)
                         or self._empty(layer, param, tensor)
                     )
+
+    def _last_left(self, layer: Layer, param: str, tensor: Tensor) -> Entry | None:
+        """One layer of a size is left on each side, and neither is made for another task."""
+        if layer in self._partner or layer.indices or len(self._spare) > settings.MOST_UNPAIRED:
+            return None
+        fitting = [other for other in self._spare if fit_of(layer, other)]
+        empty = (x for x in self._target.layers if x.origin not in self._partner)
+        if len(fitting) != 1 or sum(x.shape_class == layer.shape_class for x in empty) != 1:
+            return None
+        if any(x.has("pooler", *vocabulary.TASK_BOUND) for x in (layer, *fitting)):
+            return None
+        way = way_between([Pair(layer, fitting[0])], param)
+        why = f"Nothing but {fitting[0].label} is left that fits it."
+        return way and entry_for(tensor, way, "", Doubt("pairing", why))
 
     def _tied(self, layer: Layer, param: str, tensor: Tensor) -> Entry | None:
         if (

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from ...naming.families import natural_key
 from ...ops.fitting import squeezed
@@ -141,7 +141,10 @@ def _named_by_position(members: Members) -> Members:
         else:
             leaves = ("kernel", "bias")
     if len(leaves) < len(members):
-        return members
+        shapes = [tensor.shape for _, tensor, _ in members]
+        if [kernel[:-2] + kernel[-1:] for kernel in shapes[::2]] != shapes[1::2]:
+            return members
+        leaves = tuple(f"{at // 2}_{('kernel', 'bias')[at % 2]}" for at in range(len(members)))
     return [(leaf, *member[1:]) for leaf, member in zip(leaves, members, strict=False)]
 
 
@@ -208,6 +211,7 @@ def _with_graph_weights(layers: list[Layer], plain: dict[str, str]) -> list[Laye
     names = [bias.main.name for bias in biases]
     is_sorted = names == sorted(names)
     is_unclear = names != sorted(names, key=natural_key) or any(a == b for a, b in pairwise(widths))
+    biases = _as_they_usually_run(biases)
     forms = [(k.main.shape, b.path[:-1]) for k, b in zip(kernels, biases, strict=False)]
     for at, (kernel, bias) in enumerate(zip(kernels, biases, strict=False)):
         bias.tensors["weight"], bias.leaf = kernel.main, "matmul"
@@ -223,3 +227,15 @@ def _with_graph_weights(layers: list[Layer], plain: dict[str, str]) -> list[Laye
             )
     joined = set(kernels[: len(biases)])
     return [layer for layer in layers if layer not in joined]
+
+
+def _as_they_usually_run(biases: list[Layer]) -> list[Layer]:
+    """An attention module computes q, k and v in that order, however it declares them."""
+    result = []
+    for _, run in groupby(biases, lambda x: (x.path[:-1], x.main.size, bool(_qkv_place(x)))):
+        result += sorted(run, key=_qkv_place)
+    return result
+
+
+def _qkv_place(layer: Layer) -> int:
+    return next((at for at, word in enumerate("qkv", start=1) if word in layer.own_concepts), 0)

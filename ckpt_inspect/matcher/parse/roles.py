@@ -34,6 +34,16 @@ def assign_roles(layers: Sequence[Layer]) -> None:
     _number_norms(layers)
 
 
+def name_cross_attention(layers: Sequence[Layer], others: Sequence[Layer]) -> None:
+    """Where only the other side speaks of cross attention, that is a block's second attention."""
+    if any(x.has("cross") for x in others) and not any(x.has("cross") for x in layers):
+        for layer in layers:
+            if any(
+                words.concepts(s) == ("attention",) and words.numbers(s) == (2,) for s in layer.path
+            ):
+                layer.add_roles(["cross"])
+
+
 def assign_late_roles(layers: Sequence[Layer], modules: Document) -> None:
     """Roles that need the layers' kinds: a kernel's for its scale, `deconv` and `mlm`."""
     for layer in layers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from ...checkpoint import Checkpoint
 from ...description import LAYER_NAMES
@@ -11,11 +10,12 @@ from ...formats.gguf_conventions import norms_as_named_before
 from ...naming.frameworks import guess_framework
 from ...naming.parts import classify
 from .. import settings
-from ..layer import Layer, Rows, Side
+from ..layer import Layer, Side
 from . import canonical, nameless
 from .fusions import cut_fused_layers
 from .grouping import group
-from .roles import assign_late_roles, assign_roles
+from .recurrent import cut_cells, link_twins
+from .roles import assign_late_roles, assign_roles, name_cross_attention
 from .scanned_blocks import unroll_scanned
 from .series import align_series, believe_numbers
 
@@ -42,6 +42,7 @@ def read_sides(
         given = ((names.get(tensor.name, tensor.name), tensor) for tensor in tensors)
         layers = group((by_file.get(name, name), tensor) for name, tensor in given)
         sides.append(Side(checkpoint, found, checkpoint.framework, layers))
+    cut_cells(sides[1], sides[0])
     for side, other, run in zip(
         sides, sides[::-1], order[::-1] if order else ((), ()), strict=True
     ):
@@ -55,13 +56,13 @@ def read_sides(
             believe_numbers(side.layers)
     align_series(sides[1].layers, sides[0].layers, renumber=not aliases)
     unroll_scanned(sides[0], sides[1])
-    if any(layer.path[-1:] == ("hh",) for layer in sides[0].layers):
-        sides[1].layers = [kernel for layer in sides[1].layers for kernel in _cell_kernels(layer)]
+    for side, other in zip(sides, sides[::-1], strict=True):
+        name_cross_attention(side.layers, other.layers)
     for side in sides:
         assign_roles(side.layers)
         canonical.canonicalize(side)
         assign_late_roles(side.layers, side.checkpoint.description.known("modules"))
-        _link_recurrent(side.layers)
+        link_twins(side.layers)
     canonical.reconcile_stacks(sides[1], sides[0])
     cut_fused_layers(sides[1], sides[0])
     return sides[0], sides[1]
@@ -84,31 +85,3 @@ def _put_in_run_order(side: Side, run: Sequence[str]) -> None:
         )
     side.layers.sort(key=lambda layer: layer.position)
     side.was_run = True
-
-
-def _cell_kernels(layer: Layer) -> list[Layer]:
-    """TensorFlow 1 keeps an LSTM's two kernels in one, the inputs' rows above the state's."""
-    kernel = layer.main
-    if layer.leaf not in ("kernel", "weights") or len(kernel.shape) != 2 or layer.has("ih", "hh"):
-        return [layer]
-    rows, gates = kernel.shape
-    inputs = rows - gates // 4
-    if gates % 4 or inputs <= 0 or "recurrent" not in layer.own_concepts:
-        return [layer]
-    ih, hh = (replace(kernel, shape=(n, gates)) for n in (inputs, rows - inputs))
-    return [
-        replace(
-            layer,
-            path=(*layer.path, "ih"),
-            tensors=layer.tensors | {"weight": ih},
-            inputs=Rows(0, inputs),
-        ),
-        replace(layer, path=(*layer.path, "hh"), tensors={"weight": hh}, inputs=Rows(inputs, rows)),
-    ]
-
-
-def _link_recurrent(layers: Sequence[Layer]) -> None:
-    inputs = {layer.path[:-1]: layer for layer in layers if layer.path[-1:] == ("ih",)}
-    for layer in layers:
-        if layer.path[-1:] == ("hh",) and (twin := inputs.get(layer.path[:-1])):
-            layer.twin, twin.twin = twin, layer
