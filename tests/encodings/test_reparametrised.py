@@ -105,3 +105,17 @@ def test_what_cannot_be_computed_is_refused(state, cause):
 
 def test_a_gate_and_a_value_are_no_weight_norm():
     assert not decoded({"proj_g": noise(4, 4), "proj_v": noise(4, 4)}).steps
+
+
+@pytest.mark.parametrize("swap", [False, True])
+def test_weight_norm_in_torch_and_in_flax_exchange_their_parts(swap):
+    v, g = noise(6, 4, 3), noise(6, 1, 1)
+    sides = [
+        {"conv.weight_v": v, "conv.weight_g": g},
+        {"Conv_0/kernel": v.transpose(2, 1, 0), "WeightNorm_0/Conv_0/kernel/scale": g.ravel()},
+    ]
+    source, target = sides[:: -1 if swap else 1]
+    mapping = ci.propose(source, {name: np.zeros_like(x) for name, x in target.items()})
+    for entry in mapping.entries:
+        made = evaluate([source[name] for name in entry.sources], entry.ops)
+        np.testing.assert_array_equal(made, target[entry.target])

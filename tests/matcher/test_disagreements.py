@@ -219,3 +219,33 @@ def test_the_table_of_ggufs_writer_says_which_norm_is_which():
     )
     assert_paired(ci.propose(source, target), pairs)
     assert_paired(ci.propose(target, source), {old: new for new, old in pairs.items()})
+
+
+def test_numbered_branches_of_one_shape_are_in_doubt_in_every_block():
+    source, target = {}, {}
+    for i in range(4):
+        sizes = [*[(WIDTH, WIDTH)] * 4, (WIDTH, 96), (96, WIDTH)]
+        source |= joined(dense(f"stack.{i}.linears.{n}", *size) for n, size in enumerate(sizes))
+        target |= joined(dense(f"body.{i}.dense_{n}", *size) for n, size in enumerate(sizes))
+    mapping = propose(source, target)
+    assert {mapping[f"body.{i}.dense_1.weight"].status for i in range(4)} == {"review"}
+
+
+def test_norms_that_come_first_go_with_the_kernels_that_they_feed():
+    parts = {"c1_a": (8, 16, 1), "c3_b": (16, 16, 3), "c1_c": (16, 8, 1)}
+    source, target, pairs = {}, {}, {}
+    for i in range(3):
+        for n, (old, sizes) in enumerate(parts.items(), start=1):
+            old, new = f"units.{i}.{old}", f"units.{i}.layers"
+            source |= batch_norm(f"{old}.bn", sizes[0]) | conv(f"{old}.conv", *sizes)
+            target |= batch_norm(f"{new}.bn{n}", sizes[0]) | conv(f"{new}.conv{n}", *sizes)
+            pairs[f"{new}.bn{n}"] = f"{old}.bn"
+    assert_paired(propose(dict(sorted(source.items())), target), pairs)
+
+
+def test_the_last_layer_of_a_size_on_each_side_is_offered_as_a_guess():
+    trunk = {"rel_embedding.weight": (8, 20)} | encoder("encoder.layers")
+    mapping = propose(
+        norm("rel_embedding.layer_norm", 20) | trunk, trunk | norm("decoder.tail", 20)
+    )
+    assert_paired(mapping, {"decoder.tail": "rel_embedding.layer_norm"}, "review")

@@ -102,3 +102,24 @@ def test_the_norms_of_a_keras_shortcut_and_its_main_branch_are_told_apart(
     for block in range(3):
         (taken,) = mapping[f"blocks.{block}.shortcut.bn.weight"].sources
         assert taken.startswith(f"batch_normalization_{norms_of(2 * block + 1)}/")
+
+
+class Recurrent(nn.Module):
+    def __init__(self, cell):
+        super().__init__()
+        self.cells = cell(4, 4, num_layers=2, bidirectional=True)
+        self.again = cell(8, 8)
+
+    def forward(self, x):
+        return self.again(self.cells(x)[0])[0]
+
+
+@pytest.mark.parametrize("cell", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("as_listing", [False, True])
+def test_onnx_cells_are_cut_by_direction_and_kernel(tmp_path, cell, as_listing):
+    source, target, given = Recurrent(cell), Recurrent(cell), torch.randn(5, 1, 4)
+    torch.onnx.export(source, (given,), path := tmp_path / "model.onnx", dynamo=False)
+    shapes = {tensor.name: tensor.shape for tensor in ci.open(path).values()}
+    mapping = ci.propose(listing(shapes, "onnx") if as_listing else path, target)
+    ci.load_into(target, path, mapping.confirm("*"))
+    assert torch.allclose(target(given), source(given), atol=1e-6)

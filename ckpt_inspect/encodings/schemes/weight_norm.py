@@ -70,7 +70,9 @@ def parts_from_parts(
     if not (source.scheme.startswith(SCHEME) and target.scheme.startswith(SCHEME)):
         return None
     axis, wanted = (x.derived[-1].ops[0].arguments.get("axis") for x in (source, target))
-    for op in ops if axis is not None else ():
+    for op in ops:
+        if axis is None:
+            break
         before, shape = shape, op.result_shape(shape)
         if isinstance(op, Transpose):
             axis = op.arguments["axes"].index(axis)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
         * (settings.PINNED_PAIR * pinned.given + pinned.kinds + pinned.places)
         - settings.OTHER_TASK * ~similarity.equal(targets, sources, _is_task_bound),
     }
-    reward = sum(evidence.values()).clip(settings.LEAST_ALIGNED_SCORE) / settings.SCORE_PER_REWARD
+    reward = _total(evidence).clip(settings.LEAST_ALIGNED_SCORE) / settings.SCORE_PER_REWARD
     order = _order(targets, sources, np.where(fit > 0, reward, 0).astype(np.float32))
     is_counted = np.logical_or.outer(*([x.in_series for x in side] for side in (targets, sources)))
     evidence["order"] += np.where(is_counted, settings.ORDER_IN_SERIES, settings.ORDER) * order
@@ -97,7 +97,7 @@ def assign(target: Side, source: Side, pinned: PinEvidence) -> Assignment:
     evidence = {kind: matrix.astype(np.float32) for kind, matrix in evidence.items()}
 
     rounds = _Rounds(target, source)
-    scores, context = rounds.run(sum(evidence.values()))
+    scores, context = rounds.run(_total(evidence))
     rows, columns = _best_pairs(scores)
     for _ in range(settings.MOST_TASK_ROUNDS):
         strays = _lone_task_layers(targets, sources, rows, columns, _is_task_bound)
@@ -165,13 +165,17 @@ class _Rounds:
         return _best_pairs(scores + rank * (1 + scores.max(initial=0)) * 2)
 
 
+def _total(evidence: dict[str, Array], without: str = "") -> Array:
+    return reduce(np.add, (matrix for kind, matrix in evidence.items() if kind != without))
+
+
 def _contested(
     evidence: dict[str, Array], rounds: _Rounds, rows: Array, columns: Array
 ) -> list[Contest]:
     """Solve again without each kind of evidence, and list the pairs that lose to another."""
     found = []
     for kind in ("names", "numbers", "order", "shapes") if len(rows) else ():
-        prior = sum(matrix for other, matrix in evidence.items() if other != kind)
+        prior = _total(evidence, without=kind)
         prior += evidence[kind][rows, columns].mean()
         prior[rows, columns] += settings.CHOSEN_BONUS
         others = list(zip(*_best_pairs(rounds.run(prior)[0]), strict=True))

@@ -59,7 +59,9 @@ def _come_first(layers: list[Layer], named: dict[int, int]) -> bool:
 def _all_come_first(layers: list[Layer]) -> bool:
     named = _named(layers)
     widths = ((layers[norm].shape[0], layers[k].shape) for norm, k in named.items() if k >= 0)
-    follow = sum(shape[0] == width != shape[1] > 1 and shape[0] % shape[1] > 0 for width, shape in widths)
+    follow = sum(
+        shape[0] == width != shape[1] > 1 and shape[0] % shape[1] > 0 for width, shape in widths
+    )
     return _come_first(layers, named) and follow <= 1  # the stem's can
 
 

@@ -126,9 +126,9 @@ def _contrasts(layers: Layers) -> dict[str, Array]:
     for index, key in enumerate(keys):
         alike.setdefault(key, []).append(index)
     found: dict[str, Array] = {}
-    for index, (meaning, *place) in enumerate(keys):
+    for index, (meaning, block, shape) in enumerate(keys):
         for word in meaning & telling:
-            if plain := alike.get((meaning - {word}, *place)):
+            if plain := alike.get((meaning - {word}, block, shape)):
                 signs = found.setdefault(word, np.zeros(len(layers), np.int8))
                 signs[index], signs[plain] = 1, -1
     return found

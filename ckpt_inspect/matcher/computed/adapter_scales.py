@@ -35,7 +35,7 @@ def with_adapter_scales(
 
 def _scales(side: Checkpoint) -> dict[str, float]:
     """For each matrix B and its bias, the scale that a live model or a configuration states."""
-    found = {}
+    found: dict[str, float] = {}
     for layer in lora_layers(side):
         live = live_module(side.description, layer.path).get("scaling", {})
         for adapter, roles in layer.adapters.items():

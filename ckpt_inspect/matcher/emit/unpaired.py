@@ -66,7 +66,7 @@ class UnpairedTargets:
 
     def _last_left(self, layer: Layer, param: str, tensor: Tensor) -> Entry | None:
         """One layer of a size is left on each side, and neither is made for another task."""
-        if layer in self._partner or layer.indices or len(self._spare) > settings.MOST_UNPAIRED:
+        if layer in self._partner or len(self._spare) > settings.MOST_UNPAIRED:
             return None
         fitting = [other for other in self._spare if fit_of(layer, other)]
         empty = (x for x in self._target.layers if x.origin not in self._partner)
@@ -74,9 +74,11 @@ class UnpairedTargets:
             return None
         if any(x.has("pooler", *vocabulary.TASK_BOUND) for x in (layer, *fitting)):
             return None
+        if any(x.path == layer.path for x in self._spare):  # it has another size there
+            return None
         way = way_between([Pair(layer, fitting[0])], param)
         why = f"Nothing but {fitting[0].label} is left that fits it."
-        return way and entry_for(tensor, way, "", Doubt("pairing", why))
+        return entry_for(tensor, way, "", Doubt("pairing", why)) if way else None
 
     def _tied(self, layer: Layer, param: str, tensor: Tensor) -> Entry | None:
         if (
@@ -125,7 +127,7 @@ class UnpairedTargets:
                 why = (
                     f"The source has this layer only once, so it may be shared with {other.label}."
                 )
-                return way and entry_for(tensor, way, "", Doubt("source", why))
+                return entry_for(tensor, way, "", Doubt("source", why)) if way else None
         return None
 
     def _is_repeat(self, layer: Layer, other: Layer, source: Layer) -> bool:

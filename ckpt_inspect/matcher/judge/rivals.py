@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...dtypes import Array
-from .. import settings, vocabulary
+from .. import settings, vocabulary, words
 from ..assign.assignment import Assignment
 from ..assign.similarity import codes
 from ..layer import Layer
@@ -68,11 +69,13 @@ class Rivals:
         by_order &= np.outer(self.steps.in_step, self.steps.in_step)
 
         numbered = np.logical_and(*self._among_pairs("numbered"))
-        is_branch = [_may_be_branch(layer) for layer in found.targets]
-        by_number = numbered & ~(self._among_pairs("siblings")[0] & is_branch)
+        equals = Counter((x.path[:-1], x.shape) for x in found.targets)
+        is_branch = [_may_be_branch(x, equals[x.path[:-1], x.shape]) for x in found.targets]
+        numbered &= ~(self._among_pairs("siblings")[0] & is_branch)
         # Within a block, numbers can count branches, which two authors number differently.
         is_held = found.chosen(found.repeats.same_place) | self.steps.in_step
-        by_number &= ~np.logical_or(*self._among_pairs("in_one_block")) | np.outer(is_held, is_held)
+        in_one_block = np.logical_or(*self._among_pairs("in_one_block"))
+        by_number = numbered & (~in_one_block | np.outer(is_held, is_held))
         if not any(x.in_series for x in (*found.targets, *found.sources)):
             # Kernels that are neighbours on one side only have been listed in another order.
             is_loose = [x.kind == "vector" and "mean" not in x.tensors for x in found.targets]
@@ -139,6 +142,10 @@ def _least_distance(layer: Layer) -> int:
     return settings.CONV_DISTANCE if is_conv else settings.DENSE_DISTANCE
 
 
-def _may_be_branch(layer: Layer) -> bool:
-    """A numbered, non-square dense layer may be the gate or the up projection of its block."""
-    return layer.kind == "dense" and layer.shape[0] != layer.shape[1] and bool(layer.own_numbers)
+def _may_be_branch(layer: Layer, equals: int) -> bool:
+    """Numbered dense layers of one shape may be a block's gate and up, or its q, k and v."""
+    if layer.kind != "dense" or not layer.path or not words.numbers(layer.path[-1]):
+        return False
+    is_in_block = any(map(words.numbers, layer.path[:-1]))
+    is_oblong = layer.shape[0] != layer.shape[1]
+    return (is_oblong and bool(layer.own_numbers)) or (equals >= 3 and is_in_block)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...description import LAYER_NAMES
@@ -54,7 +54,7 @@ def _tensorflow_cell(layer: Layer) -> list[Layer]:
     ]
 
 
-def _with_graph_cells(layers: list[Layer], renamed: dict[str, str]) -> list[Layer]:
+def _with_graph_cells(layers: list[Layer], renamed: Mapping[str, str]) -> list[Layer]:
     """An ONNX cell has numbered tensors: W, then R, and its biases before or after those."""
     numbered = {
         (found[1], int(found[2])): layer
