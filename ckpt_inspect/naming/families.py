@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
+from operator import itemgetter
 
 _NUMBER = re.compile(r"([0-9]{1,9})")
 _COUNTED = re.compile(r"(?<![A-Za-z0-9])([0-9]{1,9})(?![A-Za-z0-9])")
@@ -60,10 +62,10 @@ def folded(names: Sequence[str], *, in_order: bool = False) -> str:
     With `in_order`, the numbers are given as the names have them, such as `{11..0}`.
     """
     texts = family_of(names[0])
-    indices = list(dict.fromkeys([split_indices(name)[1] for name in names]))
+    indices = list(dict.fromkeys(map(itemgetter(1), map(split_indices, names))))
     if len(indices) == 1:
         return names[0]
-    columns = [list(dict.fromkeys(column)) for column in zip(*indices, strict=True)]
+    columns = [list(dict.fromkeys(map(itemgetter(at), indices))) for at in range(len(texts) - 1)]
     ranges = [as_range(column if in_order else sorted(column)) for column in columns]
     if prod(map(len, columns)) > len(indices):  # not every combination occurs
         for place in range(1, len(columns)):
@@ -73,9 +75,9 @@ def folded(names: Sequence[str], *, in_order: bool = False) -> str:
 
 def _ragged(indices: list[tuple[int, ...]], place: int) -> str:
     """The label of an inner index, if its numbers depend on the outer ones."""
-    inner: dict[tuple[int, ...], set[int]] = {}
+    inner: dict[tuple[int, ...], set[int]] = defaultdict(set)
     for each in indices:
-        inner.setdefault(each[:place], set()).add(each[place])
+        inner[each[:place]].add(each[place])
     every = set().union(*inner.values())
     if all(numbers == every for numbers in inner.values()):
         return ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from ...mapping import STATUSES, Entry, Mapping
 from ...naming.families import folded, split_indices
@@ -82,10 +82,10 @@ def describe_row(mapping: Mapping, row: Row) -> Data:
         return {"badge": status, "note": tally(counts), "cells": []}
     entries = mapping.entries_of(row.names)
     first, known = entries[0], mapping.source_tensors
-    columns = list(zip(*(entry.sources for entry in entries), strict=True))
+    columns = [[entry.sources[at] for entry in entries] for at in range(len(first.sources))]
     source = {"text": "keeps its own value" if first.status == "keep" else "no source"}
     if columns:
-        form = form_of(known[name] for column in columns for name in column)
+        form = form_of(map(known.__getitem__, chain.from_iterable(columns)))
         if 1 < len(columns) <= _SOURCES_NAMED and len({entry.shape for entry in entries}) == 1:
             shapes = " + ".join(str(list(known[name].shape)) for name in first.sources)
             form = f"{shapes} {', '.join(dict.fromkeys(known[n].dtype for n in first.sources))}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -314,7 +315,7 @@ def button(label: str, action: str, key: str = "", enabled: bool = True, **more:
 
 def form_of(tensors: Iterable[Tensor | Entry]) -> str:
     """`[768, 768] float32`, or what is common to tensors that differ."""
-    forms = dict.fromkeys((tensor.shape, tensor.dtype) for tensor in tensors)
+    forms = dict.fromkeys(map(attrgetter("shape", "dtype"), tensors))
     shapes = dict.fromkeys(shape for shape, _ in forms)
     dtypes = dict.fromkeys(dtype for _, dtype in forms)
     first = list(next(iter(shapes), ()))

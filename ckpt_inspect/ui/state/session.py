@@ -173,7 +173,8 @@ class Session:
         with self.lock:
             step, before = self.step, self.choosable
             after = change(before)
-            touched = [(before[name], after[name]) for name in after.differing(before)]
+            names = after.differing(before)
+            touched = zip(before.entries_of(names), after.entries_of(names), strict=True)
             changed = [(old, new) for old, new in touched if _is_changed(old, new)]
             if not changed:
                 return

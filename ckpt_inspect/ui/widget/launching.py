@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -74,7 +75,10 @@ def workbench(
     journal = Journal(folder, source, target) if autosave else None
     session = Session(source, target, given, hints=hints, journal=journal)
     with fast_thread_switching():
-        return Workbench(session, models, inputs)
+        bench = Workbench(session, models, inputs)
+    if session.is_large:
+        gc.collect()  # it is due after a proposal, and would hold up the first edit for a second
+    return bench
 
 
 def _are_two_models(models: Any) -> bool:
