@@ -91,7 +91,7 @@ def _folded(mapping: Contents) -> list[list[Entry]]:
         )
         key += (derivation_form(mapping, entry),)
         groups.setdefault(key, []).append(entry)
-    return list(groups.values())
+    return [sorted(group, key=lambda e: split_indices(e.target)[1]) for group in groups.values()]
 
 
 def derivation_form(mapping: Contents, entry: Entry) -> Hashable:
@@ -119,8 +119,8 @@ def _form(mapping: Contents, source: str) -> str:
     return f"{shape_text(tensor.shape)} {tensor.dtype}" if tensor else ""
 
 
-def _named(names: Sequence[str], form: str) -> str:
-    return f"<div>{text(folded(names), 'ci-name')}</div>{text(form, 'ci-dim ci-whole')}"
+def _named(names: Sequence[str], form: str, in_order: bool = False) -> str:
+    return f"<div>{text(folded(names, in_order=in_order), 'ci-name')}</div>{text(form, 'ci-dim ci-whole')}"
 
 
 def _entries(
@@ -156,7 +156,7 @@ def _row(group: list[Entry], mapping: Contents, blocks: Blocks | None) -> Sequen
     return (
         f'<span class="ci-whole{keys}"><b style="color:{colour}">{sign}</b> {entry.status}</span>',
         _named([e.target for e in group], f"{shape_text(entry.shape)} {entry.dtype}{times}"),
-        "".join(_named(names, _form(mapping, names[0])) for names in joined.values()),
+        "".join(_named(names, _form(mapping, names[0]), True) for names in joined.values()),
         text(describe(entry.ops)),
         text(entry.why),
     )

@@ -72,3 +72,9 @@ def test_sizes_round_into_the_next_unit():
         "1 MB",
         "46.8 MB",
     ]
+
+
+def test_a_mapping_shows_the_sources_of_a_join_in_their_order():
+    experts = [f"experts.{number}.up.weight" for number in (2, 1, 0)]
+    mapping = ci.Mapping([entry("up", (3, 2), experts, {"op": "stack", "axis": 0})])
+    assert "experts.{2..0}.up.weight" in mapping._repr_html_()
