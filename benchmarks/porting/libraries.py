@@ -97,14 +97,14 @@ TRANSFORMERS = {
 }
 
 
-def built(name):
+def built(name, **changes):
     """The model and its inputs' shapes."""
     if name == "torch_transformer":
         model = nn.Transformer(16, 4, 2, 2, 16, batch_first=True)
         return model, {"src": (BATCH, 7, 16), "tgt": (BATCH, 5, 16)}
     title, settings, inputs = TRANSFORMERS[name]
     kind = getattr(transformers, title)
-    config = kind.config_class(**copy.deepcopy(settings))
+    config = kind.config_class(**copy.deepcopy(settings | changes))
     config.use_cache = False
     return kind(config), inputs
 
@@ -149,13 +149,17 @@ def pair(name, seed):
     """The source, a target with the same weights, and keyword inputs."""
     torch.manual_seed(seed)
     random, (source, shapes) = np.random.default_rng(seed), built(name)
-    inputs = {
+    inputs = inputs_like(shapes, random)
+    return as_if_trained(source), scrambled(copy.deepcopy(source), random), inputs
+
+
+def inputs_like(shapes, random):
+    return {
         key: random.standard_normal(shape, "f4")
         if isinstance(shape, tuple)
         else random.integers(0, shape or WORDS, (BATCH, TOKENS))
         for key, shape in shapes.items()
     }
-    return as_if_trained(source), scrambled(copy.deepcopy(source), random), inputs
 
 
 NAMES = ("torch_transformer", *TRANSFORMERS)

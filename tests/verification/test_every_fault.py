@@ -125,3 +125,36 @@ def test_a_folded_bias_hides_no_later_fault():
     traces = ci.record(source, (IMAGES,)), ci.record(target, (IMAGES,))
     assert ci.compare_traces(*traces, identity(target)).first_divergence.target == "3"
     assert [d.target for d in ci.verify(source, target, (IMAGES,)).divergences] == ["3"]
+
+
+def windowed(window):
+    def forward(net, x):
+        return net.b(net.a(x) * (torch.arange(6) < net.window)[:, None])
+
+    return Net(forward, window=window, **dense("a", "b"))
+
+
+def cross_attention(scale):
+    def forward(net, x):
+        q, k, v = net.q(x), net.k(x[:, :4]), net.v(x[:, :4])
+        return net.o(F.scaled_dot_product_attention(q, k, v, scale=scale))
+
+    return Net(forward, **dense(*"qkvo"))
+
+
+def between(function):
+    return lambda n: Net(lambda net, x: net.b(function(net.a(x), n)), **dense("a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("make", "theirs", "ours", "words"),
+    [
+        (windowed, 6, 4, "window=4 where the source has 6"),
+        (cross_attention, 0.25, 1.0, "is 1 where the source's is 0.25"),
+        (between(lambda x, n: n * torch.tanh(x / n)), 5, 2, "cap at 2 where the source has a soft"),
+        (between(lambda x, n: F.gelu(x * n)), 0.25, 1, "source multiplies by 0.25 before"),
+    ],
+)
+def test_less_usual_faults_are_named(make, theirs, ours, words):
+    (found,) = check(make(theirs), make(ours)).divergences
+    assert found.fault == "code" and words in found.cause

@@ -113,7 +113,8 @@ def _sequence_pickers(value: Array, given: Array | None) -> Iterator[Picker]:
 
 
 def _picked(lead: Shape, place: Place, array: Array) -> Array:
-    return as_floats(array.reshape(*lead, -1)[place]).astype(np.float64)
+    array = array if array.ndim == len(lead) + 1 else array.reshape(*lead, -1)
+    return as_floats(array[place]).astype(np.float64)
 
 
 def _operands(comparison: Comparison, row: Row, hints: Sequence[int]) -> Iterator[Sequence[Array]]:
@@ -127,11 +128,13 @@ def _operands(comparison: Comparison, row: Row, hints: Sequence[int]) -> Iterato
             norms.append((call.inputs[0], output))
         elif output.size == math.prod(lead) * output.shape[-1]:
             dense.append(output.reshape(*lead, -1))
+        elif output.ndim == len(lead) + 1 == 3 and np.equal(output.shape[:2], lead).any():
+            dense.append(output)  # the keys or values of another sequence
     ways: list[Sequence[Array]] = list(permutations(dense[:3][::-1], 3))
     for q, both in permutations(dense[:2], 2):
         ways += [(q, *np.split(both, 2, -1))] if both.shape[-1] % 2 == 0 else []
     for q, k, v in chain(_unfused(dense[0], width, hints) if dense else (), ways):
-        if q.shape[-1] == width and k.shape == v.shape and width % k.shape[-1] == 0:
+        if q.shape == row.value.shape and k.shape == v.shape and width % k.shape[-1] == 0:
             yield _normed(q, norms), _normed(k, norms), v
 
 

@@ -48,7 +48,8 @@ def fit(given: Operands, output: Array, sizes: Sequence[int], within: float) -> 
     closest = sorted(rough)
     by_kind = {(s.size, s.rotary, s.rotated): s for _, _, s in closest[::-1]}
     kinds = [s for _, _, s in closest if s in by_kind.values()]
-    refined = (_refined(given, output, settings) for settings in kinds[:REFINED])
+    plain = [s for _, _, s in rough if not s.rotary and s not in kinds[:REFINED]]
+    refined = (_refined(given, output, settings) for settings in kinds[:REFINED] + plain[:2])
     return next(filter(None, (_for_all_heads(given, output, s, within) for s in refined)), None)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from itertools import islice
 
 from ...dtypes import Array, is_float
 from ...frameworks import Adapter, adapter_named
@@ -63,7 +64,7 @@ class Explanation:
         """The likeliest cause, once no other mapping has helped."""
         found = (self._missing_bias() or self._layer()) if self.is_inside else self.certain()
         found = found or self._unloaded() or self.activation() or self._scale()
-        return found or self._attention() or self._unknown()
+        return found or self._attention() or self._scaled_argument() or self._unknown()
 
     @cached_property
     def _attentions(self) -> attention.Pair | None:
@@ -277,6 +278,30 @@ class Explanation:
                     return self.divergence(f"{cause} values; give it a source.", call, "mapping")
         return None
 
+    def _scaled_argument(self) -> Divergence | None:
+        """One activation on both sides, of which one scales what it is given."""
+        if self.is_inside or self.row.error == math.inf:
+            return None
+        value, expected = self.row.value, self.row.match.expected
+        for given in self._operands()[0][:2]:
+            for plain, other, who in ((value, expected, "source"), (expected, value, "target")):
+                applied = signatures.activation(plain, [given], self.within)
+                if applied and (n := signatures.inner_factor(other, given, applied, self.within)):
+                    what = f"only the {who} multiplies by {n:.4g} before {applied.function}"
+                    return self.divergence(f"A scaling differs {self.where}: {what}.")
+        return None
+
+    def _setting_around(self) -> str | None:
+        """A setting that differs in the nearest modules around the two calls, or just before."""
+        around = zip(self.call.lineage(), self.partner.lineage(), strict=False)
+        before = zip(_just_before(self.call), _just_before(self.partner), strict=False)
+        for ours, theirs in (*islice(around, 3), *before):
+            modules = self.ours.modules[ours.path], self.theirs.modules[theirs.path]
+            is_custom = not any(module.standard for module in modules)
+            if is_custom and (reason := hyperparameters.any_difference(*modules)):
+                return f"{named(ours.path)} has {reason}"
+        return None
+
     def _unknown(self) -> Divergence:
         diverging = self.gap.diverging(self.within)
         blamed = next((call for call in diverging if call.first("output") is self.row.value), None)
@@ -287,6 +312,8 @@ class Explanation:
         if cause := symptoms.usual_cause(self.row, where):
             return self.divergence(cause, blamed)
         seen = symptoms.observed(self.row, self.comparison.input_row(self.row))
+        if setting := self._setting_around():
+            return self.divergence(f"{setting}, which may be why {where} {seen}.", blamed)
         unchecked = [call.path for call in self.gap.ours if not _is_identity(call)]
         if unchecked and not (blamed or self.is_inside):
             seen += f" (after {', '.join(unchecked[-3:])})"
@@ -323,6 +350,11 @@ def _wrong_term(where: str, what: str, have: float | None, lack: float) -> str:
     if abs(abs(lack) - 1) < 0.02:
         return f"A residual differs {where}: only the {who} adds {what}."
     return f"A scaling differs {where}: the {who} has {abs(lack):.5g} times {what} more."
+
+
+def _just_before(call: Call) -> list[Call]:
+    siblings = call.parent.children if call.parent else [call]
+    return siblings[: siblings.index(call)][-1:]
 
 
 def _is_identity(call: Call) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ _SYNONYMS = {
     "nonlinearity": ("nonlinearity",),
     AXIS_ORDER: ("batch_first",),
 }
+_IDLE = re.compile(r"train|drop|inplace|name|idx|index|_id$|init|cache|checkpoint|dtype|^p$|max_")
 _MEANING = {"none": False, "tanh": True}  # of `approximate`, which can also be a bool
 
 
@@ -43,6 +45,15 @@ def difference(ours: Module, theirs: Module, only: str | None = None) -> str | N
                 f"build it with {found[0]}={advised!r}"
             )
     return None if only else next(_paddings(ours, theirs), None)
+
+
+def any_difference(ours: Module, theirs: Module) -> str | None:
+    """Any setting of one name with two values, such as a window or a top k."""
+    for name, have in ours.settings.items():
+        want = theirs.settings.get(name, have)
+        if type(have) is type(want) and _plain(have) != _plain(want) and not _IDLE.search(name):
+            return f"{name}={have!r} where the source has {want!r}"
+    return None
 
 
 def _plain(value: Any) -> Any:

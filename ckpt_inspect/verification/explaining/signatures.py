@@ -65,6 +65,8 @@ def activation(result: Array, earlier: Sequence[Array], within: float) -> Applie
             slope = round(float((wanted / factor)[lowest] / argument[lowest]), 3)
             if argument[lowest] < 0 < slope < 1:
                 functions[f"a leaky ReLU of slope {slope:g}"] = _leaky(slope)
+            if way == 0 and (cap := _soft_cap(argument, wanted)):
+                functions[f"a soft cap at {cap:g}"] = _capped(cap)
             for name, function in functions.items():
                 if (distance := error(function(argument) * factor, wanted)) < within:
                     # A later one must be clearly better: ReLU6 is ReLU until a value passes 6.
@@ -74,6 +76,39 @@ def activation(result: Array, earlier: Sequence[Array], within: float) -> Applie
 
 def _leaky(slope: float) -> Callable[[Array], Array]:
     return lambda x: np.where(x > 0, x, slope * x)
+
+
+def _capped(cap: float) -> Callable[[Array], Array]:
+    return lambda x: cap * np.tanh(x / cap)
+
+
+def _soft_cap(argument: Array, result: Array) -> float | None:
+    """The c for which c tanh(x / c) fits the largest value."""
+    place = np.abs(argument).argmax()
+    given, made = abs(argument[place]), abs(result[place])
+    if not 0 < made < 0.9999 * given:
+        return None
+    low, high = made, 1e4 * given
+    for _ in range(40):
+        cap = (low * high) ** 0.5
+        low, high = (cap, high) if cap * np.tanh(given / cap) < made else (low, cap)
+    return float(f"{cap:.3g}")
+
+
+def inner_factor(result: Array, given: Array, applied: Applied, within: float) -> float | None:
+    """The number that `given` was multiplied by before the activation, if there is one."""
+    from scipy.optimize import minimize_scalar
+
+    if result.shape != given.shape or applied.function not in ACTIVATIONS:
+        return None
+    wanted, argument, function = _sample(result), _sample(given), ACTIVATIONS[applied.function]
+
+    def gap(power: float) -> float:
+        return error(function(argument * 2.0**power), wanted)
+
+    rough = min(range(-8, 9), key=gap)
+    best = minimize_scalar(gap, bounds=(rough - 1, rough + 1), options={"xatol": 1e-7})
+    return float(2.0**best.x) if best.fun <= within else None
 
 
 def _arguments(result: Array, earlier: Sequence[Array]) -> Iterator[tuple[Array, Array | float]]:

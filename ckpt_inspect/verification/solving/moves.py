@@ -72,7 +72,7 @@ def bundle_swaps(bundles: Sequence[Sequence[Step]]) -> Iterator[Move]:
 
 def to_free_sources(bundles: Sequence[Sequence[Step]], steps: Sequence[Step]) -> Iterator[Move]:
     """A whole bundle takes layers that no other has, such as those of an expert that was idle."""
-    claims = claims_of(steps)
+    claims = claims_of([step for step in steps if step.uses])
     for bundle in bundles:
         old = list(dict.fromkeys(x for step in bundle for x in selection_of(step).layers))
         rivals = dict.fromkeys(use.layer for use in bundle[0].rivals)
