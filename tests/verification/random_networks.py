@@ -1,4 +1,4 @@
-"""Seeded random torch networks. A target is built from the same draws, with some of them changed."""
+"""Seeded random torch networks. A target is built from the same draws, with some changed."""
 
 import random
 from dataclasses import dataclass, replace

@@ -36,7 +36,8 @@ class Settings(NamedTuple):
 
 def fit(given: Operands, output: Array, sizes: Sequence[int], within: float) -> Settings | None:
     """The settings under which attention gives this output, if any do."""
-    output, rough = output[:ROWS], []
+    output = output[:ROWS]
+    rough: list[tuple[float, int, Settings]] = []
     for settings in _grid(given, output, sizes):
         scales = np.array([settings.size**-0.5, 1, 1 / settings.size, *np.geomspace(2e-3, 4, 12)])
         gaps = _head(given, settings, 0, scales[:, None, None]) - output[:, : settings.size]
@@ -99,7 +100,7 @@ def _head(given: Operands, settings: Settings, head: int, scale: Array | float) 
     q = _rotated(given.q[:ROWS, head * size : (head + 1) * size], settings)
     scores = q @ _rotated(given.k[seen], settings).T * scale
     if settings.is_causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(len(q), scores.shape[-1], dtype=bool), scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     mixed: Array = weights / weights.sum(-1, keepdims=True) @ given.v[seen]
     return mixed

@@ -27,7 +27,7 @@ class Store:
     """Makes copies in C order: in memory at first, then mapped from a file."""
 
     def __init__(self) -> None:
-        self._room, self._untrimmed = IN_MEMORY, 0
+        self._room, self._untrimmed, self._used = IN_MEMORY, 0, 0
         self._map: mmap.mmap | None = None
 
     def copy(self, array: Array) -> Array:

@@ -96,7 +96,7 @@ def _slices(layer: Layer, sources: Sequence[Layer], claims: Claims) -> Iterator[
 
 
 def _joins(layer: Layer, sources: Sequence[Layer], claims: Claims) -> Iterator[Selection]:
-    alike: dict[tuple[object, ...], list[Layer]] = {}
+    alike: dict[tuple[int, int, Shape], list[Layer]] = {}
     for source in sorted(sources, key=lambda source: bool(claims.on(source))):
         for axis in source.axes:
             shape = source.shapes[0]
@@ -104,7 +104,6 @@ def _joins(layer: Layer, sources: Sequence[Layer], claims: Claims) -> Iterator[S
                 rest = (*shape[:axis], *shape[axis + 1 :])
                 alike.setdefault((axis, width, rest), []).append(source)
     for (axis, width, _), members in alike.items():
-        assert isinstance(axis, int)
         counts = (n for n in range(2, len(members) + 1) if n <= 4 or len(members) <= 8)
         for chosen in chain([members], *(combinations(members[:16], n) for n in counts)):
             is_distinct = len({x for m in chosen for x in m.stored}) >= len(chosen)

@@ -98,14 +98,14 @@ class Target:
                 return snapshot(value)
             return SavedTensor(np.array(to_array(value)), self.adapter.device_of(value))
 
-        return map_leaves((tuple(arguments[0]), dict(arguments[1])), save)  # type: ignore[no-any-return]
+        return map_leaves((tuple(arguments[0]), dict(arguments[1])), save)
 
     def restored(self, arguments: Arguments) -> Arguments:
         def restore(value: Any) -> Any:
             is_saved = isinstance(value, SavedTensor)
             return value.restored(self.adapter) if is_saved else snapshot(value)
 
-        return map_leaves(arguments, restore)  # type: ignore[no-any-return]
+        return map_leaves(arguments, restore)
 
     def run(
         self, path: str, arguments: Arguments, observer: Observer, watched: Collection[str]
@@ -142,4 +142,4 @@ def with_first_input(arguments: Arguments, array: Array) -> Arguments:
             return SavedTensor(waiting.pop().astype(value.array.dtype, copy=False), value.device)
         return value
 
-    return map_leaves(arguments, replaced)  # type: ignore[no-any-return]
+    return map_leaves(arguments, replaced)
