@@ -108,14 +108,30 @@ def test_a_gate_and_a_value_are_no_weight_norm():
 
 
 @pytest.mark.parametrize("swap", [False, True])
-def test_weight_norm_in_torch_and_in_flax_exchange_their_parts(swap):
+@pytest.mark.parametrize(
+    ("direction", "magnitude"),
+    [
+        ("Conv_0/kernel", "WeightNorm_0/Conv_0/kernel/scale"),
+        ("conv/layer/kernel", "conv/g"),
+        ("conv/v", "conv/g"),
+    ],
+)
+def test_two_spellings_of_weight_norm_exchange_their_parts(direction, magnitude, swap):
     v, g = noise(6, 4, 3), noise(6, 1, 1)
     sides = [
         {"conv.weight_v": v, "conv.weight_g": g},
-        {"Conv_0/kernel": v.transpose(2, 1, 0), "WeightNorm_0/Conv_0/kernel/scale": g.ravel()},
+        {direction: v.transpose(2, 1, 0), magnitude: g.ravel()},
     ]
     source, target = sides[:: -1 if swap else 1]
     mapping = ci.propose(source, {name: np.zeros_like(x) for name, x in target.items()})
     for entry in mapping.entries:
         made = evaluate([source[name] for name in entry.sources], entry.ops)
         np.testing.assert_array_equal(made, target[entry.target])
+
+
+def test_a_computed_weight_is_in_doubt_while_the_target_waits_for_one_of_its_parts():
+    source = {"conv.weight_v": noise(6, 4, 3), "conv.weight_g": noise(6, 1, 1)}
+    target = {"conv.weight": np.zeros((6, 4, 3), "float32")}
+    assert ci.propose(source, target)["conv.weight"].status == "sure"
+    target["lengths.first"] = np.zeros(6, "float32")
+    assert ci.propose(source, target)["conv.weight"].status == "review"

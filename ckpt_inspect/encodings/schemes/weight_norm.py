@@ -31,6 +31,12 @@ def find(tensors: Mapping[str, Tensor], description: Description) -> Iterator[En
             kernel = found[1] + found[2] if found[1] + found[2] in tensors else found[0][:-6]
             if kernel in tensors:
                 yield _encoded(kernel, kernel, magnitude, tensors)
+    for layer in [key[:-1] for key in tensors if key.endswith("/g")]:  # TensorFlow and its add-ons
+        held = (layer + leaf for leaf in ("v", "V", "layer/kernel", "kernel"))
+        kernel = next((key for key in held if key in tensors), "")
+        if kernel and tensors[kernel].shape[1:][-1:] == squeezed(tensors[f"{layer}g"].shape) != ():
+            name = kernel if kernel.endswith("kernel") else f"{layer}kernel"
+            yield _encoded(name, kernel, f"{layer}g", tensors)
     for magnitude in [key for key in tensors if key.endswith("_g")]:
         name = magnitude.removesuffix("_g")
         if (direction := f"{name}_v") in tensors:
@@ -113,7 +119,7 @@ def _encoded(name: str, direction: str, magnitude: str, tensors: Mapping[str, Te
     parts = {"direction": direction, "magnitude": magnitude}
     v, g = tensors[direction], tensors[magnitude]
     axes = _axes(v.shape, g.shape)
-    if name == direction and len(v.shape) - 1 in axes:  # Flax's default
+    if name.endswith("kernel") and len(v.shape) - 1 in axes:  # its outputs come last
         axes = [len(v.shape) - 1]
     if not axes:
         problem = (

@@ -41,6 +41,7 @@ def doubt_incomplete(
     }
     unused = _unused_by_owner(entries, source, taken)
     empty = [t.name for layer in source.layers for t in layer.tensors.values() if not t.size]
+    waiting = {e.size: e.target for e in entries if e.status == "unmapped" and e.size > 1}
     for entry in entries:
         if entry.is_settled or target.parts.get(entry.target, Part("weights")).kind != "weights":
             continue
@@ -51,8 +52,19 @@ def doubt_incomplete(
         doubted = entry
         for text in _gaps(entry, sides.stored_source, taken.get(entry.target, ()), unused):
             doubted = doubted.doubted(Doubt("encoding", text))
+        if waiting and (text := _part_awaited(entry, sides, waiting)):
+            doubted = doubted.doubted(Doubt("encoding", text))
         if doubted is not entry:
             yield doubted
+
+
+def _part_awaited(entry: Entry, sides: DecodedSides, waiting: Mapping[int, str]) -> str:
+    """A target that stores its weights in parts too, under names that no scheme knows."""
+    for step in (step for name in entry.sources for step in sides.source_steps(name)):
+        for part in filter(None, map(sides.stored_source.get, list(step.parts.values())[1:])):
+            if empty := waiting.get(part.size):
+                return f"It has {part.name} worked in, but the empty {empty} may be meant for that."
+    return ""
 
 
 def _placeholder(name: str) -> str:
