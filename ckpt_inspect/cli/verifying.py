@@ -31,6 +31,7 @@ from .printing import finite
 # What the report calls a thing in Python, and what it is called here.
 _SPELLINGS = {
     "result.repaired changes": "The repaired mapping (--save-mapping) changes",
+    "result.mapping mends": "The repaired mapping (--save-mapping) mends",
     "result.mapping": "The mapping",
     "allow_mismatch=True": "--allow-mismatch",
     "solve_seconds": "--seconds",

@@ -59,7 +59,7 @@ ENVIRONMENTS = {
     ),
     # Our oldest Python, with no framework.
     "python3.10": Environment(
-        ["--editable=.[dask]"], [("", "mapping naming ops selection")], "python3.10"
+        ["--editable=.[dask]"], [("", "mapping naming selection")], "python3.10"
     ),
 }
 

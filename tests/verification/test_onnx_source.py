@@ -107,6 +107,14 @@ def test_faults_are_named(tmp_path):
     assert (result.ok, result.changes) == (False, ("fc.weight",))
 
 
+def test_a_norm_that_was_folded_away_is_proposed_with_the_targets_epsilon(tmp_path):
+    def network():
+        return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4, 0.01), nn.Conv2d(4, 2, 1)).eval()
+
+    result = ci.verify(exported(trained(network()), IMAGES, tmp_path / "m.onnx"), network(), IMAGES)
+    assert result.ok, result
+
+
 def test_wrong_files_and_inputs(tmp_path):
     path = exported(Encoder(), TOKENS, tmp_path / "m.onnx", input_names=["ids"])
     (tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:300])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import abc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ...checkpoint import Checkpoint
+from ...description import Description
 from ...errors import CheckpointError
 from ...frameworks import Module
 from ...tensor import Tensor
@@ -74,7 +75,16 @@ class Trace:
     def listing(self) -> Checkpoint:
         """The model's tensors without their values."""
         tensors = (Tensor(name, w.shape, w.dtype) for name, w in self.weights.items())
-        return Checkpoint(tensors, label=self.label, framework=self.framework, format="trace")
+        listing = Checkpoint(tensors, label=self.label, framework=self.framework, format="trace")
+        listing.description = Description(documents={"modules": dict(self._epsilons())})
+        return listing
+
+    def _epsilons(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """A norm cannot be folded, or made neutral, without its own."""
+        for name, weight in self.weights.items():
+            for owner in weight.owners[:1]:
+                if isinstance(eps := self.modules.get(owner, Module()).settings.get("eps"), float):
+                    yield name.rpartition(".")[0], {"eps": eps}
 
     @property
     def root(self) -> Call:
