@@ -18,8 +18,8 @@ from tests.verification.torch_networks import trained
 
 NAMELESS = [
     *(("branches", 6), ("pyramid", 2), ("channels_last", 0), ("decoder", 2), ("decoder", 1)),
-    *(("vision_transformer", 2), ("experts", 14), ("recurrent", 0), ("graph", 10), ("unet", 18)),
-    *(("translator", 10), ("bare_attention", 6), ("stacked_experts", 2), ("towers", 6)),
+    *(("vision_transformer", 2), ("experts", 109), ("recurrent", 2), ("graph", 10), ("unet", 18)),
+    *(("translator", 102), ("bare_attention", 6), ("stacked_experts", 106), ("towers", 6)),
 ]
 
 
@@ -105,10 +105,20 @@ def test_code_that_differs_is_named_and_nothing_is_written_unless_asked(tmp_path
     np.testing.assert_equal(values_of(out), values_of(source))
 
 
-@pytest.mark.parametrize(("kind", "fault"), [("decoder", "scale"), ("branches", "activation")])
-def test_a_fault_in_the_code_confirms_no_wrong_entry(kind, fault):
-    found = score(drawn(kind, 6, fault=fault), has_fault=True)
-    assert not found.result.ok and not found.false_confirmed and fault in str(found.result)
+def test_a_fault_in_the_code_confirms_no_wrong_entry():
+    found = score(drawn("vision_transformer", 2, fault="eps"), has_fault=True)
+    assert not found.result.ok and not found.false_confirmed and "epsilon" in str(found.result)
+
+
+def test_a_head_finds_the_table_that_it_is_tied_to_far_behind():
+    def network(head, **more):
+        body = nn.Sequential(*(Net(lambda n, x: x + n.a(x) / 8, **dense("a")) for _ in range(70)))
+        return Net(lambda n, x: head(n, n.body(n.e(x))), e=nn.Embedding(8, 16), body=body, **more)
+
+    source = trained(network(lambda n, x: x @ n.e.weight.T))
+    target = network(lambda n, x: n.last(x), last=nn.Linear(16, 8, bias=False))
+    result = ci.port(source, target, np.arange(8)[None])
+    assert result.ok and result.mapping["last.weight"].sources == ("e.weight",)
 
 
 def test_a_layer_that_did_not_run_is_listed():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...frameworks import to_array
+from ..comparing.tolerance import is_integer
 from ..recording.monitor import Monitor
 from .fillings import Claims, Selection
 from .fitting import Fitter
@@ -83,8 +84,10 @@ class Chooser:
         named = self.named.get(layer.names[0], ())
         sources = sorted(gaps, key=lambda x: (x.names[0] not in named, bool(claims.on(x)), gaps[x]))
         cut = [x for x in gaps if any(part.stop for part in claims.on(x)) and gaps[x] < 1]
+        # A head may be tied to an embedding, however long ago that ran.
+        tables = [x for x in gaps if any(is_integer(use.input) for use in self.source.uses[x][:1])]
         found: dict[Selection, None] = {}
-        for source in (*sources[:NEARBY], *cut):
+        for source in (*sources[:NEARBY], *cut, *tables):
             together = [x for x in self.source.siblings(source) if x.computed == source.computed]
             offered = selections(layer, together or [source], claims)
             found |= dict.fromkeys(s for s in offered if source in s.layers)

@@ -50,6 +50,9 @@ def _assignments(trials: Trials, suspects: list[Step], fixed: list[Step]) -> Ite
         suspects = [step for step in suspects if _size(step) >= max(map(_size, suspects)) / 8]
     if not suspects:
         return
+    # A layer that loses its source must not take that of one which is known to be right.
+    anchors = {step.anchor for step in suspects} - {None}
+    pinned = {s.layer: s.choice for s in fixed if s.anchor in anchors and s.choice}
     sizes = {n for found in offers.values() for s in found for n in _group_counts(trials, s)}
     for groups in sorted(sizes | {1}, key=lambda n: (n > 1, n < max(sizes, default=1), n)):
         styled = [
@@ -60,7 +63,7 @@ def _assignments(trials: Trials, suspects: list[Step], fixed: list[Step]) -> Ite
             if groups == 1 or any(map(moves.is_grouped, way)):
                 edits = _edits(chooser, suspects, way, is_turned)
                 for spread in experts.spread(chooser, edits, twins) if edits else ():
-                    yield Move(spread, None, ("groups", groups))
+                    yield Move(pinned | spread, None, ("groups", groups))
 
 
 def _offered(trials: Trials, step: Step, suspects: list[Step], claims: Claims) -> list[Selection]:

@@ -31,6 +31,11 @@ def is_permuting(move: Move) -> bool:
     return any(part.order for choice in move.edits.values() for part in choice.selection.parts)
 
 
+def can_help_by_chance(move: Move) -> bool:
+    """Among many other sources or groupings, some bring a value a little closer."""
+    return isinstance(move.trait, tuple) and move.trait != ("groups", 1)
+
+
 def is_grouped(selection: Selection) -> bool:
     return selection.groups > 1 or any(part.groups > 1 for part in selection.parts)
 

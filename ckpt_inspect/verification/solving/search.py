@@ -130,7 +130,7 @@ class Search:
             is_rebuffed &= verdict.is_early
             if not verdict.is_early and not moves.is_permuting(move):
                 self._near_misses.append((verdict.distance, move, verdict))
-            gain = min(stage.gain, MUCH_CLOSER) if self._changes_grouping(move) else stage.gain
+            gain = min(stage.gain, MUCH_CLOSER) if moves.can_help_by_chance(move) else stage.gain
             bound = min(best[1].distance if best else math.inf, gain * self.trials.distance)
             if verdict.distance < bound:
                 best = move, verdict
@@ -143,9 +143,6 @@ class Search:
         elif is_rebuffed and stage.group is not None:
             self.settled.add(stage.group)
         return None
-
-    def _changes_grouping(self, move: Move) -> bool:
-        return isinstance(move.trait, tuple) and move.trait[0] == "groups" and move.trait[1] > 1
 
     def _try(self, move: Move) -> tuple[Move, Verdict]:
         """When two branches change places, the choices inside them are open again."""
@@ -202,6 +199,7 @@ class Search:
         if self._is_regrouped and not self.only:
             yield Stage(self._rotations(near), MUCH_CLOSER)
         yield from self._blind_stages(blind) if is_blind_first else ()
+        first, rest = self._split(first)
         yield from [first] if first else ()
         if any(isinstance(trait, str) for trait in self.chooser.liked):
             usual = (move for move in self._layouts(near) if move.trait in self.chooser.liked)
@@ -211,12 +209,27 @@ class Search:
         is_enclosed = 0 < len(near) < len(steps) and len(groups_of(near)) == 1
         if may_permute and is_enclosed:
             yield Stage(self._layouts(near), MUCH_CLOSER)
+        yield from [rest] if rest else ()
         yield from islice(groups, RECENT_GROUPS)
         if may_permute and not is_enclosed:
             yield Stage(self._layouts(steps), MUCH_CLOSER)
         yield from groups
         if may_permute and is_enclosed and not set(last_kernels(steps)) <= set(near):
             yield Stage(self._layouts(steps), MUCH_CLOSER)
+
+    def _split(self, stage: Stage | None) -> tuple[Stage | None, Stage | None]:
+        """In a large group, the moves of the layers that feed the value itself, and the others."""
+        if stage is None or not stage.is_greedy:
+            return stage, None
+        found = list(stage.moves)
+        layers = {layer for move in found for layer in move.edits}
+        readers = ((s, self.trials.first_reader(s)) for s in self.trials.steps if s.layer in layers)
+        feeding = {step.layer for step, reader in readers if reader and not reader.is_early}
+        direct = [move for move in found if not feeding.isdisjoint(move.edits)]
+        others = [move for move in found if feeding.isdisjoint(move.edits)]
+        if self.trials.steps[-1].layer not in layers & feeding:  # a router, with experts to sort
+            return stage, None
+        return Stage(direct, is_greedy=True), stage._replace(moves=others, group=None)
 
     def _nearest(self, steps: list[Step]) -> list[Step]:
         """Those in the call that made the value. A trial of any other runs much more again."""
