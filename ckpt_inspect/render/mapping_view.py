@@ -120,7 +120,8 @@ def _form(mapping: Contents, source: str) -> str:
 
 
 def _named(names: Sequence[str], form: str, in_order: bool = False) -> str:
-    return f"<div>{text(folded(names, in_order=in_order), 'ci-name')}</div>{text(form, 'ci-dim ci-whole')}"
+    label = folded(names, in_order=in_order)
+    return f"<div>{text(label, 'ci-name')}</div>{text(form, 'ci-dim ci-whole')}"
 
 
 def _entries(

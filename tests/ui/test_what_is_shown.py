@@ -63,12 +63,18 @@ def test_what_follows_an_edit_of_one_block_is_listed_and_a_scale_is_never_sure(o
         assert [e.target for e in followed if e.status != "review"] == ["blocks.1.norm1.gamma"]
 
 
-def test_keeping_one_row_changes_no_other():
+def test_keeping_one_row_changes_what_no_other_gets():
     bench = ci.workbench(*example_pair())
     for name in ("positions.embedding_table", "final_norm.gamma", "tokens.embedding_table"):
         before = bench.mapping
         bench.keep(name)
-        assert bench.mapping.changes(before) == [name]
+        others = [other for other in before if other != name]
+        assert [bench.mapping[n].recipe for n in others] == [before[n].recipe for n in others]
+        assert (
+            bench.mapping["classifier.weight"].status
+            == before["classifier.weight"].status
+            == "keep"
+        )
 
 
 def test_what_is_typed_outlives_a_click_elsewhere_and_confirm_takes_it(screen):

@@ -164,8 +164,12 @@ class Pane:
         self.invalidate()
 
     def _index_of(self, name: str) -> int | None:
-        rows = enumerate(self.rows)
-        return max((i for i, r in rows if r.module is None and name in r.names), default=None)
+        """Its own row, or else the folded one that holds it."""
+        for index, row in enumerate(self.rows):
+            is_unfolded = row.folds and self.outline.is_open(row)
+            if row.module is None and not is_unfolded and name in row.names:
+                return index
+        return None
 
     def _follow(self, was: Row | None) -> None:
         """Keep the cursor on its row, or at its position if that row is gone."""
