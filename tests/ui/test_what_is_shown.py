@@ -63,18 +63,19 @@ def test_what_follows_an_edit_of_one_block_is_listed_and_a_scale_is_never_sure(o
         assert [e.target for e in followed if e.status != "review"] == ["blocks.1.norm1.gamma"]
 
 
-def test_keeping_one_row_changes_what_no_other_gets():
-    bench = ci.workbench(*example_pair())
-    for name in ("positions.embedding_table", "final_norm.gamma", "tokens.embedding_table"):
-        before = bench.mapping
-        bench.keep(name)
-        others = [other for other in before if other != name]
-        assert [bench.mapping[n].recipe for n in others] == [before[n].recipe for n in others]
-        assert (
-            bench.mapping["classifier.weight"].status
-            == before["classifier.weight"].status
-            == "keep"
-        )
+@pytest.mark.parametrize("name", ["conv.weight", "bn.weight", "fc.weight"])
+def test_keeping_one_row_changes_what_no_other_gets(name):
+    def net(classes):
+        shapes = {"conv.weight": (8, 3, 3, 3), "bn.weight": (8,), "bn.bias": (8,)}
+        shapes |= {"fc.weight": (classes, 8), "fc.bias": (classes,)}
+        return {name: noise(*shape) for name, shape in shapes.items()}
+
+    screen = Screen(bench := ci.workbench(net(1000), net(10), values=False))
+    expected = {other: values for other, values in screen.written().items() if other != name}
+    assert bench.mapping["fc.bias"].status == "keep"
+    bench.keep(name)
+    assert bench.mapping["fc.bias"].status == "keep"
+    np.testing.assert_equal(screen.written(), expected)
 
 
 def test_what_is_typed_outlives_a_click_elsewhere_and_confirm_takes_it(screen):
