@@ -110,11 +110,12 @@ def _interpret(
     packages = {cls.__module__.partition(".")[0] for cls in type(node).__mro__}
     frameworks.update(_PACKAGES[package] for package in packages & _PACKAGES.keys())
     dtype = dtype_name(getattr(node.dtype, "name", dtype))
-    if getattr(node, "is_quantized", False):  # as a live model gives it
+    share = incomplete(node)  # a ShardedTensor raises on most other questions
+    if not share and getattr(node, "is_quantized", False):  # as a live model gives it
         dtype = "float32"
     has_values = not getattr(node, "is_meta", False)
     storage = Computed(partial(to_array, node)) if has_values else None
-    return Tensor(name, shape, dtype, storage, incomplete=incomplete(node))
+    return Tensor(name, shape, dtype, storage, incomplete=share)
 
 
 def _native(array: Any) -> Array:

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.quantization import matmul_nbits_quantizer as matmul
 
 import ckpt_inspect as ci
 from tests.builders import noise, values_of
@@ -86,7 +86,8 @@ def test_blocks_as_onnxruntime_computes_them(tmp_path, form, bits, symmetric):
     node = helper.make_node("MatMul", ["x", "w"], ["y"], "matmul")
     net = model([node], {"w": noise(40, 6)}, {"x": [40, 40], "y": [40, 6]})
     options = {"bits": bits, "block_size": 16, "is_symmetric": symmetric, "quant_format": form}
-    (quantiser := MatMulNBitsQuantizer(net, **options)).process()
+    config = matmul.DefaultWeightOnlyQuantConfig(**options)
+    (quantiser := matmul.MatMulNBitsQuantizer(net, algo_config=config)).process()
     onnx.save(quantiser.model.model, out := tmp_path / "out.onnx")
     exact = onnxruntime.SessionOptions()
     exact.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PROJECT = (ROOT / "pyproject.toml").read_text()
 TORCH = "torch==2.13.0"
 TOOLS = ["pytest", "hypothesis", "jsonschema", "msgpack", "safetensors"]
+# In Transformers 4. `./run test` runs it with Transformers 5.
+NEEDS_A_GPU = "tests/encodings/test_dequantize.py::test_a_float8_model_equals_what_transformers"
 
 
 class Environment(NamedTuple):
@@ -53,7 +55,7 @@ ENVIRONMENTS = {
     "lowest": Environment(
         [TORCH, "--editable=.", *floors(), "transformers<5", "peft"],
         [
-            ("", "formats conversion encodings inspection ops sharded"),
+            ("", f"formats conversion encodings inspection ops sharded --deselect={NEEDS_A_GPU}"),
             ("", "mapping exports selection cli matcher verification/test_onnx_source.py"),
         ],
     ),
@@ -76,7 +78,7 @@ def call(name, command, **variables):
 
 
 def paths(pattern):
-    return sorted((ROOT / "tests").glob(pattern)) or [pattern]  # which pytest then misses
+    return sorted((ROOT / "tests").glob(pattern)) or [pattern]  # an option, or a missing file
 
 
 def passes(name):

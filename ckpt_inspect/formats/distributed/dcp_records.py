@@ -14,7 +14,6 @@ from ...tensor import Tensor
 from .. import limits, registry
 from ..containers.cursor import stream
 from ..containers.zip_reading import Archive
-from ..readers.torch import zip_records
 from ..regions import InMemory, Region
 from ..tree import flatten
 from .dcp_index import Record
@@ -39,6 +38,8 @@ class StoredRecord:
 
     def contents(self) -> tuple[list[Tensor], dict[str, Any]]:
         """A value that is no tensor, which can still hold some."""
+        from ..readers.torch import zip_records  # layouts are imported for every file
+
         with registry.parsing(self.source.label):
             root, objects = zip_records(Archive(self._region(limits.HEADER.most)))
             return flatten({self.name: root}, objects, self.source.label)
@@ -47,6 +48,8 @@ class StoredRecord:
         return self._found(shape, dtype).read()
 
     def _found(self, shape: Shape, dtype: str) -> Tensor:
+        from ..readers.torch import zip_records  # layouts are imported for every file
+
         expected = Tensor(self.name, shape, dtype)
         with registry.parsing(self.source.label):
             region = self._region(expected.nbytes + _ZIP_OVERHEAD)

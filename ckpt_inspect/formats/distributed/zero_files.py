@@ -11,7 +11,6 @@ from .. import limits
 from ..input_file import InputFile
 from ..pickles.machine import Call
 from ..pickles.objects import entries
-from ..readers.torch import records_of
 from ..tree import flatten
 from .zero_partitions import Buffer, Shapes
 
@@ -24,6 +23,8 @@ _PLUMBING = (
 
 class _StateFile:
     def __init__(self, file: InputFile) -> None:
+        from ..readers.torch import records_of  # layouts are imported for every file
+
         root, self._objects = records_of(file)
         self.name, self.label, self.fields = file.name, file.label, entries(root)
 

@@ -13,7 +13,6 @@ from .. import limits
 from ..distributed.dcp_index import Chunked, Index, read_index
 from ..distributed.dcp_records import StoredRecord, refuse_unknown_transforms
 from ..input_folder import InputFolder
-from ..readers.torch import records_of
 from ..regions import InMemory
 from ..steps import refuse_mixed
 from ..tree import flatten
@@ -42,6 +41,8 @@ def instead(folder: InputFolder, name: str) -> Checkpoint | None:
 
 
 def read(folder: InputFolder) -> Checkpoint:
+    from ..readers.torch import records_of  # layouts are imported for every file
+
     indexes = {name: read_index(folder.file(name)) for name in _index_names(folder)}
     sources = _data_files(folder, list(indexes.values()))
     is_megatron = _MEGATRON_COMMON in folder.names and "metadata.json" in folder.names
