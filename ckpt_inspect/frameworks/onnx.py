@@ -62,6 +62,20 @@ def _graphs(graph: Any) -> Iterator[Any]:
             yield from _graphs(inner)
 
 
+def _refuse_data_outside(proto: Any, path: Path) -> None:
+    """Older versions of onnx follow a link out of the model's folder."""
+    folder = path.parent.resolve()
+    for graph in _graphs(proto.graph):
+        constants = (one.t for node in graph.node for one in node.attribute)
+        facts = (fact for one in (*graph.initializer, *constants) for fact in one.external_data)
+        for name in {fact.value for fact in facts if fact.key == "location"}:
+            if "\0" in name or not (folder / name).resolve().is_relative_to(folder):
+                raise CheckpointError(
+                    f"{path} points to {name!r}, which is outside its folder, so it was not run. "
+                    "If you trust that file, copy it into the folder."
+                )
+
+
 class Onnx(Adapter):
     name = package = "onnx"
     model_kind = "an ONNX model"
@@ -100,7 +114,9 @@ class Onnx(Adapter):
             raise CheckpointError(f"{path} is not a whole ONNX model: {error}") from error
         if not proto.graph.node:
             raise CheckpointError(f"{path} holds no ONNX graph. Export the model again.")
-        return Graph(proto, path)
+        graph = Graph(proto, path)
+        _refuse_data_outside(graph.proto, path)
+        return graph
 
     @cached_property
     def _layers(self) -> list[Layer]:

@@ -118,11 +118,15 @@ def test_a_norm_that_was_folded_away_is_proposed_with_the_targets_epsilon(tmp_pa
 def test_wrong_files_and_inputs(tmp_path):
     path = exported(Encoder(), TOKENS, tmp_path / "m.onnx", input_names=["ids"])
     (tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:300])
+    (linked := tmp_path / "inner" / "m.onnx").parent.mkdir()
+    onnx.save(onnx.load(path), linked, save_as_external_data=True, location="w", size_threshold=64)
+    linked.with_name("w").symlink_to(linked.with_name("w").rename(tmp_path / "w"))
     for model, inputs, message in (
         (path, {"ids": TOKENS, "mask": TOKENS}, "takes the inputs ids, but was given ids, mask"),
         (path, TOKENS[:1], r"its input ids takes int64\[2, 5\]"),
         (path, TOKENS + 0.5, "takes int64"),
         (tmp_path / "cut.onnx", TOKENS, "not a whole ONNX model"),
+        (linked, TOKENS, "outside its folder"),
         (tmp_path / "absent.onnx", TOKENS, "There is no file"),
     ):
         with pytest.raises(ci.CheckpointError, match=message):
