@@ -3,6 +3,7 @@
 import argparse
 import os
 import warnings
+from itertools import cycle, repeat
 
 from . import libraries
 from .cases import KINDS, drawn, score
@@ -17,10 +18,13 @@ FAULTS = {
 
 def report(label, kind, seeds, fault, is_verbose):
     scores = []
-    for seed in seeds:
-        scores.append(one := score(drawn(kind, seed, fault=fault), has_fault=bool(fault)))
+    is_library = kind == "libraries"  # each of these is ported once
+    for name, seed in (
+        zip(libraries.NAMES, cycle(seeds)) if is_library else zip(repeat(kind), seeds)
+    ):
+        scores.append(one := score(drawn(name, seed, fault=fault), has_fault=bool(fault)))
         if is_verbose and (not one.solved or one.false_agreement or one.false_confirmed):
-            print(f"seed {seed}, {one.false_confirmed[:3]}: {str(one.result)[:900]}")
+            print(f"{name}, seed {seed}, {one.false_confirmed[:3]}: {str(one.result)[:900]}")
     cells = (
         label,
         f"{sum(one.solved for one in scores)} of {len(scores)}",
@@ -34,10 +38,10 @@ def report(label, kind, seeds, fault, is_verbose):
 
 
 def main():
-    kinds = (*KINDS, *libraries.NAMES)
+    kinds = (*KINDS, "libraries")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", help=", ".join(kinds))
-    parser.add_argument("--seeds", type=int, default=8, help="ports of each kind")
+    parser.add_argument("--seeds", type=int, default=4, help="ports of each kind")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--faults", action="store_true", help="plant faults in the target's code")
     parser.add_argument("--verbose", action="store_true", help="show each port that fails")

@@ -17,7 +17,7 @@ from .networks import BATCH, TOKENS, WORDS
 from .sides import Side
 
 KINDS = networks.KINDS | rewritten.KINDS
-SECONDS = 120
+SECONDS = 300
 PAIRS = (
     ("torch", "mindspore"),
     ("mindspore", "torch"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ...dtypes import is_float
 from ...mapping import Mapping
 from ...render.units import plural
 from .notes import some
@@ -27,7 +28,8 @@ class PortResult(Result):
         if lacking := [entry.target for entry in entries if entry.status == "unmapped"]:
             unexercised |= dict.fromkeys(lacking, "no source was found for them")
             notes.append(f"No source was found for {some(lacking)}.")
-        if unused := list(result.mapping.unused):
+        stored = result.mapping.source_tensors
+        if unused := [n for n in result.mapping.unused if is_float(stored[n].dtype)]:
             notes.append(f"Not taken from the source: {some(unused)}.")
         if is_late:
             notes.append("The search ran out of time. Raise solve_seconds.")

@@ -181,8 +181,10 @@ def splits(selection: Selection, read: int) -> Iterator[Selection]:
     if not (is_whole and source.matrices == 1 and source.can_be_cut):
         return
     ways = [[read, (width - read) // 2, (width - read) // 2], [width // 2] * 2, [width // 3] * 3]
-    fitting = [widths for widths in ways if min(widths) > 0 and sum(widths) == width]
-    for widths in dict.fromkeys(tuple(w) for w in fitting if w[0] == read):
+    fitting = [w for w in ways if min(w) > 0 and sum(w) == width and w[0] == read]
+    if 0 < 3 * read < width and width % read == 0:
+        fitting.append([width - 2 * read, read, read])  # or it is the width of k
+    for widths in dict.fromkeys(map(tuple, fitting)):
         stops = accumulate(widths)
         parts = (Part(part.layer, stop - n, stop) for n, stop in zip(widths, stops, strict=True))
         yield Selection(tuple(parts), selection.axis)

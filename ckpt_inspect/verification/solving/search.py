@@ -125,7 +125,7 @@ class Search:
             if verdict.has_passed:
                 self._keep(move, verdict)
                 return verdict
-            if verdict.is_early and move.topic is not None:
+            if verdict.is_early and move.topic is not None and not _is_at_head_norm(verdict):
                 self._useless.add(move.topic)
             is_rebuffed &= verdict.is_early
             if not verdict.is_early and not moves.is_permuting(move):
@@ -297,6 +297,12 @@ class Search:
         norms = [s for s in steps[-2 * LAST_KERNELS :] if s.filling and not s.layer.matrices]
         hints = _head_numbers(self.chooser, self.trials.stop)
         return moves.rotations(kernels, norms, self.trials.channels, hints)
+
+
+def _is_at_head_norm(verdict: Verdict) -> bool:
+    """It checks one part of a fused qkv, so other groupings may still pass it."""
+    stop = verdict.outcome.stop
+    return bool(stop and stop.layer and not stop.layer.matrices and stop.values[""].ndim == 4)
 
 
 def last_kernels(steps: Sequence[Step]) -> list[Step]:

@@ -67,6 +67,10 @@ class Trials:
     def channels(self) -> int:
         shape = next((value.shape for value in self.stop.values.values() if value.ndim), (0,))
         kernel = self.stop.layer.shapes[0] if self.stop.layer else ()
+        made = (step.output for step in self.steps[::-1] if step.layer.matrices)
+        fused = next(made, None) if len(kernel) == 1 and len(shape) == 4 else None
+        if fused is not None and fused.ndim == 3 and fused.size:  # a norm on each head
+            return math.prod(shape) * fused.shape[-1] // fused.size
         return shape[1] if len(kernel) == len(shape) > 2 and shape[1] in kernel[:2] else shape[-1]
 
     @property
