@@ -79,7 +79,8 @@ class FileCheck:
                     mapping = confirmed(mapping, {*unexercised, *differing})
                 if differing and not is_guess:
                     notes.append(f"{label} differs from the mapping in {some(differing)}.")
-                notes += [*notes_on(comparison, None), *unexercised_notes(unexercised)]
+                notes += notes_on(comparison, None, set(self._held))
+                notes += unexercised_notes(unexercised)
                 self.target.monitor.reach("Done", 1)
                 passes = not differing  # otherwise the run says nothing about the mapping
                 return Result(

@@ -158,3 +158,25 @@ def test_values_in_files_and_in_blocks_give_the_same_result(family, monkeypatch)
     np.testing.assert_allclose(result.to_frame().error, expected.to_frame().error, rtol=1e-3)
     trace = ci.record(planted.source, planted.inputs)
     assert not trace.root.first("output").flags.owndata
+
+
+def classifier(classes):
+    return trained(nn.Sequential(nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, classes)))
+
+
+def test_a_kept_head_of_another_width_is_named_and_not_searched_for():
+    source, target = classifier(10), classifier(4)
+    result = ci.verify(source, target, TOKENS, ci.propose(source, target).keep("2.*"))
+    assert [(found.target, found.fault) for found in result.divergences] == [("2", "code")]
+    assert "new head" in result.first_divergence.cause
+
+
+def test_a_tensor_from_the_file_is_not_called_the_models_own(tmp_path):
+    source, target = classifier(4), classifier(4)
+    torch.save(source.state_dict(), tmp_path / "net.pth")
+    mapping = ci.propose(source, target, exclude="2.bias")
+    assert mapping["2.bias"].status == "unmapped"
+    result = ci.verify(source, target, TOKENS, mapping, weights=tmp_path / "net.pth")
+    assert result.ok
+    assert "own values" not in str(result)
+    assert result.mapping["2.bias"].status == "unmapped"

@@ -51,6 +51,8 @@ class Explanation:
 
     def certain(self) -> Divergence | None:
         """A fault in the code that leaves no need to try other mappings."""
+        if found := self._new_head():
+            return found
         if self.is_inside:
             found = self._missing_bias(surely=True)
             return found or (None if GROSS < self.row.error < math.inf else self._layer())
@@ -65,6 +67,23 @@ class Explanation:
         found = (self._missing_bias() or self._layer()) if self.is_inside else self.certain()
         found = found or self._unloaded() or self.activation() or self._scale()
         return found or self._attention() or self._scaled_argument() or self._unknown()
+
+    def _new_head(self) -> Divergence | None:
+        """A kept last layer of another width, which no source can make agree."""
+        have, want = self.ours.root.first("output"), self.theirs.root.first("output")
+        if have is None or want is None or have.size == want.size:
+            return None
+        head = next(filter(self.comparison.is_layer, reversed(self.ours.calls)), None)
+        if head is None or self.row.point not in ((head, "output"), (self.ours.root, "output")):
+            return None
+        if {entry.status for entry in self.comparison.entries_of(head)} != {"keep"}:
+            return None
+        return self.divergence(
+            f"{named(head.path)} is kept as a new head: the output is {list(have.shape)} where "
+            f"the source's is {list(want.shape)}. To prove the whole port, verify a target that "
+            "has the source's head.",
+            head,
+        )
 
     @cached_property
     def _attentions(self) -> attention.Pair | None:

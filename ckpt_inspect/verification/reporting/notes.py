@@ -35,8 +35,13 @@ def in_batch_mode(trace: Trace) -> list[str]:
     ]
 
 
-def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
-    """Notes on the inputs and outputs and, if there is no fault, on what went unchecked."""
+def notes_on(
+    comparison: Comparison, fault: Divergence | None, in_file: abc.Container[str] = ()
+) -> list[str]:
+    """Notes on the inputs and outputs and, if there is no fault, on what went unchecked.
+
+    `in_file` are the tensors that took their values from a file, whatever the mapping says.
+    """
     notes = list(comparison.notes)
     if has_constant_inputs(comparison.reference.trace):
         notes.append(
@@ -51,7 +56,7 @@ def notes_on(comparison: Comparison, fault: Divergence | None) -> list[str]:
         "These tensors have no source, so the run used the model's own values": [
             name
             for name, entry in entries.items()
-            if entry.status == "unmapped" and is_float(entry.dtype)
+            if entry.status == "unmapped" and is_float(entry.dtype) and name not in in_file
             if len(trace.users(name)) == 1  # a tied one has its values under another name
         ],
         "These ran in train mode, which leaves their running statistics unchecked": in_batch_mode(

@@ -98,6 +98,8 @@ class Result:
         count = f"{len(self.changes):,} {'entry' if len(self.changes) == 1 else 'entries'}"
         if self.ok:
             return ""
+        if self.repaired is not None and not self.changes:
+            return "The port passes with result.repaired, which changes no entry."
         if self.repaired is not None:
             return f"result.repaired changes {count}, and the port passes with it."
         if self.changes:
