@@ -20,6 +20,8 @@ NAMELESS = [
     *(("branches", 6), ("pyramid", 2), ("channels_last", 0), ("decoder", 2), ("decoder", 1)),
     *(("vision_transformer", 2), ("experts", 109), ("recurrent", 2), ("graph", 10), ("unet", 18)),
     *(("translator", 102), ("bare_attention", 6), ("stacked_experts", 106), ("towers", 6)),
+    ("branches", 1021),  # two branches must change places, and so must those inside them
+    ("decoder", 1002),  # a rotary layout behind norms on q and k
 ]
 
 

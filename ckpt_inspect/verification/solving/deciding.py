@@ -178,7 +178,7 @@ class Decider:
         is_bridged: bool,
     ) -> Fit | None:
         arguments, (value, *others) = visit.arguments, inputs_of(visit.arguments)
-        key = value.shape, *map(l1_norm, others)
+        key = value.shape, *map(_digest, others)
         if known := self.chooser.fitter.known.get((layer, selection, uses, key)):
             return known
         if is_bridged or not self.source.agree(value, uses[0].input):
@@ -194,7 +194,7 @@ class Decider:
 
     def _by_output(self, layer: Layer, told: Choice, visit: Visit) -> Step | None:
         uses = tuple(self._in_turn(layer, use) for use in told.uses)
-        key = l1_norm(inputs_of(visit.arguments)[0]), told.input_order
+        key = _digest(inputs_of(visit.arguments)[0]), told.input_order
         fit = self.chooser.fitter.fit(
             layer, told.selection, uses, visit.arguments, key=key, input_order=told.input_order
         )
@@ -242,3 +242,8 @@ class Decider:
             choice, is_guess = self.chooser.blind(layer, offered), len(offered) > 1
         filling = choice and choice.arrangement and Filling(choice.selection, choice.arrangement)
         return self.add(Step(layer, choice, filling, visit.frame, visit.event, is_guess=is_guess))
+
+
+def _digest(value: Array) -> int:
+    """A norm would not do, since layouts that are tried differ only in their order."""
+    return hash(value.tobytes())

@@ -147,13 +147,17 @@ class Search:
     def _try(self, move: Move) -> tuple[Move, Verdict]:
         """When two branches change places, the choices inside them are open again."""
         verdict, edits = self.trials.run(move.edits), move.edits
-        while verdict.is_early and (stop := verdict.outcome.stop) and stop.values:
+        is_thorough = self._inner_trials > INNER_TRIALS
+        while not verdict.has_passed and (stop := verdict.outcome.stop) and stop.values:
             steps = verdict.outcome.steps
             moved = {s.anchor for s in steps if s.layer in move.edits}
             others = [s for s in steps if s.anchor not in moved and s.layer not in edits]
             guessed = {s.layer for s in others if s.is_guess}
             changed = {s.layer for s in others if s.choice != self.chooser.plan.get(s.layer)}
-            guessed |= changed if self._inner_trials > INNER_TRIALS else set()  # for their layouts
+            if not verdict.is_early and not (guessed and is_thorough):
+                self._is_cut_short |= bool(guessed)
+                break
+            guessed |= changed if is_thorough else set()  # for their layouts
             if not guessed:
                 self._is_cut_short |= bool(changed)
                 break
