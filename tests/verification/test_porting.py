@@ -22,6 +22,8 @@ NAMELESS = [
     *(("translator", 102), ("bare_attention", 6), ("stacked_experts", 106), ("towers", 6)),
     ("branches", 1021),  # two branches must change places, and so must those inside them
     ("decoder", 1002),  # a rotary layout behind norms on q and k
+    ("experts", 1004),  # only the target has a layer for its tied head, and idle experts fit it
+    ("recurrent", 1004),  # swapped embeddings before an LSTM
 ]
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...frameworks import to_array
-from ..comparing.tolerance import is_integer
 from ..recording.monitor import Monitor
 from .fillings import Claims, Selection
 from .fitting import Fitter
@@ -85,7 +84,7 @@ class Chooser:
         sources = sorted(gaps, key=lambda x: (x.names[0] not in named, bool(claims.on(x)), gaps[x]))
         cut = [x for x in gaps if any(part.stop for part in claims.on(x)) and gaps[x] < 1]
         # A head may be tied to an embedding, however long ago that ran.
-        tables = [x for x in gaps if any(is_integer(use.input) for use in self.source.uses[x][:1])]
+        tables = list(filter(self.source.is_table, gaps))
         found: dict[Selection, None] = {}
         for source in (*sources[:NEARBY], *cut, *tables):
             together = [x for x in self.source.siblings(source) if x.computed == source.computed]

@@ -10,11 +10,12 @@ import numpy as np
 
 from ...dtypes import Array
 from ...frameworks import Arguments
-from ..comparing.tolerance import l1_norm
+from ..comparing.tolerance import is_integer, l1_norm
 from .choosing import Chooser, is_alike
 from .fillings import Claims, Filling, Selection
 from .fitting import Fit
 from .layers import Layer
+from .options import wholes
 from .source import Use
 from .steps import Choice, Edits, Frame, Step, Stop
 from .target import inputs_of, with_first_input
@@ -85,6 +86,9 @@ class Decider:
                 nearest = nearest or step
         if (earlier and not earlier.uses) or any(piece in self._first for piece in layer.pieces):
             return []  # it is called again, and was blind the first time
+        if told is None and (tied := self._tied_head(layer, value)):
+            filling = tied.arrangement and Filling(tied.selection, tied.arrangement)
+            return [self.add(Step(layer, tied, filling, visit.frame, visit.event))]
         may_be_blind = layer not in self.edits or (told is not None and told.is_blind)
         if may_be_blind and (steps := self._unchecked(layer, visit, nearest is not None)):
             return steps
@@ -211,7 +215,10 @@ class Decider:
         given = self.source.given(value)
         position = min(given, key=self._remoteness).start if given else self._position
         if layer.pieces:
-            is_hidden = bool(given) or all(self._is_hidden(x, position) for x in layer.pieces)
+            is_hidden = bool(given) or (
+                not self._has_twin_near(layer, position)
+                and all(self._is_hidden(x, position) for x in layer.pieces)
+            )
         elif has_partner:
             is_hidden = bool(others)  # its other inputs may be what is wrong
         else:
@@ -221,6 +228,21 @@ class Decider:
             return []
         self._position = position
         return [self._blind(piece, visit, position) for piece in layer.pieces or [layer]]
+
+    def _tied_head(self, layer: Layer, value: Array) -> Choice | None:
+        """Where the source multiplies by its embedding table, no layer of it has this input."""
+        whole = list(wholes(layer, self.chooser.related(layer)))
+        last = self.steps[-1].output if self.steps else None
+        if not whole or last is None or is_integer(value) or not self.source.agree(value, last):
+            return None
+        is_tied = all(self.source.is_table(selection.layers[0]) for selection in whole)
+        return self.chooser.blind(layer, whole) if is_tied else None
+
+    def _has_twin_near(self, layer: Layer, position: int) -> bool:
+        """The source runs it as one module too, so an input that differs is a stop."""
+        twins = (x for x in self.chooser.related(layer) if x.observed and x.pieces)
+        free = (x for x in twins if not self._taken.on(x))
+        return any(self.source.gap(x, position) < HIDDEN_REACH for x in free)
 
     def _is_hidden(self, layer: Layer, position: int) -> bool:
         """Whether the nearest candidate is bare, and is not an idle twin of layers that ran."""

@@ -109,6 +109,9 @@ class Source:
             found += [use] * seen[id(use.input)]
         return sorted(found, key=lambda use: (use.start, bool(use.layer.computed)))
 
+    def is_table(self, layer: Layer) -> bool:
+        return any(is_integer(use.input) for use in self.uses[layer][:1])
+
     def sharing_input(self, use: Use) -> list[Use]:
         if use not in self._sharing:
             self._sharing[use] = self.given(use.input) or [use]
