@@ -71,6 +71,9 @@ STORAGE_PARTS = _words(
     "parametrizations"
 )
 
+# Modules that go from coarse feature maps to fine ones.
+TOP_DOWN = _words("fpn pyramid lateral laterals topdown refine refinement fusion")
+
 CHANNELS_LAST = _words("tensorflow keras flax")
 INPUTS_FIRST = CHANNELS_LAST | {"paddle"}  # a dense kernel is [in, out]
 OUTPUTS_FIRST = _words("torch mindspore darknet gguf onnx")

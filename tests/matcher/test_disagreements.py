@@ -249,3 +249,15 @@ def test_the_last_layer_of_a_size_on_each_side_is_offered_as_a_guess():
         norm("rel_embedding.layer_norm", 20) | trunk, trunk | norm("decoder.tail", 20)
     )
     assert_paired(mapping, {"decoder.tail": "rel_embedding.layer_norm"}, "review")
+
+
+def test_a_renumbered_top_down_path_is_not_sure():
+    def series(stem, numbers):
+        return {f"{stem}.{n}.conv.weight": (16, 16, 3, 3) for n in numbers}
+
+    def statuses(stem, numbers):
+        mapping = propose(series(f"neck.{stem}", numbers), series(f"{stem}.layers", range(4)))
+        return {entry.status for entry in mapping.entries}
+
+    assert statuses("fusion", range(1, 5)) == {"review"}
+    assert statuses("fusion", range(4)) == statuses("trunk", range(1, 5)) == {"sure"}

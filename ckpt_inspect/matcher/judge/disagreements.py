@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...naming.families import split_indices
+from .. import vocabulary
 from ..assign.assignment import Assignment
 from ..assign.similarity import same_path
 
@@ -61,6 +63,18 @@ def _numbers_against_order(found: Assignment) -> Doubts:
             yield index, "One side lists these layers by falling numbers, so they may be reversed."
 
 
+def _counted_from_either_end(found: Assignment) -> Doubts:
+    """Equal blocks of a top-down path are numbered as they run, or by their resolution."""
+    equals = Counter((layer.family, layer.shape) for layer in found.sources)
+    for index, (one, other) in enumerate(zip(found.targets, found.sources, strict=True)):
+        is_on_feature_map = one.kind == "conv" or "mean" in one.tensors
+        if not is_on_feature_map or vocabulary.TOP_DOWN.isdisjoint(one.concepts | other.concepts):
+            continue
+        ours, theirs = (split_indices(layer.main.name)[1][:1] for layer in (one, other))
+        if ours and theirs and ours != theirs and equals[other.family, other.shape] > 1:
+            yield index, "The sides number this top-down path differently, so it may be reversed."
+
+
 def _name_against_shape(found: Assignment) -> Doubts:
     """A dense layer that passes over its namesake, which fits it only transposed."""
     turned = same_path(found.target.layers, found.source.layers) & (found.fit > 0)
@@ -94,6 +108,7 @@ def _module_left_behind(found: Assignment) -> Doubts:
 
 _CHECKS = (
     _numbers_against_order,
+    _counted_from_either_end,
     _name_against_shape,
     _module_left_behind,
     _spare_with_its_number,
