@@ -231,12 +231,13 @@ class Decider:
 
     def _tied_head(self, layer: Layer, value: Array) -> Choice | None:
         """Where the source multiplies by its embedding table, no layer of it has this input."""
-        whole = list(wholes(layer, self.chooser.related(layer)))
         last = self.steps[-1].output if self.steps else None
-        if not whole or last is None or is_integer(value) or not self.source.agree(value, last):
+        if last is None or is_integer(value) or not self.source.agree(value, last):
             return None
-        is_tied = all(self.source.is_table(selection.layers[0]) for selection in whole)
-        return self.chooser.blind(layer, whole) if is_tied else None
+        whole = list(wholes(layer, self.chooser.related(layer)))
+        tables = [selection for selection in whole if self.source.is_table(selection.layers[0])]
+        has_rival = any(s not in tables and self._taken.allow(s) for s in whole)
+        return None if has_rival else self.chooser.blind(layer, tables)
 
     def _has_twin_near(self, layer: Layer, position: int) -> bool:
         """The source runs it as one module too, so an input that differs is a stop."""
