@@ -29,15 +29,18 @@ def pad_the_pool(network):
     network.max_pool = ms.nn.MaxPool2d(3, 2, pad_mode="pad", padding=1)
 
 
-def use_the_exact_gelu(network):
+def match_gelu_and_epsilon(network):
     for _, cell in network.cells_and_names():
         if isinstance(cell, ms.nn.GELU):
             cell.approximate = "none"
+        elif isinstance(cell, ms.nn.LayerNorm):
+            cell.epsilon = 1e-12
+            cell.layer_norm = ms.ops.LayerNorm(-1, -1, 1e-12)
 
 
 MODELS = {
     "resnet": ("microsoft/resnet-50", "resnet50", pad_the_pool),
-    "vit": ("google/vit-base-patch16-224", "vit_b_16_224", use_the_exact_gelu),
+    "vit": ("google/vit-base-patch16-224", "vit_b_16_224", match_gelu_and_epsilon),
 }
 
 

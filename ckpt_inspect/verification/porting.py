@@ -177,6 +177,8 @@ def _prove(source: Source, target: Runner, solution: Solution, staged: Path) -> 
         loaded = weights_now(adapter)
         loaded.label = staged.name
         result = FileCheck(source, target, loaded, EXPLAINING_SECONDS).result(mapping)
+    if solution.agrees and not result.ok and result.repaired is None:
+        result.mapping = solution.as_far_as_proven()  # a fault too slight for the solver to see
     assert result.mapping is not None
     result.mapping = result.mapping.with_entries(
         replace(entry, why=f"Not confirmed, since {why.replace('them', 'it')}.")

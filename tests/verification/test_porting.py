@@ -175,3 +175,15 @@ def test_bad_arguments_are_refused(inputs, out, words, tmp_path):
     with pytest.raises(ci.CheckpointError, match=words):
         ci.port(layers(), layers(), inputs, tmp_path / out)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_slight_fault_in_the_code_leaves_the_layers_confirmed():
+    def normed(epsilon):
+        return trained(
+            nn.Sequential(nn.Linear(16, 16), nn.LayerNorm(16, epsilon), nn.Linear(16, 4))
+        )
+
+    inputs = np.random.default_rng(0).standard_normal((4, 16), "f4")
+    result = ci.port(normed(1e-12), normed(1e-5), inputs, progress=False)
+    assert not result.ok and "epsilon" in result.first_divergence.cause
+    assert result.mapping.counts()["confirmed"] == 6
