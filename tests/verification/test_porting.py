@@ -187,3 +187,20 @@ def test_a_slight_fault_in_the_code_leaves_the_layers_confirmed():
     result = ci.port(normed(1e-12), normed(1e-5), inputs, progress=False)
     assert not result.ok and "epsilon" in result.first_divergence.cause
     assert result.mapping.counts()["confirmed"] == 6
+
+
+def test_a_port_replaces_a_file_only_if_forced_and_never_its_source(tmp_path):
+    source, weights, out = trained(layers()), tmp_path / "source.pth", tmp_path / "out.pth"
+    torch.save(source.state_dict(), weights)
+    torch.save({"old": torch.ones(1)}, out)
+    trace = ci.record(source, np.random.default_rng(0).standard_normal((4, 16), "f4"))
+    settings, before = {"checkpoint": weights, "progress": False}, weights.read_bytes()
+
+    with pytest.raises(ci.CheckpointError, match="exists already"):
+        ci.port(trace, layers(), out=out, **settings)
+    assert list(torch.load(out)) == ["old"]
+    with pytest.raises(ci.CheckpointError, match=r"source\.pth"):
+        ci.port(trace, layers(), out=weights, force=True, **settings)
+    assert weights.read_bytes() == before
+    assert ci.port(trace, layers(), out=out, force=True, **settings).ok
+    assert list(torch.load(out)) == list(source.state_dict())
