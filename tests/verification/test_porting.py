@@ -204,3 +204,17 @@ def test_a_port_replaces_a_file_only_if_forced_and_never_its_source(tmp_path):
     assert weights.read_bytes() == before
     assert ci.port(trace, layers(), out=out, force=True, **settings).ok
     assert list(torch.load(out)) == list(source.state_dict())
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+def test_mindspores_own_tanh_raises_no_alarm_where_it_saturates(is_last):
+    def network(nn, dense, sequence):
+        return sequence(dense(16, 64), nn.Tanh(), *[dense(64, 4)][is_last:])
+
+    source, target = (
+        network(nn, nn.Linear, nn.Sequential),
+        network(ms.nn, ms.nn.Dense, ms.nn.SequentialCell),
+    )
+    inputs = 5 * np.random.default_rng(0).standard_normal((32, 16), "f4")
+    result = ci.port(source, target, inputs, progress=False)
+    assert result.ok and not result.unexercised, result

@@ -23,7 +23,7 @@ from .alignment import MOVED, SHUFFLED, Alignment, align_but_for_bias
 from .output_checks import is_near_tie, small_channel_error
 from .output_pairs import paired_outputs
 from .reference import Entries, Match, Reference, containers_of, layers_of
-from .tolerance import is_integer, l1_norm
+from .tolerance import is_integer, l1_norm, with_saturation
 
 NOISE_MARGIN = 3  # how far above the measured effect of rounding an error may be
 RESIDUE = 1e-4  # the share of a difference that may remain once it has cancelled out
@@ -196,6 +196,10 @@ class Comparison:
         given = root.outputs if outputs is None else outputs
         pairs, note = paired_outputs(given, end.call.outputs, allowed, has_moved=has_moved)
         self._note(note)
+        allowed = max(
+            (with_saturation(allowed, given[p], x.expected, x.error) for p, x in pairs.items()),
+            default=allowed,
+        )
         pairs = self._checked_outputs(given, pairs, allowed)
         return [
             Row(Point(root, "output"), given[place], Match(*found, end), allowed, before, place)
@@ -234,6 +238,7 @@ class Comparison:
                 default=self._allowed(before),
             )
             if match := self.judge(point, value, allowed):
+                allowed = with_saturation(allowed, value, match.expected, match.error)
                 row = Row(point, value, match, allowed, before)
                 if point.side == "input":
                     self._input_rows[point.call] = row

@@ -14,6 +14,8 @@ from ..recording.spill import BLOCK, blocks, release
 MASKED = 1e30  # stands for infinity in attention masks
 LEAST_MASK = 1e3  # values from this size up, if far above all others, count as a finite mask
 GROSS = 0.05  # an error this large suggests another layout or other weights
+# MindSpore's CPU kernel for tanh is off by up to 1e-4 where it saturates, and exact elsewhere.
+SATURATION_ERROR, SATURATION_MEAN_ERROR = 1.2e-4, 2e-5
 
 
 class Precision(NamedTuple):
@@ -95,6 +97,14 @@ def error(found: Array, expected: Array) -> float:
         if not worst or not math.isfinite(worst):
             return math.inf if worst else 0.0
         return max(worst / scale, float(difference.sum()) / l1_norm(expected)) if scale else 1.0
+
+
+def with_saturation(allowed: float, found: Array, expected: Array, gap: float) -> float:
+    """The tolerance for values whose error is `gap`: wider if only a few are slightly off."""
+    if not allowed < gap <= SATURATION_ERROR or found.dtype != np.float32:
+        return allowed
+    is_rare = l1_norm(found - expected) <= SATURATION_MEAN_ERROR * l1_norm(expected)
+    return SATURATION_ERROR if is_rare else allowed
 
 
 @np.errstate(all="ignore")

@@ -33,7 +33,7 @@ def observed(row: Row, given: Row | None) -> str:
         text = f"{np.count_nonzero(value != expected):,} of {value.size:,} integers differ"
     elif not np.isfinite(unmasked(value, expected)[0]).all():
         text = "NaN or infinity appears"
-    elif align(value, expected, EXACTLY, shuffled=True).error <= EXACTLY:
+    elif align(value, expected, EXACTLY, shuffled=True).error <= EXACTLY < row.error:
         text = "the right values come in another order"
     elif _agreeing_part(value, expected, row.allowed) == "first":
         text += ", except at the first position, so look at positions and attention"

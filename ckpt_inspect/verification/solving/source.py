@@ -20,7 +20,7 @@ from ...ops import evaluate
 from ...tensor import Tensor
 from ..comparing.alignment import align
 from ..comparing.output_pairs import paired_outputs
-from ..comparing.tolerance import as_floats, is_integer, l1_norm
+from ..comparing.tolerance import as_floats, is_integer, l1_norm, with_saturation
 from ..recording.calls import Call, Point
 from ..recording.trace import Trace
 from .distance import are_nested, nearest, row_marks
@@ -142,7 +142,8 @@ class Source:
         return self._nested[key]
 
     def agree(self, found: Array, expected: Array) -> bool:
-        return align(found, expected, self.tolerance).error <= self.tolerance
+        gap, arranged, _ = align(found, expected, self.tolerance)
+        return gap <= with_saturation(self.tolerance, found, arranged, gap)
 
     def laid_out_like(self, value: Array, own: Array) -> Array:
         """One of the source's inputs, with its axes as a target layer takes them."""
