@@ -218,3 +218,8 @@ def test_mindspores_own_tanh_raises_no_alarm_where_it_saturates(is_last):
     inputs = 5 * np.random.default_rng(0).standard_normal((32, 16), "f4")
     result = ci.port(source, target, inputs, progress=False)
     assert result.ok and not result.unexercised, result
+
+
+def test_equal_branches_right_after_a_fault_are_not_confirmed_unseen():
+    found = score(drawn("branches", 3006, fault="activation"), has_fault=True)
+    assert not found.result.ok and not found.false_confirmed

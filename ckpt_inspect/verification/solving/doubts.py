@@ -32,6 +32,20 @@ def unresolved(steps: Sequence[Step], trials: Trials | None) -> set[object]:
             is_resolved = all(
                 trials.first_reader(s) == first and trials.is_checked(s) for s in group
             )
-        if not is_resolved:
+        if not is_resolved or _meet_behind_a_bridge(group, steps):
             return doubted | {step.layer for step in steps if step.event >= group[0].event}
     return doubted
+
+
+def _meet_behind_a_bridge(group: Sequence[Step], steps: Sequence[Step]) -> bool:
+    """A module with a bridged layer returns the source's output, whatever its layers made.
+
+    So they are told apart only by a layer that is called before that module returns.
+    """
+    if not any(step.is_bridged for step in group):
+        return False
+    after = next((step for step in steps if step.event > group[-1].event), None)
+    if after is None or after.is_bridged or not after.uses:
+        return True
+    still_open = {frame.event for frame in after.frame.lineage()}
+    return any(step.frame.event not in still_open for step in group)
