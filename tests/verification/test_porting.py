@@ -24,6 +24,7 @@ NAMELESS = [
     ("decoder", 1002),  # a rotary layout behind norms on q and k
     ("experts", 1004),  # only the target has a layer for its tied head, and idle experts fit it
     ("recurrent", 1004),  # swapped embeddings before an LSTM
+    ("experts", 1025),  # a swap makes some values exact, and moves the others further off
 ]
 
 

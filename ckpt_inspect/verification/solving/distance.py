@@ -13,6 +13,8 @@ from ..comparing.alignment import arrangements
 from ..comparing.tolerance import LEAST_MASK, as_floats, peak, unmasked
 
 SAMPLE = 1 << 14
+EXACT = 1e-4  # of a value's own size
+EXACT_WEIGHT = 0.9  # below 1, so that a few wrong values still count
 
 
 def nearest(found: Array, expected: Array) -> tuple[float, Array]:
@@ -43,8 +45,11 @@ class Goals:
             self._tables[found.shape] = self._table(found.shape)
         if (table := self._tables[found.shape]) is None:
             return min((distance(found, array) for array in self._arrays), default=math.inf)
-        sizes = np.linalg.norm(table, axis=1)
-        gap = float((np.linalg.norm(table - _sample(found), axis=1) / sizes).min())
+        gaps = table - _sample(found)
+        distances = np.linalg.norm(gaps, axis=1) / np.linalg.norm(table, axis=1)
+        # One branch or head that is exactly right is a gain, even if the others move further off.
+        exact = (np.abs(gaps) < EXACT * np.abs(table)).sum(1) / np.count_nonzero(table, axis=1)
+        gap = float((distances * (1 - EXACT_WEIGHT * exact)).min())
         return gap if math.isfinite(gap) else 1e9
 
     def _table(self, shape: Shape) -> Array | None:
