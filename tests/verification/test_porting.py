@@ -12,6 +12,7 @@ from torch.nn import functional as F
 import ckpt_inspect as ci
 from benchmarks.porting.cases import drawn, score
 from benchmarks.porting.libraries import scrambled
+from ckpt_inspect.verification.solving.distance import Goals
 from tests.builders import values_of
 from tests.verification.test_unusual_ports import TOKENS, Net, attention, dense
 from tests.verification.torch_networks import trained
@@ -24,7 +25,6 @@ NAMELESS = [
     ("decoder", 1002),  # a rotary layout behind norms on q and k
     ("experts", 1004),  # only the target has a layer for its tied head, and idle experts fit it
     ("recurrent", 1004),  # swapped embeddings before an LSTM
-    ("experts", 1025),  # a swap makes some values exact, and moves the others further off
 ]
 
 
@@ -224,3 +224,12 @@ def test_mindspores_own_tanh_raises_no_alarm_where_it_saturates(is_last):
 def test_equal_branches_right_after_a_fault_are_not_confirmed_unseen():
     found = score(drawn("branches", 3006, fault="activation"), has_fault=True)
     assert not found.result.ok and not found.false_confirmed
+
+
+def test_a_branch_in_its_place_counts_as_closer():
+    right = np.random.default_rng(0).standard_normal((1, 4, 8, 8), "f4")
+    right += np.float32([9, 9.5, 12, 12.5])[:, None, None]
+    none_right, two_right = right[:, [1, 0, 3, 2]], right[:, [3, 1, 2, 0]]
+    plain, of_maps = Goals([right], False), Goals([right], True)
+    assert plain.distance(none_right) < plain.distance(two_right)
+    assert of_maps.distance(two_right) < of_maps.distance(none_right)

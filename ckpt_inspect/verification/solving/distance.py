@@ -34,10 +34,14 @@ def distance(found: Array, expected: Array) -> float:
 
 
 class Goals:
-    """The distance to the nearest of several values, judged by a sample of each."""
+    """The distance to the nearest of several values, judged by a sample of each.
 
-    def __init__(self, arrays: Sequence[Array]) -> None:
-        self._arrays = arrays
+    In a feature map, one branch that is exactly right is a gain, even if the others move further
+    off. Among tokens that rule solved fewer deep decoders.
+    """
+
+    def __init__(self, arrays: Sequence[Array], is_feature_map: bool) -> None:
+        self._arrays, self._is_feature_map = arrays, is_feature_map
         self._tables: dict[Shape, Array | None] = {}
 
     def distance(self, found: Array) -> float:
@@ -47,9 +51,10 @@ class Goals:
             return min((distance(found, array) for array in self._arrays), default=math.inf)
         gaps = table - _sample(found)
         distances = np.linalg.norm(gaps, axis=1) / np.linalg.norm(table, axis=1)
-        # One branch or head that is exactly right is a gain, even if the others move further off.
-        exact = (np.abs(gaps) < EXACT * np.abs(table)).sum(1) / np.count_nonzero(table, axis=1)
-        gap = float((distances * (1 - EXACT_WEIGHT * exact)).min())
+        if self._is_feature_map:
+            exact = (np.abs(gaps) < EXACT * np.abs(table)).sum(1) / np.count_nonzero(table, axis=1)
+            distances = distances * (1 - EXACT_WEIGHT * exact)
+        gap = float(distances.min())
         return gap if math.isfinite(gap) else 1e9
 
     def _table(self, shape: Shape) -> Array | None:

@@ -60,7 +60,8 @@ class Trials:
         self._is_repeatable: dict[int, bool] = {}
         self.goals = self._goals()
         self._shuffled = list(self._other_flatten_orders())
-        self._wanted = Goals([*(goal.input for goal in self.goals), *self._shuffled])
+        is_conv = stop.layer is not None and len(stop.layer.shapes[0]) > 2
+        self._wanted = Goals([*(goal.input for goal in self.goals), *self._shuffled], is_conv)
         self.distance = self._distance(stop.values)
 
     @property
