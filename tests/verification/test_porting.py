@@ -228,7 +228,7 @@ def test_equal_branches_right_after_a_fault_are_not_confirmed_unseen():
 
 def test_a_branch_in_its_place_counts_as_closer():
     right = np.random.default_rng(0).standard_normal((1, 4, 8, 8), "f4")
-    right += np.float32([9, 9.5, 12, 12.5])[:, None, None]
+    right += np.float32([9, 9.5, 11, 11.5])[:, None, None]
     none_right, two_right = right[:, [1, 0, 3, 2]], right[:, [3, 1, 2, 0]]
     plain, of_maps = Goals([right], False), Goals([right], True)
     assert plain.distance(none_right) < plain.distance(two_right)
