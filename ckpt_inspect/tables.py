@@ -22,7 +22,10 @@ def records(text: str, label: str, headings: Collection[str]) -> list[Record]:
     first, _, rest = text.partition("\n")
     if first[:-1].lower() == "sep=":
         return _read("\n" + rest, first[-1], label)
-    samples = {one: [row for _, row in _read(text[:_SAMPLE], one, label)] for one in _DELIMITERS}
+    samples = {
+        one: [row for _, row in _read(text[:_SAMPLE], one, label, is_sample=True)]
+        for one in _DELIMITERS
+    }
     return _read(text, max(samples, key=lambda one: _fit(samples[one], headings)), label)
 
 
@@ -33,11 +36,14 @@ def _fit(rows: list[list[str]], headings: Collection[str]) -> tuple[int, int, in
     return has_header, in_every_row, -len(rows[0][0]) if rows else 0
 
 
-def _read(text: str, delimiter: str, label: str) -> list[Record]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    found, line = [], 1
+def _read(text: str, delimiter: str, label: str, *, is_sample: bool = False) -> list[Record]:
+    # Only an open quote swallows the blank line that is added here.
+    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
+    found, line, blank_line = [], 1, text.count("\n") + 2
     try:
         for row in reader:
+            if row and reader.line_num == blank_line and not is_sample:
+                raise csv.Error("the file ends inside a cell")
             cells = [cell.strip() for cell in row]
             if any(cells):
                 found.append((line, cells))

@@ -25,6 +25,7 @@ def test_delimiter(text, line, last_row):
     assert records(text, "t.csv", HEADINGS)[-1] == (line, last_row)
 
 
-def test_an_open_quote_is_reported_with_its_line():
+@pytest.mark.parametrize("rows", [0, 2, 50_000])
+def test_an_open_quote_is_reported_with_its_line(rows):
     with pytest.raises(CheckpointError, match=r"t\.csv, line 2: not a table"):
-        records('source,target\n"a,b\n' + "c,d\n" * 50_000, "t.csv", HEADINGS)
+        records('source,target\n"a,b\n' + "c,d\n" * rows, "t.csv", HEADINGS)
