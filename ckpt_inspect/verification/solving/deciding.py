@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,8 +87,7 @@ class Decider:
         if (earlier and not earlier.uses) or any(piece in self._first for piece in layer.pieces):
             return []  # it is called again, and was blind the first time
         if told is None and (tied := self._tied_head(layer, value)):
-            filling = tied.arrangement and Filling(tied.selection, tied.arrangement)
-            return [self.add(Step(layer, tied, filling, visit.frame, visit.event))]
+            return [self._add_blind(layer, tied, visit, is_guess=False)]
         may_be_blind = layer not in self.edits or (told is not None and told.is_blind)
         if may_be_blind and (steps := self._unchecked(layer, visit, nearest is not None)):
             return steps
@@ -242,13 +241,15 @@ class Decider:
     def _has_twin_near(self, layer: Layer, position: int) -> bool:
         """The source runs it as one module too, so an input that differs is a stop."""
         twins = (x for x in self.chooser.related(layer) if x.observed and x.pieces)
-        free = (x for x in twins if not self._taken.on(x))
-        return any(self.source.gap(x, position) < HIDDEN_REACH for x in free)
+        return self._any_near((x for x in twins if not self._taken.on(x)), position)
+
+    def _any_near(self, sources: Iterable[Layer], position: int) -> bool:
+        return any(self.source.gap(x, position) < HIDDEN_REACH for x in sources)
 
     def _is_hidden(self, layer: Layer, position: int) -> bool:
         """Whether the nearest candidate is bare, and is not an idle twin of layers that ran."""
         bare = (x for x in self.chooser.related(layer) if not x.observed)
-        if not any(self.source.gap(x, position) < HIDDEN_REACH for x in bare):
+        if not self._any_near(bare, position):
             return False
         offered = list(filter(self._taken.allow, self.chooser.nearby(layer, position, self._taken)))
         if not offered or (first := offered[0].layers[0]).observed:
@@ -263,6 +264,9 @@ class Decider:
             claims = self._taken_or_blind
             offered = [choice.selection] if choice else self.chooser.nearby(layer, position, claims)
             choice, is_guess = self.chooser.blind(layer, offered), len(offered) > 1
+        return self._add_blind(layer, choice, visit, is_guess)
+
+    def _add_blind(self, layer: Layer, choice: Choice | None, visit: Visit, is_guess: bool) -> Step:
         filling = choice and choice.arrangement and Filling(choice.selection, choice.arrangement)
         return self.add(Step(layer, choice, filling, visit.frame, visit.event, is_guess=is_guess))
 

@@ -37,7 +37,7 @@ class Goals:
     """The distance to the nearest of several values, judged by a sample of each.
 
     In a feature map, one branch that is exactly right is a gain, even if the others move further
-    off. Among tokens that rule solved fewer deep decoders.
+    off. Among tokens it is not counted, since it can lead the search astray in a deep decoder.
     """
 
     def __init__(self, arrays: Sequence[Array], is_feature_map: bool) -> None:

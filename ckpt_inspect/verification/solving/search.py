@@ -229,10 +229,10 @@ class Search:
         layers = {layer for move in found for layer in move.edits}
         readers = ((s, self.trials.first_reader(s)) for s in self.trials.steps if s.layer in layers)
         feeding = {step.layer for step, reader in readers if reader and not reader.is_early}
+        if self.trials.steps[-1].layer not in feeding:  # a router, with experts to sort
+            return stage, None
         direct = [move for move in found if not feeding.isdisjoint(move.edits)]
         others = [move for move in found if feeding.isdisjoint(move.edits)]
-        if self.trials.steps[-1].layer not in layers & feeding:  # a router, with experts to sort
-            return stage, None
         return Stage(direct, is_greedy=True), stage._replace(moves=others, group=None)
 
     def _nearest(self, steps: list[Step]) -> list[Step]:
